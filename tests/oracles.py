@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from itertools import combinations
 
+import numpy as np
+
 
 def shingle_set(text, length):
     words = re.findall(
@@ -40,3 +42,19 @@ def union_find(edges):
         low, high = sorted((root(a), root(b)))
         parents[high] = low
     return {node: root(node) for node in list(parents)}
+
+
+def haversine(lat_a, lon_a, lat_b, lon_b):
+    lat_a, lon_a, lat_b, lon_b = map(np.radians, (lat_a, lon_a, lat_b, lon_b))
+    half = np.sin((lat_b - lat_a) / 2) ** 2 + np.cos(lat_a) * np.cos(lat_b) * np.sin((lon_b - lon_a) / 2) ** 2
+    return 2 * 6_371_008.8 * np.arcsin(np.sqrt(np.minimum(half, 1)))
+
+
+def scatter(rng, lat, lon, metres):
+    """Points at these distances from a centre, in random directions."""
+    from pyproj import Geod
+
+    count = len(metres)
+    sphere = Geod(a=6_371_008.8, f=0)
+    lons, lats, _ = sphere.fwd(np.full(count, lon), np.full(count, lat), rng.uniform(0, 360, count), metres)
+    return lats, lons

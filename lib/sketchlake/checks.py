@@ -9,6 +9,7 @@ from sketchlake.audiences.queries import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError
+from sketchlake.places.reading import open_places
 
 
 def check_config(config: Config, days: DayRange) -> None:
@@ -28,6 +29,8 @@ def check_config(config: Config, days: DayRange) -> None:
         attempt(open_visits, config, days)
     if config.articles:
         attempt(open_articles, config.articles)
+    if config.places:
+        attempt(open_places, config)
     attempt(open_store, config)
     if problems:
         raise Mistakes(problems)

@@ -16,6 +16,7 @@ from pydantic import (
     Field,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -24,6 +25,7 @@ from sketchlake import storage
 from sketchlake.errors import Mistakes, UserError, near_spellings, suggestion
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
+_PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
 
 
 def _location(path: str, info: ValidationInfo) -> str:
@@ -77,6 +79,7 @@ Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Location = Annotated[Text, AfterValidator(_location)]
 Format = Literal["parquet", "delta", "csv", "tsv", "json", "jsonl"]
+GeoFormat = Literal["geojson", "geopackage", "gpkg", "shapefile", "geoparquet"]
 
 
 class Section(BaseModel):
@@ -156,6 +159,39 @@ class ArticlesConfig(SourceConfig):
         return self
 
 
+class LocatedConfig(SourceConfig):
+    format: Literal[Format, GeoFormat] | None = None  # type: ignore[assignment]
+    lat: Text | None = None
+    lon: Text | None = None
+    datum: Literal["wgs84", "gcj02", "bd09"] = "wgs84"
+    crs: Text | None = None
+    layer: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> "LocatedConfig":
+        if (self.lat is None) != (self.lon is None) or (self.lat and self.lat == self.lon):
+            raise ValueError("give both `lat` and `lon`, as two columns, or neither.")
+        return self
+
+
+class PlacesConfig(LocatedConfig):
+    id: Text
+    keep: Annotated[dict[Text, Text], BeforeValidator(_named_columns)] = {}
+
+    @field_validator("keep")
+    @classmethod
+    def _has_free_names(cls, keep: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        """The id and the coordinates are stored anyway."""
+        own = {key: info.data.get(key) or key for key in ("id", "lat", "lon")}
+        kept = {name: column for name, column in keep.items() if not (name in own and column == own[name])}
+        taken = list(_PLACE_COLUMNS)
+        for name, column in kept.items():
+            if name.lower() in taken or name.startswith(("_", ".")):
+                raise ValueError(f'the name {name!r} is taken. Rename it: keep = [{{ other_name = "{column}" }}]')
+            taken.append(name.lower())
+        return kept
+
+
 class Config(Section):
     warehouse: Location
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
@@ -164,6 +200,7 @@ class Config(Section):
     overlap: OverlapConfig | None = None
     recommend: RecommendConfig | None = None
     articles: ArticlesConfig | None = None
+    places: PlacesConfig | None = None
 
 
 Kind = TypeVar("Kind", bound=Section)

@@ -39,6 +39,13 @@ item = "sku"
 path = "articles.parquet"
 id = "id"
 text = ["title", "body"]
+
+[places]
+path = "places.parquet"
+id = "id"
+lat = "lat"
+lon = "lon"
+keep = ["name", "kind"]
 """
 _INTERESTS = [
     ["news", "weather", "finance"],
@@ -73,7 +80,8 @@ def write_demo(folder: Path) -> Path:
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         if not is_demo:
             config.write_text(_CONFIG)
-        for seed, (name, make) in enumerate({"logs/events.parquet": _events, "articles.parquet": _articles}.items(), 1):
+        makers = {"logs/events.parquet": _events, "articles.parquet": _articles, "places.parquet": _places}
+        for seed, (name, make) in enumerate(makers.items(), 1):
             if not (folder / name).exists():
                 pq.write_table(make(np.random.default_rng(seed)), folder / name)
     except OSError as error:
@@ -119,3 +127,12 @@ def _articles(rng: np.random.Generator) -> pa.Table:
             if number % 10 == 1:
                 rows.append(article | {"id": f"{subject}-{number}-reprint", "body": f"{article['body']}. (Wire copy.)"})
     return pa.Table.from_pylist(rows)
+
+
+def _places(rng: np.random.Generator) -> pa.Table:
+    """Scattered round Oslo, Moss and Bergen."""
+    count, towns = 5000, np.array([[59.9139, 10.7522], [59.4340, 10.6577], [60.3913, 5.3221]])
+    lat, lon = (towns[rng.choice(3, count, p=[0.6, 0.1, 0.3])] + rng.laplace(0, [0.01, 0.02], (count, 2))).T
+    kinds = rng.choice(["café", "bakery", "pizzeria", "kiosk"], count)
+    owners = rng.choice(["Harbour", "Birch", "Corner", "Fjord", "Station", "Park"], count)
+    return pa.table({"id": np.arange(count), "lat": lat, "lon": lon, "name": owners + " " + kinds, "kind": kinds})

@@ -4,7 +4,11 @@ from sketchlake import lookups
 from sketchlake.audiences.queries import AudienceCount, Audiences, Segment
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, Day, DayRange
-from sketchlake.tables.reader import TableInfo, describe_tables
+from sketchlake.places.nearby import Nearby, nearby
+from sketchlake.places.stops import Stops, stop_array
+from sketchlake.places.store import PlaceStore
+from sketchlake.tables.contracts import PLACES
+from sketchlake.tables.reader import TableInfo, describe_tables, result_table
 
 
 class Lake:
@@ -16,6 +20,7 @@ class Lake:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._audiences = Audiences(config)
+        self._places: PlaceStore | None = None
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
         """The users of a segment expression, with a 95% interval."""
@@ -50,6 +55,20 @@ class Lake:
     def duplicates(self, article: str | int) -> list[str]:
         """The other ids of an article's group."""
         return lookups.duplicates(self.config.warehouse, str(article))
+
+    def nearby(
+        self,
+        stops: Stops,
+        radius: float | None = None,
+        *,
+        limit: int | None = None,
+        where: str | None = None,
+        along: bool = False,
+    ) -> Nearby:
+        """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
+        if self._places is None or not self._places.snapshot.is_current():
+            self._places = PlaceStore(result_table(self.config.warehouse, PLACES, "places"))
+        return nearby(self._places, stop_array(stops), radius, limit, where, along)
 
     def check(self, days: DayRange = ALL_DAYS) -> None:
         """Check the config against its inputs and the stored tables."""

@@ -64,5 +64,10 @@ def spark_path(location: str) -> str:
     return re.sub(r"^s3:", "s3a:", location) if is_remote(location) else f"file:{location}"
 
 
+def spark_pattern(location: str) -> str:
+    """For Spark's readers, which take every path for a glob."""
+    return spark_path(re.sub(r"([*?\[\]{}\\])", r"\\\1", location))
+
+
 def from_spark_uri(uri: str) -> str:
     return absolute(uri if uri.startswith("file:") else unquote(uri), Path("/"))

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from sketchlake.articles.reading import Articles, Corpus
 from sketchlake.articles.signing import MEMBERS
-from sketchlake.similarity.buckets import WANTED, flags
+from sketchlake.similarity.buckets import WANTED
 from sketchlake.similarity.components import LABELS, components, labels_of, send_edges
 from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.threshold import Layout
 from sketchlake.sketches import minhash
-from sketchlake.sketches.buffers import Array, offsets_of
+from sketchlake.sketches.buffers import Array, as_mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.keys import dense_ids, find, is_among, lists, numbers, positions
 from sketchlake.sketches.minhash import Banding
@@ -61,10 +61,10 @@ class _Members:
 
     def __init__(self, inbox: Inbox) -> None:
         rows = inbox[MEMBERS]
-        rows = rows.filter(~flags(rows["is_empty"]))
+        rows = rows.filter(~as_mask(rows["is_empty"]))
         sets, firsts = dense_ids(rows["key"])
         self.keys, self.copies = numbers(rows["key"])[firsts], numbers(rows["copies"])[firsts]
-        self.fresh, self.starts = flags(rows["fresh"])[firsts], offsets_of(self.copies)[:-1]
+        self.fresh, self.starts = as_mask(rows["fresh"])[firsts], offsets_of(self.copies)[:-1]
         order = np.empty(len(rows), np.int64)
         order[self.starts[sets] + numbers(rows["place"])] = np.arange(len(rows))
         self.ids = rows["id"].take(order)
@@ -76,7 +76,7 @@ class _Members:
         """
         sets = find(self.keys, pairs[key])
         is_stale = sets < 0
-        is_stale[~is_stale] = flags(pairs["is_known"])[~is_stale] & self.fresh[sets[~is_stale]]
+        is_stale[~is_stale] = as_mask(pairs["is_known"])[~is_stale] & self.fresh[sets[~is_stale]]
         rows, sets = np.flatnonzero(~is_stale), sets[~is_stale]
         for chosen, places in _repeated(np.where(self.copies[sets] > MOST_COPIES_PAIRED, 1, self.copies[sets])):
             yield pairs.take(rows[chosen]), self.ids.take(self.starts[sets[chosen]] + places), places == 0
@@ -116,7 +116,7 @@ def _name_second(parts: int, inbox: Inbox) -> Outbox:
         yield from PAIRS.to(inbox.part, pairs)
     for batch in inbox.stream(_HALF_NAMED):
         for pairs, ids, is_first in members.name(batch, "key_b"):
-            stands_for_sets = is_first & flags(pairs["is_first"])
+            stands_for_sets = is_first & as_mask(pairs["is_first"])
             a, b, is_swapped = numbers(pairs["key_a"]), numbers(pairs["key_b"]), pc.greater(pairs["id"], ids)
             columns = {
                 "id_a": pc.if_else(is_swapped, ids, pairs["id"]),
@@ -135,7 +135,7 @@ def article_groups(members: Parcels, pairs: Parcels, parts: int, with_places: bo
     def label(inbox: Inbox) -> Outbox:
         rows, labels = inbox[MEMBERS], inbox[LABELS]
         columns = {"id": rows["id"], "group": labels_of(rows["key"], labels)}
-        is_filled, is_first = ~flags(rows["is_empty"]), numbers(rows["place"]) == 0
+        is_filled, is_first = ~as_mask(rows["is_empty"]), numbers(rows["place"]) == 0
         is_grouped = is_filled & ((numbers(rows["copies"]) > 1) | (find(labels["key"], rows["key"]) >= 0))
         yield from _GROUPED.by("group", parts, _GROUPED.batch(columns).filter(is_grouped))
         if with_places:

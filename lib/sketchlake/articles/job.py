@@ -16,11 +16,12 @@ from sketchlake.similarity.compare import Criterion
 from sketchlake.similarity.survey import Survey
 from sketchlake.similarity.threshold import ThresholdJoin
 from sketchlake.sketches.minhash import Banding
-from sketchlake.sources.ledger import REPEATED_ID, Tally
+from sketchlake.sources.ledger import Tally
+from sketchlake.sources.repeats import settling_tally
 from sketchlake.sources.scan import scan
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels, parts_for
+from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Parcels, parts_for
 from sketchlake.spark.session import spark_session
-from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
+from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES, Contract
 from sketchlake.tables.parcels import read_files
 from sketchlake.tables.reader import Snapshot, open_table
 from sketchlake.tables.run import Run, Write
@@ -112,12 +113,11 @@ def _read(run: Run, corpus: Corpus, earlier: _Earlier | None) -> tuple[Parcels, 
     with run.step("settle", "Finding new, changed and removed articles"):
         settled = read.gather(parts, functools.partial(signing.settle_ids, parts)).keep()
         totals = settled.totals()
-    settling = Tally(0, Counter({"repeats another row": totals["repeats"]}), Counter({REPEATED_ID: totals["losers"]}))
-    tally, rejects = scanned.tally + settling, scanned.rejects
+    tally, rejects = scanned.tally + settling_tally(totals), scanned.rejects
     if totals["losers"]:
         rejects = rejects.union(signing.losing_rows(corpus, settled).rows(signing.REJECTED).select(rejects.columns))
     with run.lock():
-        run.replace_rejects("articles", rejects, tally.rejected.total(), None)
+        run.replace_rejects({"articles": rejects}, tally.rejected.total())
     tally.report(corpus.source)
     if totals["empty"]:
         log.info("%d article(s) are empty, and match nothing.", totals["empty"])
@@ -146,19 +146,23 @@ def _join_and_write(
     with run.step("group", "Grouping them"):
         pairs = duplicates.article_pairs(members, joined.pairs, parts)
         groups, placed = duplicates.article_groups(members, pairs, parts, with_places=settings.related > 0)
-    writes = [Write(ARTICLE_PAIRS, pairs.rows(duplicates.PAIRS)), Write(ARTICLE_GROUPS, groups.rows(duplicates.GROUPS))]
+
+    def write(contract: Contract, parcels: Parcels, channel: Channel) -> Write:
+        return Write(contract, parcels.coalesce(max(members.cores, parts // 4)).stream(channel))
+
+    writes = [write(ARTICLE_PAIRS, pairs, duplicates.PAIRS), write(ARTICLE_GROUPS, groups, duplicates.GROUPS)]
     if settings.related:
         with run.step("related", "Finding related articles"):
-            writes.append(Write(RELATED_ARTICLES, related_lists(corpus, placed, settings.related).rows(LISTS)))
+            writes.append(write(RELATED_ARTICLES, related_lists(corpus, placed, settings.related), LISTS))
     corpus.held.enter_context(run.lock())
     if not settings.related and run.table(RELATED_ARTICLES).rows:  # old lists would name articles that are gone
-        writes.append(Write(RELATED_ARTICLES, placed.rows(LISTS)))
+        writes.append(Write(RELATED_ARTICLES))
     is_base = earlier and earlier.signatures.version == run.table(ARTICLE_SIGNATURES).version
     if is_base and not (totals["changed"] or totals["removed"]):
-        added = settled.map(signing.CURRENT, signing.new_rows).rows(signing.STORED)
-        writes.append(Write(ARTICLE_SIGNATURES, added, appends=True))
+        added = settled.map(signing.CURRENT, signing.new_rows)
+        writes.append(write(ARTICLE_SIGNATURES, added, signing.STORED)._replace(appends=True))
     else:
-        writes.append(Write(ARTICLE_SIGNATURES, settled.rows(signing.CURRENT)))
+        writes.append(write(ARTICLE_SIGNATURES, settled, signing.CURRENT))
     with run.step("write", "Writing the tables"):
-        run.write(*(write._replace(rows=write.rows.coalesce(max(members.cores, parts // 4))) for write in writes))
+        run.write(*writes)
     return joined.recall, joined.counts

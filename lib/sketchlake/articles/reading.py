@@ -14,7 +14,7 @@ from sketchlake.config import ArticlesConfig
 from sketchlake.similarity.sieve import Sieve
 from sketchlake.sketches.buffers import Array, offsets_of
 from sketchlake.sketches.keys import find, hash_texts, numbers
-from sketchlake.sources.ids import as_mask, as_text, id_faults, id_text, plain
+from sketchlake.sources.ids import as_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import read_again
 from sketchlake.sources.source import Batch, Source
@@ -65,17 +65,8 @@ class ArticleParser:
     common: Array = field(default_factory=lambda: np.empty(0, np.int64))  # shingles to leave out
 
     def parse(self, batch: Batch, ledger: Ledger) -> Articles:
-        column = plain(batch.columns[self.config.id])
-        ids = id_text([column], self.untyped).cast(pa.string())
-        usable = np.ones(len(ids), bool)
+        ids, usable = ledger.usable_ids(batch, self.config.id, self.untyped)
         texts, token_lists = self._content(batch)
-        if ids.null_count:
-            is_blank = ~as_mask(ids.is_valid()) & as_mask(pc.equal(texts, ""))
-            ledger.skip(batch, is_blank, "empty row")
-            usable &= ~is_blank
-        for reason, is_faulty in [("id is missing", ~as_mask(ids.is_valid())), *id_faults([column], self.untyped)]:
-            ledger.reject(batch, usable & is_faulty, reason)
-            usable &= ~is_faulty
         digests = hash_texts(texts, hash_texts(ids))
         return Articles(batch, np.arange(len(ids)), ids, digests, texts, token_lists).where(usable)
 

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.articles.reading import ArticleParser, Articles, Corpus
-from sketchlake.similarity.buckets import flags
 from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.survey import SIGNATURES
 from sketchlake.sketches import minhash
-from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.estimate import contains
 from sketchlake.sketches.keys import (
     dense_ids,
@@ -27,6 +26,7 @@ from sketchlake.sketches.keys import (
 )
 from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.ledger import REPEATED_ID, Ledger, batch_lines, file_column
+from sketchlake.sources.repeats import settle
 from sketchlake.sources.source import Batch
 from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of, count
 from sketchlake.tables.contracts import ARTICLE_SIGNATURES
@@ -88,25 +88,16 @@ def send_stored(parts: int, rows: pa.RecordBatch) -> Outbox:
 
 
 def new_rows(rows: pa.RecordBatch) -> Outbox:
-    return STORED.to(0, rows.filter(~flags(rows["unchanged"])))
+    return STORED.to(0, rows.filter(~as_mask(rows["unchanged"])))
 
 
 def settle_ids(parts: int, inbox: Inbox) -> Outbox:
-    """One row for each id: of rows that differ, the longest, and then the one with the least digest."""
     stored, recognised = inbox[STORED], inbox[_RECOGNISED]
     recalled = stored.take(find(stored["digest"], recognised["digest"])).append_column("length", recognised["length"])
-    read = pa.concat_batches([inbox[_READ], recalled])
-    rows = distinct_rows(read, "digest")
-    repeats, id_keys = len(read) - len(rows), hash_texts(rows["id"])
-    ids = dense_ids(id_keys)[0]
-    rivals = np.flatnonzero(np.bincount(ids)[ids] > 1)
-    rivals = rivals[np.lexsort((numbers(rows["digest"])[rivals], -numbers(rows["length"])[rivals], ids[rivals]))]
-    is_loser = np.zeros(len(rows), bool)
-    is_loser[rivals[1:][ids[rivals[1:]] == ids[rivals[:-1]]]] = True
-    losers = numbers(rows["digest"])[is_loser]
+    rows, losing, repeats = settle(pa.concat_batches([inbox[_READ], recalled]), "digest", "length")
+    losers, id_keys = numbers(losing["digest"]), hash_texts(rows["id"])
     yield from _LOSERS.by("digest", parts, {"digest": losers})
     yield from SIEVED.to(0, {"key": losers})
-    rows, id_keys = rows.filter(~is_loser), id_keys[~is_loser]
     unchanged = find(stored["digest"], rows["digest"]) >= 0
     was_there = find(hash_texts(stored["id"]), id_keys) >= 0
     yield from CURRENT.by("key", parts, columns_of(rows) | {"unchanged": unchanged})
@@ -132,7 +123,7 @@ def collapse_sets(inbox: Inbox) -> Outbox:
     order, offsets = group(sets, len(firsts))
     copies, places = np.diff(offsets).astype(np.int32), np.empty(len(rows), np.int32)
     places[order] = positions(copies)
-    fresh, is_empty = np.bincount(sets, flags(rows["unchanged"])) == 0, numbers(rows["size"]) == 0
+    fresh, is_empty = np.bincount(sets, as_mask(rows["unchanged"])) == 0, numbers(rows["size"]) == 0
     own = {"place": places, "copies": copies[sets], "fresh": fresh[sets], "is_empty": is_empty}
     columns = pa.record_batch(columns_of(rows) | own)
     yield from MEMBERS.to(inbox.part, columns)

@@ -9,8 +9,9 @@ import pyarrow as pa
 from sketchlake.config import Config, EventsConfig, required
 from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, day_number
 from sketchlake.errors import UserError, suggestion
+from sketchlake.sketches.buffers import Mask, as_mask
 from sketchlake.sources.conditions import Condition
-from sketchlake.sources.ids import Mask, as_mask, as_text, id_faults, id_text, plain
+from sketchlake.sources.ids import as_text, id_faults, id_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.opening import open_source
 from sketchlake.sources.source import Batch, Request, Source

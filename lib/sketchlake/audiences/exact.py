@@ -21,7 +21,7 @@ from sketchlake.audiences.queries import AudienceCount, open_store
 from sketchlake.config import Config, required
 from sketchlake.days import SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
 from sketchlake.errors import UserError
-from sketchlake.sources.ids import Mask, as_mask
+from sketchlake.sketches.buffers import Mask, as_mask
 from sketchlake.sources.ledger import Ledger, Tally
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch

@@ -14,8 +14,9 @@ from sketchlake.config import Config, RecommendConfig, required
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.errors import UserError
 from sketchlake.similarity.top_k import ROWS, TopK
+from sketchlake.sketches.buffers import as_mask
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, hash_texts, numbers
-from sketchlake.sources.ids import as_mask, id_faults, id_text, plain
+from sketchlake.sources.ids import id_faults, id_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
@@ -46,7 +47,7 @@ def recommend(config: Config, days: DayRange) -> dict[str, int]:
         task = functools.partial(_send_visits, parser, item_column(config), most_parts)
         scanned = held.enter_context(scan(spark, source, task, PARCEL_SCHEMA, run.step))
         with run.lock():
-            run.replace_rejects("events", scanned.rejects, scanned.tally.rejected.total(), None)
+            run.replace_rejects({"events": scanned.rejects}, scanned.tally.rejected.total())
         scanned.tally.report(source)
         found = {numbered_day(day) for seen in scanned.summaries for day in seen}
         if not found:

@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from sketchlake import storage
 from sketchlake.audiences import meanings
@@ -31,8 +30,9 @@ from sketchlake.sketches.merge import KEY, merge_partials
 from sketchlake.sketches.samples import PARTIAL_SCHEMA, Sizes, day_cutoff
 from sketchlake.sources.scan import scan
 from sketchlake.spark.session import spark_session
+from sketchlake.spark.tasks import Stream
 from sketchlake.tables.contracts import SEGMENT_SKETCHES
-from sketchlake.tables.run import Run, Write, sql_in
+from sketchlake.tables.run import Run, Write
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,8 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
         scan(spark, source, task, PARTIAL_SCHEMA, run.step) as scanned,
         run.lock(),
     ):
-        run.replace_rejects(
-            "events", scanned.rejects, scanned.tally.rejected.total(), source.origins() if days.is_dated else None
-        )
+        origins = source.origins() if days.is_dated else None
+        run.replace_rejects({"events": scanned.rejects}, scanned.tally.rejected.total(), origins)
         scanned.tally.report(source)
         found = _summarise(scanned.summaries)
         store = open_store(config)
@@ -72,9 +71,9 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
             table = run.table(SEGMENT_SKETCHES, meanings.table_settings(config))
         if replaced := sorted([*plan.written, *plan.removed]):
             with run.step("write", f"Merging and writing {len(replaced)} day(s)"):
-                rows = _merged(scanned.rows, plan, found, sizes)
-                rows = _with_history(rows, table.location, plan, meanings.definitions(config))
-                run.write(Write(SEGMENT_SKETCHES, rows.sortWithinPartitions(KEY), sql_in("day", replaced)))
+                merged = _merged(scanned.rows, plan, found, sizes)
+                rows = _with_history(merged, table.location, plan, meanings.definitions(config))
+                run.write(Write(SEGMENT_SKETCHES, rows, replaced))
         counts = scanned.tally.counts() | {f"days_{outcome}": len(dates) for outcome, dates in vars(plan).items()}
         _report(plan, found, store, days)
         run.finish(counts, days.or_found(found))
@@ -114,7 +113,7 @@ def plan_days(
     return plan
 
 
-def _merged(partials: DataFrame, plan: Plan, found: dict[date, DaySummary], sizes: Sizes) -> DataFrame:
+def _merged(partials: DataFrame, plan: Plan, found: dict[date, DaySummary], sizes: Sizes) -> Stream:
     """Each day is one file or, if it is large, several. Files are dealt out to tasks by size."""
     spark = partials.sparkSession
     total = sum(found[day].partial_bytes for day in plan.written)
@@ -137,11 +136,8 @@ def _merged(partials: DataFrame, plan: Plan, found: dict[date, DaySummary], size
     def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (_describe_days(batch, stored) for batch in merge_partials(batches, cutoffs, sizes))
 
-    schema = from_arrow_schema(SEGMENT_SKETCHES.schema)
-    if not plan.written:
-        return spark.createDataFrame([], schema)
-    wanted = partials.where(sql_in("day", list(plan.written)))
-    return wanted.repartitionById(tasks, task).sortWithinPartitions(KEY).mapInArrow(merge, schema)
+    wanted = partials.where(F.col("day").isin(list(plan.written)))
+    return Stream(wanted.repartitionById(tasks, task).sortWithinPartitions(KEY) if plan.written else wanted, merge)
 
 
 def _describe_days(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.RecordBatch:
@@ -155,7 +151,7 @@ def _describe_days(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.Re
     return batch
 
 
-def _with_history(rows: DataFrame, table: str, plan: Plan, definitions: dict[str, str]) -> DataFrame:
+def _with_history(rows: Stream, table: str, plan: Plan, definitions: dict[str, str]) -> Stream | DataFrame:
     """A day's files are replaced whole, so the dimensions and rules that the config has dropped are copied."""
     dropped = {day: stored.definitions.keys() - definitions for day, stored in plan.written.items()}
     if not (names := sorted(set().union(*dropped.values()))):
@@ -168,8 +164,9 @@ def _with_history(rows: DataFrame, table: str, plan: Plan, definitions: dict[str
         ", ".join(names),
     )
     defined_by = f"if(dimension = '{RULES}', concat(dimension, ':', value), dimension)"
-    history = rows.sparkSession.read.format("delta").load(storage.spark_path(table))
-    return rows.unionByName(history.where(f"{sql_in('day', days)} AND {sql_in(defined_by, names)}"))
+    history = rows.frame.sparkSession.read.format("delta").load(storage.spark_path(table))
+    kept = history.where(F.col("day").isin(days) & F.expr(defined_by).isin(names))
+    return rows.map(iter, SEGMENT_SKETCHES.schema).unionByName(kept.sortWithinPartitions(KEY))
 
 
 def _report(plan: Plan, found: dict[date, DaySummary], store: SketchStore | None, days: DayRange) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import audiences, project, similarity
+from sketchlake.cli import audiences, places, project, similarity
 from sketchlake.errors import UserError
 
 app = typer.Typer(
@@ -32,6 +32,8 @@ _register(
     similarity.overlap,
     similarity.recommend,
     similarity.articles,
+    places.places,
+    places.nearby_join,
     project.run,
 )
 _register(
@@ -42,6 +44,7 @@ _register(
     similarity.recommendations,
     similarity.related,
     similarity.duplicates,
+    places.nearby,
     project.tables,
 )
 

@@ -4,44 +4,71 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 Row = Mapping[str, Any]
+
+_MOST_FOLDED = 500
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, default=lambda value: float(value) if isinstance(value, Decimal) else value.isoformat()
+)
 
 
 def show(rows: Sequence[Row], as_json: bool, columns: Sequence[str] | None = None) -> None:
     """`columns` are those of the table. JSON has them all."""
     if as_json:
         for row in rows:
-            print(json.dumps(row, ensure_ascii=False, default=lambda day: day.isoformat()))
+            print(as_json_text(row))
     elif rows:
         _print_table(rows, columns or list(rows[0]))
 
 
+def as_json_text(value: object) -> str:
+    return _ENCODER.encode(value)
+
+
 def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
+    """Rich lays out a thousand rows a second, so it only folds short tables to fit a terminal."""
+    from rich.cells import cell_len
+
+    is_number = [any(type(row[name]) in (int, float, Decimal) for row in rows[:100]) for name in columns]
+    lines = [list(map(_cell, columns)), *([_cell(row[name]) for name in columns] for row in rows)]
+    if sys.stdout.isatty() and len(rows) <= _MOST_FOLDED:
+        return _print_folded(lines, is_number)
+    widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
+    for line in [lines[0], ["─" * width for width in widths], *lines[1:]]:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, is_number, strict=True))
+        print("   ".join(cells).rstrip())
+    return None
+
+
+def _print_folded(lines: list[list[str]], is_number: list[bool]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in columns:
-        is_number = type(rows[0][name]) in (int, float)
-        table.add_column(name, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
-    for row in rows:
-        table.add_row(*(Text(_cell(row[name])) for name in columns))  # Text, so that no value is markup
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    for name, right in zip(lines[0], is_number, strict=True):
+        table.add_column(Text(name), justify="right" if right else "left", overflow="fold", no_wrap=right)
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))  # Text, so that no value is markup
+    Console().print(table)
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
         return f"{value:,.3f}"
-    if isinstance(value, date):
+    if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S %Z}"
     # A control character from a log must not reach the terminal.
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda control: repr(control.group())[1:-1], str(value))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import audiences, similarity
+from sketchlake.cli import audiences, places, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
 from sketchlake.cli.output import show
 from sketchlake.config import load_config
@@ -67,7 +67,7 @@ def run(
     from sketchlake.lake import Lake
 
     loaded = load_for_job(config)
-    if not (loaded.events or loaded.overlap or loaded.articles):
+    if not (loaded.events or loaded.overlap or loaded.articles or loaded.places):
         raise UserError("The config has no section for a job. `sketchlake init` shows them.")
     Lake(loaded).check(DayRange.parse(date, first, last))
     if loaded.events:
@@ -78,6 +78,8 @@ def run(
         similarity.recommend(config, date, first, last, as_json)
     if loaded.articles:
         similarity.articles(config, as_json=as_json)
+    if loaded.places:
+        places.places(config, as_json)
 
 
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
@@ -98,5 +100,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     similarity.duplicates("weather-1", config)
     print()
     similarity.related("weather-1", config)
+    print("\nThe nearest cafés to two stops in Oslo and Moss:\n")
+    places.nearby(["59.9139,10.7522", "59.4340,10.6577"], 500, config, limit=5, where="kind = 'café'")
     example = ["sketchlake", "count", "-c", str(config), "site:travel.example AND NOT device:mobile"]
     print(f"\nTry your own:\n\n  {shlex.join(example)}")

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import (
     dense_ids,
     distinct_rows,
@@ -31,10 +31,6 @@ WANTED = Channel("wanted", key=pa.int64())
 _BATCH_ENTRIES = 1 << 17
 
 
-def flags(column: pa.Array) -> Array:
-    return column.to_numpy(zero_copy_only=False)
-
-
 def band_entries(signatures: pa.RecordBatch) -> dict[str, Array]:
     bands = band_matrix(signatures["bands"])
     rows, columns = np.nonzero(bands)
@@ -57,7 +53,7 @@ def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[
 
 
 def _entries(sets: pa.RecordBatch, rows: Array, buckets: Array) -> dict[str, Array]:
-    return {"bucket": buckets, "key": numbers(sets["key"])[rows], "fresh": flags(sets["fresh"])[rows]}
+    return {"bucket": buckets, "key": numbers(sets["key"])[rows], "fresh": as_mask(sets["fresh"])[rows]}
 
 
 def find_candidates(parts: int, inbox: Inbox) -> Outbox:
@@ -65,7 +61,7 @@ def find_candidates(parts: int, inbox: Inbox) -> Outbox:
     entries = inbox[ENTRIES]
     buckets, firsts = dense_ids(entries["bucket"])
     has_fresh = np.zeros(len(firsts), bool)
-    has_fresh[buckets[flags(entries["fresh"])]] = True
+    has_fresh[buckets[as_mask(entries["fresh"])]] = True
     entries = entries.filter((has_fresh & (np.bincount(buckets) > 1))[buckets])
     yield from WANTED.by("key", parts, {"key": unique(entries["key"])})
     buckets, firsts = dense_ids(entries["bucket"])
@@ -73,7 +69,7 @@ def find_candidates(parts: int, inbox: Inbox) -> Outbox:
     entries, sizes = entries.take(order), np.diff(offsets)
     is_crowded = np.repeat(sizes > LARGEST_LISTED, sizes)
     yield from CROWDED.by("key", parts, distinct_rows(entries.filter(is_crowded), "key"))
-    keys, fresh = numbers(entries["key"]), flags(entries["fresh"])
+    keys, fresh = numbers(entries["key"]), as_mask(entries["fresh"])
     earlier = np.where(is_crowded, 0, positions(sizes))  # members before each one in its bucket
     listed = 0
     for start in range(0, len(keys), _BATCH_ENTRIES):

@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from sketchlake.errors import UserError
 from sketchlake.similarity import buckets, compare
-from sketchlake.similarity.buckets import CANDIDATES, CROWDED, ENTRIES, PARTNERS, WANTED, flags
+from sketchlake.similarity.buckets import CANDIDATES, CROWDED, ENTRIES, PARTNERS, WANTED
 from sketchlake.similarity.compare import Criterion, Matches
 from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.survey import SIGNATURES, Survey
+from sketchlake.sketches.buffers import as_mask
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, is_among, numbers, part_of, scramble, unlist
 from sketchlake.sketches.minhash import band_matrix
 from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of, count, parts_for
@@ -164,13 +165,13 @@ class ThresholdJoin:
         sets, pairs = inbox[self.layout.moved], inbox[CANDIDATES]
         a, b = find(sets["key"], pairs["a"]), find(sets["key"], pairs["b"])
         a, b = a[(a >= 0) & (b >= 0)], b[(a >= 0) & (b >= 0)]  # a missing set stops the run
-        apart = ~(flags(sets["crowded"])[a] & flags(sets["crowded"])[b])
+        apart = ~(as_mask(sets["crowded"])[a] & as_mask(sets["crowded"])[b])
         yield from self._send(sets, compare.verify(sets, a[apart], b[apart], self.criterion))
         yield from inbox.pass_on()
 
     def _describe_crowd(self, sets: pa.RecordBatch, part: int) -> Outbox:
         sizes = numbers(sets["tokens"].value_lengths())
-        fresh_tokens = sizes[flags(sets["fresh"])].sum()
+        fresh_tokens = sizes[as_mask(sets["fresh"])].sum()
         yield from count(crowded_sets=len(sets), crowded_tokens=sizes.sum(), crowded_fresh_tokens=fresh_tokens)
         if part == 0:  # a fair sample shows the crowd's boilerplate, and how many pairs it makes
             rows = np.argsort(scramble(numbers(sets["key"])))[:_SAMPLED_SETS]
@@ -216,7 +217,7 @@ class ThresholdJoin:
         def deal(batch: pa.RecordBatch) -> Outbox:
             keys = scramble(numbers(batch["key"]))
             old = fresh_blocks + part_of(keys, old_blocks)
-            block = np.where(flags(batch["fresh"]), part_of(keys, fresh_blocks), old)
+            block = np.where(as_mask(batch["fresh"]), part_of(keys, fresh_blocks), old)
             dealt = {number: batch.filter(block == number) for number in blocks}
             for number, (first, second) in enumerate(tiles):
                 yield from self.layout.crowded.to(number, dealt[first])

@@ -7,6 +7,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+def as_mask(flags: pa.Array) -> Mask:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def unpack(values: pa.Array) -> tuple[Array, Array]:

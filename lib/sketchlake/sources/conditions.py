@@ -21,7 +21,7 @@ class Condition:
     text: str
 
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(map(_name, self._parse().find_all(exp.Column))))
+        return list(dict.fromkeys(map(column_name, self.parse().find_all(exp.Column))))
 
     def sql(self, schema: pa.Schema) -> str:
         """With each column as the schema spells it, and text that is used as a number read as one.
@@ -30,14 +30,14 @@ class Condition:
         this, a condition means the same on CSV and JSON as on typed columns, and no type is guessed from rows.
         """
         edits: dict[tuple[int, int], str] = {}
-        for node in self._parse().find_all(exp.Column):
-            column = find_column(schema, _name(node))
+        for node in self.parse().find_all(exp.Column):
+            column = find_column(schema, column_name(node))
             if column is None or not is_text(column.value_type):
                 edits[_span(node)] = column.sql() if column else "NULL"
             elif pair := _ordered_text_pair(node, schema):
                 edits[pair[0]] = pair[1]
-            elif number_type := _number_type(node):
-                edits[_span(node)] = _as_number(column.sql(), number_type)
+            elif kind := number_type(node):
+                edits[_span(node)] = _as_number(column.sql(), kind)
             else:
                 edits[_span(node)] = column.sql()
         text = self.text
@@ -45,7 +45,7 @@ class Condition:
             text = text[:start] + replacement + text[end:]
         return text
 
-    def _parse(self) -> exp.Expr:
+    def parse(self) -> exp.Expr:
         try:
             parsed = sqlglot.parse_one(self.text, read="spark")
         except sqlglot.errors.SqlglotError as error:
@@ -57,7 +57,7 @@ class Condition:
         return parsed
 
 
-def _name(node: exp.Column) -> str:
+def column_name(node: exp.Column) -> str:
     return ".".join(part.name for part in node.parts)
 
 
@@ -75,7 +75,7 @@ def _is_number(node: exp.Expr) -> bool:
     return node.is_number or _is_arithmetic(node)
 
 
-def _number_type(node: exp.Expr) -> str | None:
+def number_type(node: exp.Expr) -> str | None:
     """The type to read a text column as, if its place in the condition calls for a number."""
     parent = node.parent
     if parent is None:
@@ -84,17 +84,17 @@ def _number_type(node: exp.Expr) -> str | None:
         return "DOUBLE"
     beside_number = any(map(_is_number, parent.iter_expressions()))
     if isinstance(parent, _WRAPPERS):
-        return _number_type(parent) or ("DOUBLE" if beside_number else None)
+        return number_type(parent) or ("DOUBLE" if beside_number else None)
     if beside_number and isinstance(parent, _EQUALITIES):
         return "DECIMAL(38, 12)"  # a double cannot tell long ids apart
     return "DOUBLE" if beside_number and isinstance(parent, (*_ORDERINGS, exp.Between)) else None
 
 
-def _as_number(text: str, number_type: str) -> str:
+def _as_number(text: str, kind: str) -> str:
     """'n/a' is a missing number. '12,5' and '3 kg' are numbers that we would misread, so they stop the run."""
     advice = "is not a plain number. Mend the input, or convert the column in the rule with try_cast and replace."
     refusal = f"raise_error(concat('the value ', quote({text}), ' {advice}'))"
-    return f"coalesce(try_cast(nullif({text}, 'NaN') AS {number_type}), if({text} RLIKE '[0-9]', {refusal}, NULL))"
+    return f"coalesce(try_cast(nullif({text}, 'NaN') AS {kind}), if({text} RLIKE '[0-9]', {refusal}, NULL))"
 
 
 def _ordered_text_pair(node: exp.Column, schema: pa.Schema) -> tuple[tuple[int, int], str] | None:
@@ -105,7 +105,7 @@ def _ordered_text_pair(node: exp.Column, schema: pa.Schema) -> tuple[tuple[int, 
     left, right = parent.left, parent.right
     if not (isinstance(left, exp.Column) and isinstance(right, exp.Column)):
         return None
-    found = [find_column(schema, _name(side)) for side in (left, right)]
+    found = [find_column(schema, column_name(side)) for side in (left, right)]
     texts = [column.sql() for column in found if column and is_text(column.value_type)]
     if len(texts) < 2:
         return None

@@ -17,9 +17,10 @@ import pyarrow.csv as arrow_csv
 
 from sketchlake.config import SourceConfig
 from sketchlake.errors import UserError
+from sketchlake.sketches.buffers import as_mask
 from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.ids import as_mask, decode
+from sketchlake.sources.ids import decode
 from sketchlake.sources.source import (
     Batch,
     DirectReader,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from deltalake.exceptions import DeltaError
 from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import find_column
-from sketchlake.sources.source import Source
+from sketchlake.sources.files import InputFile
+from sketchlake.sources.source import Batch, Source, pick_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -41,6 +43,14 @@ class DeltaSource(Source):
 
     def origins(self) -> list[str]:
         return [self.config.path]
+
+    def local_batches(self) -> Iterator[Batch]:
+        file, found = (
+            InputFile(self.config.path, 0),
+            {name: find_column(self._schema, name) for name in self.request.columns},
+        )
+        for batch in DeltaTable(file.location, self._version).scan():
+            yield Batch(pick_columns(pa.record_batch(batch), file, found), file.location)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         reader = spark.read.format("delta").option("versionAsOf", self._version)

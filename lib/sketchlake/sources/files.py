@@ -22,9 +22,14 @@ _FORMATS = {
     ".json": "json",
     ".jsonl": "json",
     ".ndjson": "json",
+    ".geoparquet": "parquet",
+    ".geojson": "geojson",
+    ".geojsonl": "geojson",
+    ".gpkg": "geopackage",
+    ".shp": "shapefile",
 }
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_NOT_DATA = (".md", ".crc", ".toml")
+_NOT_DATA = (".md", ".crc", ".toml", ".shx", ".dbf", ".prj", ".cpg", ".qix", ".qmd", ".sbn", ".sbx", ".shp.xml")
 
 
 @dataclass(frozen=True)

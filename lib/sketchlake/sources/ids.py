@@ -8,13 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+from sketchlake.sketches.buffers import Mask, as_mask
 
 _PART_SEPARATOR = ":"
-
-
-def as_mask(flags: pa.Array) -> Mask:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from sketchlake.errors import UserError, near_spellings
 from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import FILE, MALFORMED, Source, reading, with_partitions
+from sketchlake.sources.source import FILE, MALFORMED, Batch, Source, pick_columns, reading, with_partitions
 from sketchlake.sources.spark_files import load_files
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class JsonSource(Source):
         if not objects and not self._shape:
             raise UserError(
                 f"{file.location} is not JSON Lines in {self.config.encoding}. Write one object a line, "
-                "without an enclosing array, or set `format` or `encoding`."
+                "without an enclosing array, or set `format` (such as geojson) or `encoding`."
             )
 
     def _lines(self, file: InputFile) -> Iterator[str]:
@@ -80,6 +80,15 @@ class JsonSource(Source):
             return False
         log.warning("The field %r is not in the first lines of the input. It is null where absent.", column)
         return True
+
+    def local_batches(self) -> Iterator[Batch]:
+        from pyarrow import json as arrow_json
+
+        for file in self.files:
+            with reading(file.location), file.open() as stream:
+                for batch in arrow_json.open_json(stream):
+                    found = {name: find_column(with_partitions(batch.schema, file), name) for name in self._wanted}
+                    yield Batch(pick_columns(batch, file, found), file.location)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         from pyspark.sql import functions as F

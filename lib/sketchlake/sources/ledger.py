@@ -2,16 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.sources.ids import Mask, as_text, plain
+from sketchlake.sketches.buffers import Mask, as_mask
+from sketchlake.sources.ids import as_text, id_faults, id_text, is_text, plain
 from sketchlake.sources.source import Batch, Malformed, Source
 from sketchlake.sources.times import FAULTS
 
@@ -91,6 +93,25 @@ class Ledger:
             return
         self._keep(Malformed(*batch_lines(batch, rows), reason))
 
+    def reject_each(self, batch: Batch, usable: Mask, faults: Iterable[tuple[str, Mask]]) -> Mask:
+        """The rows that are still usable. Each of the others is rejected for its first fault."""
+        for reason, is_faulty in faults:
+            self.reject(batch, usable & is_faulty, reason)
+            usable = usable & ~is_faulty
+        return usable
+
+    def usable_ids(
+        self, batch: Batch, name: str, untyped: bool, usable: Mask | None = None, what: str = "id"
+    ) -> tuple[pa.Array, Mask]:
+        """The ids as text, and the rows that have a sound one. Without `usable`, empty rows are skipped first."""
+        column = plain(batch.columns[name])
+        ids = id_text([column], untyped).cast(pa.string())
+        if usable is None:
+            usable = ~is_blank(batch) if ids.null_count else np.ones(len(ids), bool)
+            self.skip(batch, ~usable, "empty row")
+        faults = [(f"{what} is missing", as_mask(ids.is_null())), *id_faults([column], untyped)]
+        return ids, self.reject_each(batch, usable, faults)
+
     def reject_lines(self, malformed: Malformed) -> None:
         self.tally.read += len(malformed.lines)
         self._keep(malformed)
@@ -106,6 +127,19 @@ class Ledger:
         self.tally.examples.setdefault(rejects.reason, f"{rejects.lines[0][:300]} in {files[0].as_py()}")
         columns = [files, pa.repeat(rejects.reason, count), pa.array(rejects.lines, pa.string())]
         self._rejects.append(pa.StructArray.from_arrays(columns, type=REJECT_TYPE))
+
+
+def is_blank(batch: Batch) -> Mask:
+    """The rows that have nothing in any column that is read."""
+
+    def is_filled(column: pa.Array) -> Mask:
+        if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+            return as_mask(pc.greater(column.value_lengths(), 0))
+        if is_text(column.type):
+            return as_mask(pc.not_equal(column, ""))
+        return ~as_mask(column.is_null(nan_is_null=True))
+
+    return ~np.logical_or.reduce([is_filled(plain(column)) for column in batch.columns.values()])
 
 
 def batch_lines(batch: Batch, rows: Mask) -> tuple[list[str], str | pa.Array]:

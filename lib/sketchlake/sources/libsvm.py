@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.sketches.buffers import as_mask
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.files import base_folder
-from sketchlake.sources.ids import as_mask
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, pick_columns, reading
 
 if TYPE_CHECKING:

@@ -2,17 +2,21 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import get_args
 
-from sketchlake.config import SourceConfig
+from sketchlake.config import GeoFormat, LocatedConfig, SourceConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
+from sketchlake.sources import points
 from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.delimited import DelimitedSource
 from sketchlake.sources.delta import DeltaSource
 from sketchlake.sources.files import common_format, is_delta_table, list_files
+from sketchlake.sources.geo_files import FeatureSource, GeoParquetSource
 from sketchlake.sources.ids import is_list_of_values, is_single_value
 from sketchlake.sources.json_lines import JsonSource
 from sketchlake.sources.libsvm import LibsvmSource
 from sketchlake.sources.parquet import ParquetSource
+from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Request, Source, reading
 
 
@@ -35,6 +39,24 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
     return source
 
 
+def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
+    """Those of the names that the input has. An input that cannot be opened has none: `open_source` says why."""
+    with suppress(UserError):
+        schemas = _open(config, Request([], [*names, *points.NAMES])).schemas()
+        return {name for name in [*names, *points.NAMES] if any(find_column(schema, name) for schema in schemas)}
+    return set()
+
+
+def open_located(
+    section: str, config: LocatedConfig, request: Request, guesses: bool = False
+) -> tuple[Source, PointColumns | None]:
+    """With its coordinates among the required columns, if it has any. It `guesses` them by their usual names."""
+    present = present_columns(config, [*request.columns, *filter(None, [config.lat, config.lon])])
+    point = PointColumns.choose(section, config, present, guesses)
+    required = [*request.required, *(point.names if point else [])]
+    return open_source(section, config, replace(request, required=required)), point
+
+
 def _open(config: SourceConfig, request: Request) -> Source:
     with reading(config.path):
         if config.format == "delta" or is_delta_table(config.path):
@@ -45,6 +67,10 @@ def _open(config: SourceConfig, request: Request) -> Source:
         files = [file for file in files if not window.follows(file)]
     if kind == "libsvm":
         return LibsvmSource(config, request, files)
+    if kind in get_args(GeoFormat) and not isinstance(config, LocatedConfig):
+        raise UserError(f"{config.path} is a {kind}, which only places and merchants are read from.")
+    if isinstance(config, LocatedConfig) and kind in ("parquet", *get_args(GeoFormat)):
+        return (GeoParquetSource if kind.endswith("parquet") else FeatureSource)(config, request, files)
     if kind == "parquet":
         return ParquetSource(config, request, files)
     if window:

@@ -35,7 +35,7 @@ _PIECE_BYTES = 16 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
 
 
-def _open(file: InputFile, **options: Any) -> pq.ParquetFile:
+def open_parquet(file: InputFile, **options: Any) -> pq.ParquetFile:
     system, path = storage.filesystem(file.location)
     return pq.ParquetFile(
         path, filesystem=system, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False, **options
@@ -65,7 +65,7 @@ class ParquetSource(DirectSource):
         # Footers are cheap, so even a much later partition is searched for late events, if it has statistics.
         is_much_later = window is not None and window.precedes(file)
         try:
-            with reading(file.location), _open(file) as parquet:
+            with reading(file.location), open_parquet(file) as parquet:
                 schema = with_partitions(parquet.schema_arrow, file)
                 groups = _wanted_groups(parquet, window, without_statistics=not is_much_later)
                 size = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
@@ -87,7 +87,7 @@ class ParquetSource(DirectSource):
         return [piece for footer in self._footers for piece in footer.pieces]
 
     def reader(self) -> DirectReader:
-        return _Reader(self.request)
+        return ParquetReader(self.request)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         by_schema = defaultdict(list)
@@ -132,12 +132,12 @@ def _split(file: InputFile, parquet: pq.ParquetFile, groups: list[int]) -> list[
 
 
 @dataclass
-class _Reader(DirectReader):
+class ParquetReader(DirectReader):
     request: Request
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         file = piece.file
-        with reading(file.location), _open(file) as footer:
+        with reading(file.location), open_parquet(file) as footer:
             schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
             found = {name: find_column(schema, name) for name in self.request.columns}
             paths = {name: ".".join(column.path) for name, column in found.items() if column}
@@ -148,7 +148,7 @@ class _Reader(DirectReader):
                 for name, path in paths.items()
                 if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
             ]
-            with _open(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
+            with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
                 for batch in _batches(parquet, piece.parts, list(paths.values())):
                     columns = pick_columns(batch, file, found)
                     columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}

@@ -15,8 +15,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import BooleanType
 
 from sketchlake.errors import UserError
+from sketchlake.sketches.buffers import as_mask
 from sketchlake.sources.columns import find_column
-from sketchlake.sources.ids import as_mask
 from sketchlake.sources.ledger import REJECT_TYPE, Ledger, Tally
 from sketchlake.sources.source import FILE, MALFORMED, Batch, DirectSource, Malformed, Piece, Source
 from sketchlake.spark.progress import Steps

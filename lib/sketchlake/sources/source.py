@@ -88,6 +88,10 @@ class Source(ABC):
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         """The rows through Spark, which alone evaluates conditions."""
 
+    @abstractmethod
+    def local_batches(self) -> Iterator[Batch | Malformed]:
+        """The rows in this process, for small inputs of the commands that start no JVM."""
+
     @property
     def size(self) -> int:
         """Roughly its bytes, uncompressed."""
@@ -117,6 +121,10 @@ class DirectSource(Source):
     def reader(self) -> DirectReader:
         """It is sent to every task, so it holds no list of files."""
 
+    def local_batches(self) -> Iterator[Batch | Malformed]:
+        for piece in self.pieces():
+            yield from self.reader().read(piece)
+
 
 @contextmanager
 def reading(location: str) -> Iterator[None]:
@@ -136,7 +144,8 @@ def reading(location: str) -> Iterator[None]:
 def with_partitions(schema: pa.Schema, file: InputFile) -> pa.Schema:
     """A file's own column wins over a folder of the same name."""
     own = {name.casefold() for name in schema.names}
-    return pa.schema([*schema, *(pa.field(key, pa.string()) for key in file.partitions if key.casefold() not in own)])
+    folders = [pa.field(key, pa.string()) for key in file.partitions if key.casefold() not in own]
+    return pa.schema([*schema, *folders], schema.metadata)
 
 
 def pick_columns(batch: pa.RecordBatch, file: InputFile, found: dict[str, Column | None]) -> dict[str, pa.Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from sketchlake import storage
@@ -18,5 +17,4 @@ def load_files(reader: DataFrameReader, files: list[InputFile], source: Source) 
     keys = {key for file in files for key in file.partitions}
     if any(match_name(name, keys) for name in source.request.columns + source.request.condition_columns):
         reader = reader.option("basePath", storage.spark_path(base_folder(source.config.path)))
-    # Spark takes every path for a glob.
-    return reader.load([storage.spark_path(re.sub(r"([*?\[\]{}\\])", r"\\\1", file.location)) for file in files])
+    return reader.load([storage.spark_pattern(file.location) for file in files])

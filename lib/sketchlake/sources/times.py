@@ -13,7 +13,8 @@ from dateutil import parser
 from numpy.typing import NDArray
 
 from sketchlake.days import day_number
-from sketchlake.sources.ids import as_mask, as_text, plain
+from sketchlake.sketches.buffers import as_mask
+from sketchlake.sources.ids import as_text, plain
 
 Days = NDArray[np.int32]
 

@@ -4,6 +4,7 @@ Spark spends about a microsecond on each row that it moves, and a join here move
 task splits its output by destination itself, and Spark moves a parcel of rows as one value.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -18,7 +19,7 @@ from pyspark.sql import functions as F
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import group, part_of
 from sketchlake.spark.session import kept_on_disk
-from sketchlake.spark.tasks import map_batches
+from sketchlake.spark.tasks import Stream, map_batches
 
 PARCEL_SCHEMA = pa.schema({"part": pa.int32(), "channel": pa.string(), "data": pa.binary()})
 _PARCEL_BYTES = 2 << 20
@@ -135,17 +136,17 @@ class Parcels:
 
     def map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int = 1 << 17) -> "Parcels":
         """Run a task on a channel's batches where they are, without a shuffle."""
-        return replace(self, frame=self._map(channel, task, rows, PARCEL_SCHEMA))
+        stream = self.stream(channel, rows)
+        return replace(self, frame=stream.map(lambda own: itertools.chain.from_iterable(map(task, own)), PARCEL_SCHEMA))
+
+    def stream(self, channel: Channel, rows: int = 1) -> Stream:
+        return Stream(self[channel].frame, lambda batches: Inbox(batches, channel).stream(channel, rows))
 
     def rows(self, channel: Channel) -> DataFrame:
-        return self._map(channel, lambda batch: iter([batch]), 1, channel.schema)
+        return self.stream(channel).map(iter, channel.schema)
 
-    def _map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int, out: pa.Schema) -> DataFrame:
-        def run(batches: Iterable[pa.RecordBatch]) -> Outbox:
-            for batch in Inbox(batches, channel).stream(channel, rows):
-                yield from task(batch)
-
-        return map_batches(self[channel].frame, run, out)
+    def coalesce(self, parts: int) -> "Parcels":
+        return replace(self, frame=self.frame.coalesce(parts))
 
     def collect(self, *channels: Channel) -> list[pa.RecordBatch]:
         """Only for channels whose size does not grow with the input."""

@@ -7,6 +7,7 @@ import gc
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import pyarrow as pa
@@ -23,12 +24,11 @@ class _Sized(Protocol):
     def size(self) -> int: ...
 
 
+Task = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 Work = TypeVar("Work", bound=_Sized)
 
 
-def map_batches(
-    frame: DataFrame, task: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], schema: pa.Schema
-) -> DataFrame:
+def map_batches(frame: DataFrame, task: Task, schema: pa.Schema) -> DataFrame:
     from pyspark.sql.pandas.types import from_arrow_schema
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -36,6 +36,18 @@ def map_batches(
         return task(batches)
 
     return frame.mapInArrow(run, from_arrow_schema(schema))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Batches that each task makes of a frame's own. Work added here spares them a trip through Spark's rows."""
+
+    frame: DataFrame
+    batches: Task
+
+    def map(self, task: Task, schema: pa.Schema) -> DataFrame:
+        batches = self.batches  # the frame cannot be sent to a task
+        return map_batches(self.frame, lambda own: task(batches(own)), schema)
 
 
 @functools.cache

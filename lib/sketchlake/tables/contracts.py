@@ -1,6 +1,7 @@
 """What each table holds. docs/tables.md is checked against this."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -14,16 +15,21 @@ class Contract:
     grain: str
     columns: list[tuple[str, pa.DataType, str]]  # name, type, comment
     partition_by: list[str] = field(default_factory=list)
-    properties: dict[str, str] = field(default_factory=dict)
-    parquet_options: dict[str, str] = field(default_factory=dict)
+    row_group_bytes: int = 8 << 20  # a look-up reads a whole row group
+    file_bytes: int = 1 << 30
+    distinct: tuple[str, ...] = ()  # columns that a dictionary would not shorten
 
     @property
     def schema(self) -> pa.Schema:
         return pa.schema([pa.field(name, kind, metadata={"comment": text}) for name, kind, text in self.columns])
 
+    def with_kept(self, fields: Iterable[pa.Field]) -> "Contract":
+        return replace(
+            self, columns=[*self.columns, *((each.name, each.type, "Kept from the input") for each in fields)]
+        )
+
 
 _INSTANT = pa.timestamp("us", "UTC")
-_BLOBS = ("hll", "theta", "minhash")
 
 SEGMENT_SKETCHES = Contract(
     "segment_sketches",
@@ -45,21 +51,11 @@ SEGMENT_SKETCHES = Contract(
         ("fingerprint", pa.string(), "On the `all` row: a checksum that lets a rerun leave an equal day alone"),
     ],
     partition_by=["day"],
-    properties={"delta.dataSkippingNumIndexedCols": "4"},
-    parquet_options={
-        # `count` reads a few rows of a file, so row groups are small. Sketches do not compress.
-        "parquet.block.size": str(256 << 10),
-        "parquet.page.size": str(32 << 10),
-        "parquet.page.size.row.check.min": "1",
-        "parquet.page.size.row.check.max": "100",
-        "parquet.page.write-checksum.enabled": "false",
-        **{f"parquet.enable.dictionary#{name}": "false" for name in _BLOBS},
-        **{f"parquet.column.statistics.enabled#{name}": "false" for name in _BLOBS},
-    },
+    row_group_bytes=256 << 10,
+    distinct=("hll", "theta", "minhash"),
 )
 
 _RANGE = [("from_day", pa.date32(), "The first day that the result covers"), ("to_day", pa.date32(), "The last day")]
-_FOR_LOOK_UPS = {"parquet.block.size": str(8 << 20)}
 
 AUDIENCE_OVERLAP = Contract(
     "audience_overlap",
@@ -83,7 +79,6 @@ AUDIENCE_OVERLAP = Contract(
         ),
         *_RANGE,
     ],
-    parquet_options=_FOR_LOOK_UPS,
 )
 
 RECOMMENDATIONS = Contract(
@@ -97,7 +92,6 @@ RECOMMENDATIONS = Contract(
         ("users_both", pa.int64(), "Users of both"),
         *_RANGE,
     ],
-    parquet_options=_FOR_LOOK_UPS,
 )
 
 ARTICLE_PAIRS = Contract(
@@ -119,7 +113,6 @@ ARTICLE_GROUPS = Contract(
         ("id", pa.string(), "The article"),
         ("group_id", pa.string(), "The smallest id among the articles that pairs connect it to, and itself"),
     ],
-    parquet_options=_FOR_LOOK_UPS,
 )
 
 RELATED_ARTICLES = Contract(
@@ -130,7 +123,6 @@ RELATED_ARTICLES = Contract(
         ("related", pa.list_(pa.string()), "Articles outside its group, best first, and one from any other group"),
         ("scores", pa.list_(pa.float64()), "Their similarities, from 0 to 1"),
     ],
-    parquet_options=_FOR_LOOK_UPS,
 )
 
 ARTICLE_SIGNATURES = Contract(
@@ -144,10 +136,35 @@ ARTICLE_SIGNATURES = Contract(
         ("audit", pa.int64(), "Its place in the order that the audit samples in"),
         ("bands", pa.binary(), "A 32-bit key for each band of its MinHash signature"),
     ],
-    properties={"delta.dataSkippingNumIndexedCols": "0"},
-    parquet_options={
-        f"parquet.enable.dictionary#{name}": "false" for name in ("id", "digest", "key", "audit", "bands")
-    },
+    distinct=("id", "digest", "key", "audit", "bands"),
+)
+
+PLACES = Contract(
+    "places",
+    grain="One row for each place, in geohash order. The columns of `keep` follow these.",
+    columns=[
+        ("id", pa.string(), "The place"),
+        ("lat", pa.float64(), "Degrees north, in WGS84"),
+        ("lon", pa.float64(), "Degrees east"),
+        ("geohash", pa.string(), "Of 12 characters"),
+    ],
+    row_group_bytes=192 << 10,
+    file_bytes=16 << 20,
+    distinct=("id", "lat", "lon", "geohash"),
+)
+
+NEARBY_PLACES = Contract(
+    "nearby_places",
+    grain="One row for each trip and each place near it. The kept columns of `places` follow these.",
+    columns=[
+        ("trip", pa.string(), "Null if the input has no trips, and then each stop is a trip of its own"),
+        ("stop", pa.string(), "The trip's nearest stop: its id, or else its row in the input, from 0"),
+        ("stop_lat", pa.float64(), "Its latitude, in WGS84"),
+        ("stop_lon", pa.float64(), "Its longitude"),
+        ("id", pa.string(), "The place"),
+        ("distance_m", pa.float64(), "Metres from the stop"),
+    ],
+    distinct=("id", "distance_m"),
 )
 
 REJECTS = Contract(
@@ -190,6 +207,8 @@ CONTRACTS = [
     ARTICLE_GROUPS,
     RELATED_ARTICLES,
     ARTICLE_SIGNATURES,
+    PLACES,
+    NEARBY_PLACES,
     REJECTS,
     RUNS,
 ]

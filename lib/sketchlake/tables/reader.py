@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
@@ -36,7 +37,7 @@ class Snapshot:
         self._table = table
         self._stamp = self._commit(self.version).mtime_ns
         keys = table.metadata().partition_columns
-        actions = table.get_add_actions(flatten=True)  # not through pa.table, which imports pandas
+        self._actions = actions = table.get_add_actions(flatten=True)  # not through pa.table, which imports pandas
         names = ["path", "num_records", "size_bytes", *(f"partition.{key}" for key in keys)]
         self.files = [
             DataFile(f"{location}/{unquote(path)}", dict(zip(keys, values, strict=True)), rows, size)
@@ -46,6 +47,16 @@ class Snapshot:
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self._table.schema().to_arrow())
+
+    def bounds(self, column: str) -> list[tuple[Any, Any]]:
+        """Each file's least and greatest value, or None where the log has none."""
+        if f"min.{column}" not in self._actions.column_names:
+            return [(None, None)] * len(self.files)
+        return list(zip(*(self._actions[f"{end}.{column}"].to_pylist() for end in ("min", "max")), strict=True))
 
     def _commit(self, version: int) -> Any:
         return storage.file_info(f"{self.location}/_delta_log/{version:020}.json")

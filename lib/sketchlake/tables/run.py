@@ -1,16 +1,19 @@
 """One run of a job: it takes the warehouse's lock, replaces rows in tables, and ends with its row in `runs`."""
 
+import functools
 import logging
+import re
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from deltalake import DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.transaction import AddAction, RemoveAction
 from filelock import FileLock, Timeout
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -18,27 +21,22 @@ from pyspark.sql import functions as F
 from sketchlake import storage
 from sketchlake.days import ALL_DAYS, DayRange
 from sketchlake.errors import UserError
+from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels
 from sketchlake.spark.progress import Steps
+from sketchlake.spark.tasks import Stream
 from sketchlake.tables.contracts import FORMAT_PROPERTY, FORMAT_VERSION, REJECTS, RUNS, Contract
 from sketchlake.tables.reader import Snapshot, open_table
+from sketchlake.tables.writer import FILES, TableWriter
 
 log = logging.getLogger(__name__)
 
 
-def sql_text(value: object) -> str:
-    return "'" + str(value).replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
-def sql_in(column: str, values: Sequence[object]) -> str:
-    return f"{column} IN ({', '.join(map(sql_text, values))})"
-
-
 class Write(NamedTuple):
-    """One commit. The rows replace all the table's, or those that match `where`, unless they are appended."""
+    """One commit. The rows replace all the table's, or those of some partitions, unless they are appended."""
 
     contract: Contract
-    rows: DataFrame
-    where: str | None = None
+    rows: DataFrame | Stream | None = None  # none if tasks have written them already
+    partitions: Sequence[object] | None = None
     appends: bool = False
 
 
@@ -52,7 +50,7 @@ class Run:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Spark's Delta writer is not safe across processes on a local disk. The lock dies with its process."""
+        """Runs take turns, so that the tables that one writes agree. The lock dies with its process."""
         if storage.is_remote(self.warehouse):
             yield
             return
@@ -80,48 +78,58 @@ class Run:
                 contract.schema,
                 partition_by=contract.partition_by,
                 description=contract.grain,
-                configuration={FORMAT_PROPERTY: str(FORMAT_VERSION), **contract.properties, **properties},
+                configuration={FORMAT_PROPERTY: str(FORMAT_VERSION), **properties},
                 raise_if_key_not_exists=False,
             )
         return snapshot
 
-    def write(self, *writes: Write) -> None:
-        """Side by side, because much of a Delta commit is planning that leaves the cores idle."""
-        conf = writes[0].rows.sparkSession.conf
-        wanted = {key: value for write in writes for key, value in write.contract.parquet_options.items()}
-        options = {key: value for key, value in wanted.items() if conf.get(key, None) is None}
-        paths = [storage.spark_path(self.table(write.contract).location) for write in writes]
-        for key, value in options.items():
-            conf.set(key, value)
-        try:
-            with ThreadPoolExecutor(len(writes)) as pool:
-                list(pool.map(self._commit, writes, paths))
-        finally:
-            for key in options:
-                conf.unset(key)
+    def writer(self, contract: Contract) -> TableWriter:
+        return TableWriter(f"{self.warehouse}/{contract.name}", contract)
 
-    def _commit(self, write: Write, path: str) -> None:
-        spark = write.rows.sparkSession
-        spark._jvm.SparkSession.setActiveSession(spark._jsparkSession)  # type: ignore[union-attr]  # for this thread
-        scope = {"replaceWhere": write.where} if write.where else {}
-        # A submitter's dynamic mode would leave stale partitions.
-        writer = write.rows.select(write.contract.schema.names).write.option("partitionOverwriteMode", "static")
-        writer.save(path, "delta", "append" if write.appends else "overwrite", userMetadata=self._id, **scope)
+    def write(self, *writes: Write, written: Parcels | None = None) -> None:
+        """One Spark job writes every file, so the commits follow each other within milliseconds."""
+        frames = [written[FILES].frame] if written else []
+        for write in writes:
+            self.table(write.contract)
+            if write.rows is not None:
+                stream = write.rows if isinstance(write.rows, Stream) else Stream(write.rows, iter)
+                frames.append(stream.map(self.writer(write.contract).write, PARCEL_SCHEMA))
+        parcels = functools.reduce(DataFrame.union, frames).collect() if frames else []
+        files = [file for parcel in parcels for file in FILES.open(bytes(parcel["data"])).to_pylist()]
+        for write in writes:
+            self._commit(write, [file for file in files if file["table"] == write.contract.name])
 
-    def replace_rejects(self, source: str, rejects: DataFrame, count: int, files: Sequence[str] | None) -> None:
-        """Replace the job's rejects from these files, or from the whole source."""
-        stored: set[str] = set()
-        for part in self.table(REJECTS).files:
-            if part.partition["job"] == self.job:
-                for batch in part.open().iter_batches(columns=["file"]):
-                    stored.update(batch["file"].unique().to_pylist())
-        if not count and not (stored if files is None else stored.intersection(files)):
+    def _commit(self, write: Write, files: list[dict[str, Any]]) -> None:
+        keys, now = write.contract.partition_by, time.time_ns() // 10**6
+        added: list[AddAction | RemoveAction] = [
+            AddAction(path, size, dict(re.findall("(.+)=(.+)/", path)), now, True, stats)
+            for _, path, size, stats in (file.values() for file in files)
+        ]
+        DeltaTable(self.writer(write.contract).location).create_write_transaction(
+            added,
+            "append" if write.appends else "overwrite",
+            write.contract.schema,
+            keys,
+            [(keys[0], "in", list(map(str, write.partitions)))] if write.partitions is not None else None,
+            commit_properties=CommitProperties({"userMetadata": self._id}),
+        )
+
+    def replace_rejects(self, rejects: Mapping[str, DataFrame], count: int, files: Sequence[str] | None = None) -> None:
+        """Replace the job's rejects, or only those from these files. They are given by source."""
+        stored = [part for part in self.table(REJECTS).files if part.partition["job"] == self.job]
+        origins: set[str] = set()
+        for part in stored:
+            for batch in part.open().iter_batches(columns=["file"]):
+                origins.update(batch["file"].unique().to_pylist())
+        if not count and not (origins if files is None else origins.intersection(files)):
             return
-        where = f"job = {sql_text(self.job)} AND source = {sql_text(source)}"
-        if files is not None and (kept := sorted(stored.difference(files))):
-            where += f" AND NOT {sql_in('file', kept)}"
+        frames = [frame.withColumn("source", F.lit(source)) for source, frame in rejects.items()]
+        if files is not None and (kept := origins.difference(files)):
+            earlier = frames[0].sparkSession.read.parquet(*(storage.spark_pattern(part.location) for part in stored))
+            frames.append(earlier.where(F.col("file").isin(kept)).drop("job"))
+        rows = functools.reduce(DataFrame.unionByName, frames).withColumn("job", F.lit(self.job))
         with self.step("rejects", "Writing rejects"):
-            self.write(Write(REJECTS, rejects.withColumns({"job": F.lit(self.job), "source": F.lit(source)}), where))
+            self.write(Write(REJECTS, rows, [self.job]))
 
     def previous(self) -> dict[str, Any] | None:
         """The job's last finished run."""
@@ -130,7 +138,6 @@ class Run:
         return max(own, key=lambda row: row["finished_at"], default=None)
 
     def finish(self, counts: Mapping[str, int], days: DayRange = ALL_DAYS, **more: object) -> None:
-        """delta-rs appends the row in milliseconds, where Spark would take a second."""
         row = more | {
             "run_id": self._id,
             "job": self.job,

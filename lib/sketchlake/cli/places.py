@@ -1,0 +1,111 @@
+"""The commands about places."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
+from sketchlake.cli.output import as_json_text, show
+from sketchlake.config import load_config
+from sketchlake.errors import UserError
+
+if TYPE_CHECKING:
+    from sketchlake.places.nearby import Nearby
+    from sketchlake.places.store import PlaceStore
+
+log = logging.getLogger(__name__)
+
+_RANGES_SHOWN = 20
+
+
+def _column(what: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="COLUMN", help=f"The column of {what}, if it has no usual name.")
+
+
+def places(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Store the places in geohash order."""
+    from sketchlake.places import job
+
+    show([{"job": "places", **job.places(load_for_job(config))}], as_json)
+
+
+def nearby_join(
+    stops: Annotated[str, typer.Option(metavar="PATH", help="A file, folder or Delta table of points.")],
+    radius: Annotated[float, typer.Option(metavar="METRES")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    trip: Annotated[str | None, _column("each stop's trip")] = None,
+    stop_id: Annotated[str | None, _column("each stop's id")] = None,
+    lat: Annotated[str | None, _column("latitudes")] = None,
+    lon: Annotated[str | None, _column("longitudes")] = None,
+    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84, gcj02 or bd09.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of the stops, if not UTF-8.")] = None,
+    file_format: Annotated[str | None, typer.Option("--format", help="If the names do not tell.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Join many trips, or any table of points, to the places within a radius."""
+    from sketchlake.places import join
+    from sketchlake.places.stop_files import open_stops
+
+    loaded = load_for_job(config)
+    opened = open_stops(stops, trip, stop_id, lat=lat, lon=lon, datum=datum, encoding=encoding, format=file_format)
+    show([{"job": "nearby-join", **join.nearby_join(loaded, *opened, radius)}], as_json)
+
+
+def nearby(
+    stop: Annotated[list[str] | None, typer.Option(metavar="LAT,LON", help="Repeat it for each stop.")] = None,
+    radius: Annotated[float | None, typer.Option(metavar="METRES", help="Needed unless --limit is given.")] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    stops: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of stops, with `lat` and `lon`.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the nearest N.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the kept columns.")] = None,
+    along: Annotated[bool, typer.Option("--along", help="Measure from the legs between the stops.")] = False,
+    as_json: Json = False,
+    geojson: Annotated[bool, typer.Option("--geojson", help="Print a GeoJSON feature collection.")] = False,
+    map_file: Annotated[Path | None, typer.Option("--map", metavar="FILE", help="Write a map, as HTML.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Say what was read.")] = False,
+) -> None:
+    """Show the places near any of the stops, nearest first."""
+    from sketchlake.places import nearby as search
+    from sketchlake.places.stops import stop_array
+    from sketchlake.places.store import PlaceStore
+    from sketchlake.tables.contracts import PLACES
+    from sketchlake.tables.reader import result_table
+
+    if stop and stops:
+        raise UserError("Give either --stop or --stops, so that the order of the stops is clear.")
+    points = stop_array(stops or stop or [])
+    store = PlaceStore(result_table(load_config(config).warehouse, PLACES, "places"))
+    found = search.nearby(store, points, radius, limit, where, along)
+    if map_file:
+        from sketchlake.places.map_page import write_map
+
+        write_map(found, map_file)
+        log.info("Wrote %s.", map_file)
+    if geojson:
+        print(as_json_text(found.__geo_interface__))
+    else:
+        show(found, as_json, [name for name in found.table.column_names if name not in ("lat", "lon")])
+    if explain:
+        _explain(found, store)
+    if not found:
+        log.info("No place is near.%s", _SWAPPED if search.seems_swapped(store, points) else "")
+
+
+_SWAPPED = " Latitude and longitude seem to be swapped, in the stops or in `places`: the other way round, some are."
+
+
+def _explain(found: "Nearby", store: "PlaceStore") -> None:
+    ranges, effort, table = found.ranges, found.effort, store.snapshot
+    lines = [f"{len(ranges):,} geohash ranges cover {found.radius:,g} m round {len(found.stops):,} stop(s):"]
+    lines += [f"  >= {low or '0':12}  < {high}" for low, high in ranges[:_RANGES_SHOWN]]
+    lines += [f"  and {len(ranges) - _RANGES_SHOWN:,} more"] * (len(ranges) > _RANGES_SHOWN)
+    lines += [
+        f"files read:        {effort.files:,} of {len(table.files):,}",
+        f"row groups read:   {effort.row_groups:,}",
+        f"rows read:         {effort.rows:,} of {table.rows:,}",
+        f"rows in the cover: {effort.rows_in_cover:,}",
+        f"rows returned:     {len(found):,}",
+    ]
+    log.info("%s", "\n".join(lines))

@@ -1,0 +1,1 @@
+"""Geohashes, distances and datums, as pure functions over NumPy. Coordinates are degrees, and lengths are metres."""

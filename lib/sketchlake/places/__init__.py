@@ -1,0 +1,1 @@
+"""Places in geohash order, and what is near a trip's stops."""

@@ -1,0 +1,62 @@
+"""A file or table of stops: the columns that it has, and its rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydantic
+
+from sketchlake import storage
+from sketchlake.config import LocatedConfig
+from sketchlake.errors import UserError
+from sketchlake.sketches.buffers import Array
+from sketchlake.sources.ledger import Ledger, is_blank
+from sketchlake.sources.opening import open_located, present_columns
+from sketchlake.sources.points import PointColumns
+from sketchlake.sources.source import Malformed, Request, Source
+
+_TRIP_NAMES, _ID_NAMES = ["trip", "trip_id"], ["stop", "stop_id", "id", "point_id"]
+
+
+@dataclass(frozen=True)
+class StopColumns:
+    point: PointColumns
+    trip: str | None
+    id: str | None
+    untyped: bool
+
+
+def open_stops(
+    path: str, trip: str | None = None, stop_id: str | None = None, **keys: str | None
+) -> tuple[Source, StopColumns]:
+    """Columns that are not named are looked for by their usual names. `keys` are those of a source."""
+    try:
+        given = {key: value for key, value in keys.items() if value}
+        config = LocatedConfig.model_validate({"path": storage.absolute(path, Path.cwd()), **given})
+    except pydantic.ValidationError as invalid:
+        raise UserError(f"stops: {invalid.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+    present = present_columns(config, [*_TRIP_NAMES, *_ID_NAMES])
+    trip = trip or next((name for name in _TRIP_NAMES if name in present), None)
+    stop_id = stop_id or next((name for name in _ID_NAMES if name in present), None)
+    source, point = open_located("stops", config, Request([name for name in (trip, stop_id) if name]), guesses=True)
+    if point is None:
+        raise UserError(f"{config.path} has no geometry, and no columns `lat` and `lon`. Give it a header with those.")
+    return source, StopColumns(point, trip, stop_id, source.untyped)
+
+
+def read_stops(path: str, most: int) -> Array:
+    """A bad row stops it, since a stop that is left out would renumber the rest. It gives up past the most."""
+    source, columns = open_stops(path)
+    ledger, found = Ledger(), [np.empty((0, 2))]
+    for batch in source.local_batches():
+        if isinstance(batch, Malformed):
+            ledger.reject_lines(batch)
+        else:
+            points, is_filled = columns.point.read(batch), ~is_blank(batch)
+            ledger.reject_each(batch, is_filled, points.faults.items())
+            found.append(np.stack([points.lat, points.lon], axis=1)[is_filled])
+        for reason, example in ledger.tally.examples.items():
+            raise UserError(f"A stop cannot be used: {reason}. Mend or remove {example}.")
+        if sum(map(len, found)) > most:
+            break
+    return np.concatenate(found)

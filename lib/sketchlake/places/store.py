@@ -1,0 +1,92 @@
+"""Reads the parts of a table in geohash order that hold some ranges, by the statistics of files and row groups."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sketchlake import storage
+from sketchlake.geo import geohash
+from sketchlake.geo.cover import overlap
+from sketchlake.sketches.buffers import Array
+from sketchlake.tables.reader import DataFile, Snapshot
+
+_GROUPS_AT_ONCE, _FOOTERS_KEPT = 32, 64
+
+
+@dataclass
+class Effort:
+    """What a search has read."""
+
+    files: int = 0
+    row_groups: int = 0
+    rows: int = 0
+    rows_in_cover: int = 0
+
+
+def _codes(bounds: list[tuple[str | None, str | None]]) -> Array:
+    """The least codes and the greatest. A writer that kept no statistics leaves all possible."""
+    codes = [(geohash.code_of(low or "0"), geohash.code_of(high) if high else geohash.END) for low, high in bounds]
+    return np.array(codes, np.int64).reshape(-1, 2).T
+
+
+@functools.lru_cache(_FOOTERS_KEPT)
+def _footer(location: str) -> tuple[pq.FileMetaData, Array]:
+    """A table's files never change."""
+    system, path = storage.filesystem(location)
+    footer = pq.read_metadata(path, filesystem=system)
+    place = footer.schema.names.index("geohash")
+    known = [footer.row_group(number).column(place).statistics for number in range(footer.num_row_groups)]
+    return footer, _codes([(each.min, each.max) if each else (None, None) for each in known])
+
+
+def degrees(rows: pa.Table) -> tuple[Array, Array]:
+    """Not through `to_numpy`, which imports pandas."""
+    lat, lon = (np.concatenate([np.from_dlpack(chunk) for chunk in rows[name].chunks]) for name in ("lat", "lon"))
+    return lat, lon
+
+
+def as_arrow(values: Array) -> pa.Array:
+    """Not through `pa.array`, for the same reason."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+class PlaceStore:
+    """One version of the table."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.schema = snapshot, snapshot.schema
+        self.least, self.most = _codes(snapshot.bounds("geohash"))
+
+    def scan(self, low: Array, high: Array, where: pc.Expression | None, effort: Effort) -> Iterator[pa.Table]:
+        """The rows in these united ranges that meet the condition."""
+        for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
+            file = self.snapshot.files[number]
+            footer, (least, most) = _footer(file.location)
+            groups = np.flatnonzero(overlap(low, high, least, most)).tolist()
+            if groups and where is not None:
+                groups = _groups_that_may_meet(where, file, groups)
+            effort.files += bool(groups)
+            effort.row_groups += len(groups)
+            for start in range(0, len(groups), _GROUPS_AT_ONCE):
+                with file.open(metadata=footer) as parquet:
+                    rows = parquet.read_row_groups(groups[start : start + _GROUPS_AT_ONCE], use_threads=False)
+                codes = geohash.encode(*degrees(rows))
+                covered = rows.take(as_arrow(np.flatnonzero(overlap(low, high, codes, codes))))
+                effort.rows += len(rows)
+                effort.rows_in_cover += len(covered)
+                if len(met := covered if where is None else covered.filter(where)):
+                    yield met
+
+
+def _groups_that_may_meet(where: pc.Expression, file: DataFile, groups: list[int]) -> list[int]:
+    import pyarrow.dataset as ds  # imports pandas
+
+    system, path = storage.filesystem(file.location)
+    fragment = ds.ParquetFileFormat().make_fragment(path, system, row_groups=groups)
+    return [group.id for group in fragment.subset(where).row_groups]
