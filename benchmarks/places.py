@@ -116,7 +116,6 @@ def join(options):
         points[:, ::10] = np.random.default_rng(5).uniform([59.9135, 10.7515], [59.9143, 10.7530], (count // 10, 2)).T
         return points
 
-    cases = ("places", lambda: towns(count, 1), 50), ("places", None, 100), ("crowded", crowded, 50)
     for name, make, radius in (
         ("places", lambda: towns(count, 1), 50),
         ("places", None, 200),

@@ -26,7 +26,7 @@ def tokens_of(*texts):
         ("hello world 42", "  HELLO, “World”… (４２)!\x00"),  # noqa: RUF001
         ("strasse café", unicodedata.normalize("NFD", "STRAßE CAFÉ")),
         ("ガイド abc", "ｶﾞｲﾄﾞ・ＡＢＣ。"),  # noqa: RUF001
-        ("北京大学", "北京，大 学！"),  # noqa: RUF001
+        ("北京大学", "北京，大 学！"),
         ("cooperate fine", "co\u00adoperate ﬁne 🙂"),
         ("привет κόσμος", "ПРИВЕТ—ΚΌΣΜΟΣ"),
     ],

@@ -9,6 +9,7 @@ from sketchlake.audiences.queries import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError
+from sketchlake.merchants.opening import open_merchants
 from sketchlake.places.reading import open_places
 
 
@@ -31,6 +32,8 @@ def check_config(config: Config, days: DayRange) -> None:
         attempt(open_articles, config.articles)
     if config.places:
         attempt(open_places, config)
+    for name, source in config.merchants.sources.items() if config.merchants else ():
+        attempt(open_merchants, name, source)
     attempt(open_store, config)
     if problems:
         raise Mistakes(problems)

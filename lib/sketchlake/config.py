@@ -1,12 +1,13 @@
 """The config file: its keys, and a loader that reports all of its mistakes together."""
 
 import codecs
+import functools
 import re
 import tomllib
 import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -73,12 +74,27 @@ def _dimension_names(dimensions: dict[str, str]) -> dict[str, str]:
     return dimensions
 
 
+def _country(code: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if code.upper() not in SUPPORTED_REGIONS:
+        raise ValueError(f"{code!r} is not a country's code. Use the two letters of ISO 3166, such as CN, GB or US.")
+    return code.upper()
+
+
+def _source_names(sources: dict[str, Any]) -> dict[str, Any]:
+    for name in sources:
+        if not re.fullmatch(r"\w[^:]*", name):
+            raise ValueError(f"{name!r} cannot name a source, as records are named SOURCE:ID. Use letters and digits.")
+    return sources
+
+
 Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Location = Annotated[Text, AfterValidator(_location)]
-Format = Literal["parquet", "delta", "csv", "tsv", "json", "jsonl"]
+Format = Literal["parquet", "delta", "csv", "tsv", "json", "jsonl", "xlsx"]
 GeoFormat = Literal["geojson", "geopackage", "gpkg", "shapefile", "geoparquet"]
 
 
@@ -92,6 +108,7 @@ class SourceConfig(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     delimiter: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
     quoting: bool = True
+    sheet: Text | None = None
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
 
 
@@ -192,6 +209,35 @@ class PlacesConfig(LocatedConfig):
         return kept
 
 
+class MerchantSourceConfig(LocatedConfig):
+    id: Text | None = None
+    name: Text
+    address: Text | None = None
+    phone: Text | None = None
+    unique: bool = False
+    compare: Annotated[dict[Text, Text], BeforeValidator(_named_columns)] = {}
+
+
+class MerchantsConfig(Section):
+    country: Annotated[str, AfterValidator(_country)] = "CN"
+    sources: Annotated[
+        dict[str, MerchantSourceConfig], Field(min_length=1, max_length=60), AfterValidator(_source_names)
+    ]
+    scorer: Literal["model", "rules"] = "model"
+    model: Location | None = None
+    match_threshold: Annotated[float, Field(ge=0.1, lt=1)] = 0.5
+    review_threshold: Annotated[float, Field(ge=0.05, lt=1)] = 0.15
+    brands: list[Text] = []
+    dishes: list[Text] = []
+    noise: list[Text] = []
+
+    @model_validator(mode="after")
+    def _has_thresholds_in_order(self) -> "MerchantsConfig":
+        if self.review_threshold > self.match_threshold:
+            raise ValueError("`review_threshold` is above `match_threshold`. Lower it.")
+        return self
+
+
 class Config(Section):
     warehouse: Location
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
@@ -201,6 +247,7 @@ class Config(Section):
     recommend: RecommendConfig | None = None
     articles: ArticlesConfig | None = None
     places: PlacesConfig | None = None
+    merchants: MerchantsConfig | None = None
 
 
 Kind = TypeVar("Kind", bound=Section)
@@ -253,8 +300,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
     section: Any = Config
     for key in section_path:
-        annotation = section.model_fields[str(key)].annotation
-        section = next(iter(get_args(annotation)), annotation)
+        if get_origin(section) is dict:  # of sections, which the user names
+            section = get_args(section)[1]
+        else:
+            annotation = section.model_fields[str(key)].annotation
+            section = annotation if get_origin(annotation) is dict else next(iter(get_args(annotation)), annotation)
     return list(section.model_fields)
 
 
@@ -286,8 +336,8 @@ def _salvage(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
     for error in errors:
         if error["type"] == "missing":
             continue
-        *sections, key = error["loc"][:2]
-        section = raw.get(str(sections[0]), {}) if sections else raw
+        *sections, key = error["loc"][: 4 if error["loc"][:2] == ("merchants", "sources") else 2]
+        section = functools.reduce(lambda table, name: table.get(str(name), {}), sections, raw)
         value = section.pop(str(key), None)
         for meant in _meant_key(error):
             section.setdefault(meant, value)

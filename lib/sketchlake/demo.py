@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sketchlake.errors import UserError
+from sketchlake.merchants.samples import PLATFORMS, sample_merchants
 
 EXPRESSIONS = [
     "all",
@@ -46,7 +47,34 @@ id = "id"
 lat = "lat"
 lon = "lon"
 keep = ["name", "kind"]
+
+[merchants]
+""" + "".join(
+    f"""
+[merchants.sources.{platform}]
+path = "merchants/{platform}.parquet"
+id = "id"
+name = "name"
+address = "address"
+phone = "phone"
+lat = "lat"
+lon = "lon"
+unique = true
+compare = ["hours"]
 """
+    for platform in PLATFORMS
+)
+ONE_SHOP = "guide:1", "delivery:1"
+_ONE_SHOP = [
+    {"id": "1", "name": "北京品尚烤肉城", "address": "海淀区西二旗大街39号", "lat": 40.0531, "lon": 116.3062},
+    {
+        "id": "1",
+        "name": "品尚正宗烤肉披萨自助（西二旗店）",
+        "address": "西二旗大街39号2层",
+        "lat": 40.0533,
+        "lon": 116.3064,
+    },
+]
 _INTERESTS = [
     ["news", "weather", "finance"],
     ["shop", "recipes", "kitchen"],
@@ -77,13 +105,17 @@ def write_demo(folder: Path) -> Path:
     if folder.exists() and not is_demo and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Name a new folder: sketchlake demo DIR")
     try:
-        (folder / "logs").mkdir(parents=True, exist_ok=True)
+        for name in ("logs", "merchants"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
         if not is_demo:
             config.write_text(_CONFIG)
         makers = {"logs/events.parquet": _events, "articles.parquet": _articles, "places.parquet": _places}
         for seed, (name, make) in enumerate(makers.items(), 1):
             if not (folder / name).exists():
                 pq.write_table(make(np.random.default_rng(seed)), folder / name)
+        for (platform, table), row in zip(sample_merchants(3000, seed=2).items(), _ONE_SHOP, strict=True):
+            if not (path := folder / "merchants" / f"{platform}.parquet").exists():
+                pq.write_table(pa.concat_tables([pa.Table.from_pylist([row], table.schema), table]).drop("shop"), path)
     except OSError as error:
         raise UserError(f"Cannot write the demo: {error}. Name another folder: sketchlake demo DIR") from None
     return config

@@ -1,14 +1,29 @@
 """What `sketchlake.open` returns."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from sketchlake import lookups
 from sketchlake.audiences.queries import AudienceCount, Audiences, Segment
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, Day, DayRange
 from sketchlake.places.nearby import Nearby, nearby
-from sketchlake.places.stops import Stops, stop_array
+from sketchlake.places.stops import Stop, Stops, stop_array
 from sketchlake.places.store import PlaceStore
 from sketchlake.tables.contracts import PLACES
 from sketchlake.tables.reader import TableInfo, describe_tables, result_table
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from sketchlake.geo.datums import Datum
+    from sketchlake.merchants.catalog import RecordName
+    from sketchlake.merchants.decisions import Decision
+    from sketchlake.merchants.desk import Desk, Event
+    from sketchlake.merchants.explanation import Explanation
+    from sketchlake.merchants.lookup import Candidate
+    from sketchlake.merchants.review import Doubt
 
 
 class Lake:
@@ -21,6 +36,7 @@ class Lake:
         self.config = config
         self._audiences = Audiences(config)
         self._places: PlaceStore | None = None
+        self._desk: Desk | None = None
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
         """The users of a segment expression, with a 95% interval."""
@@ -69,6 +85,64 @@ class Lake:
         if self._places is None or not self._places.snapshot.is_current():
             self._places = PlaceStore(result_table(self.config.warehouse, PLACES, "places"))
         return nearby(self._places, stop_array(stops), radius, limit, where, along)
+
+    def _merchants(self) -> Desk:
+        from sketchlake.merchants.desk import Desk  # slow to import
+
+        if self._desk is None or not self._desk.is_current():
+            self._desk = Desk(self.config)
+        return self._desk
+
+    def lookup(
+        self,
+        name: str,
+        address: str | None = None,
+        phone: str | None = None,
+        at: Stop | None = None,
+        datum: Datum = "wgs84",
+    ) -> list[Candidate]:
+        """The known merchants that a new shop may be, best first."""
+        return self._merchants().lookup(name, address, phone, at, datum)
+
+    def explain(self, one: RecordName, other: RecordName) -> Explanation:
+        """Why two records do or do not match. A record is `"source:id"` or `(source, id)`."""
+        return self._merchants().explain(one, other)
+
+    def review(self, limit: int = 50) -> list[Doubt]:
+        """The doubtful pairs, most useful first."""
+        return self._merchants().review(limit)
+
+    def bind(
+        self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
+    ) -> Decision | None:
+        """The decision, or None if it was in force already."""
+        return self._merchants().decide("bind", one, other, who, note)
+
+    def unbind(
+        self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
+    ) -> Decision | None:
+        return self._merchants().decide("unbind", one, other, who, note)
+
+    def undo(
+        self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
+    ) -> Decision | None:
+        return self._merchants().decide("undo", one, other, who, note)
+
+    def history(self, merchant_id: str) -> list[Event]:
+        """Oldest first. If the last has a `successor_id`, that id now stands for this one."""
+        return self._merchants().history(merchant_id)
+
+    def coverage(self, by_area: bool = False) -> list[dict[str, Any]]:
+        return self._merchants().coverage(by_area)
+
+    def evaluate(self, labels: str | Path) -> dict[str, float]:
+        return self._merchants().evaluate(labels)
+
+    def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, float | str]:
+        from sketchlake.merchants.labels import train  # slow to import
+
+        self._desk = None
+        return train(self.config, labels, out)
 
     def check(self, days: DayRange = ALL_DAYS) -> None:
         """Check the config against its inputs and the stored tables."""

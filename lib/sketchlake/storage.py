@@ -2,6 +2,7 @@
 
 import functools
 import re
+import uuid
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -53,6 +54,25 @@ def file_info(location: str) -> fs.FileInfo:
 
 def exists(location: str) -> bool:
     return file_info(location).type != fs.FileType.NotFound
+
+
+def read(location: str) -> bytes:
+    system, path = filesystem(location)
+    with system.open_input_stream(path, compression=None) as stream:
+        return stream.read()
+
+
+def write(location: str, content: bytes) -> None:
+    """Whole or not at all."""
+    system, path = filesystem(location)
+    draft = f"{path}.{uuid.uuid4().hex}.tmp"
+    try:
+        system.create_dir(path.rpartition("/")[0])
+        with system.open_output_stream(draft, compression=None) as stream:
+            stream.write(content)
+        system.move(draft, path)
+    except OSError as error:
+        raise UserError(f"Cannot write {location}: {error}. Name another file.") from None
 
 
 def is_within(location: str, folder: str) -> bool:

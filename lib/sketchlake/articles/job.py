@@ -21,7 +21,8 @@ from sketchlake.sources.repeats import settling_tally
 from sketchlake.sources.scan import scan
 from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Parcels, parts_for
 from sketchlake.spark.session import spark_session
-from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES, Contract
+from sketchlake.tables.contract import Contract
+from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
 from sketchlake.tables.parcels import read_files
 from sketchlake.tables.reader import Snapshot, open_table
 from sketchlake.tables.run import Run, Write

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import audiences, places, project, similarity
+from sketchlake.cli import audiences, merchants, places, project, similarity
 from sketchlake.errors import UserError
 
 app = typer.Typer(
-    help="Count any audience in milliseconds, from Delta tables of sketches.",
+    help="Audiences, similar articles, nearby places and matched merchants, from Spark jobs to Delta tables.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,6 +34,7 @@ _register(
     similarity.articles,
     places.places,
     places.nearby_join,
+    merchants.merchants,
     project.run,
 )
 _register(
@@ -46,6 +47,19 @@ _register(
     similarity.duplicates,
     places.nearby,
     project.tables,
+)
+_register(
+    "Merchants, without a JVM",
+    merchants.lookup,
+    merchants.explain,
+    merchants.review,
+    merchants.bind,
+    merchants.unbind,
+    merchants.undo,
+    merchants.history,
+    merchants.coverage,
+    merchants.evaluate,
+    merchants.train,
 )
 
 

@@ -1,6 +1,7 @@
 """Prints results to standard output, as a table or as JSON Lines."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,13 @@ def show(rows: Sequence[Row], as_json: bool, columns: Sequence[str] | None = Non
             print(as_json_text(row))
     elif rows:
         _print_table(rows, columns or list(rows[0]))
+
+
+def show_found(rows: Sequence[Any], as_json: bool, nothing: str, columns: Sequence[str] | None = None) -> None:
+    """Dicts or dataclasses, or else a word on why there are none."""
+    show([row if isinstance(row, dict) else vars(row) for row in rows], as_json, columns)
+    if not rows:
+        logging.getLogger(__name__).info("%s", nothing)
 
 
 def as_json_text(value: object) -> str:
@@ -62,6 +70,8 @@ def _print_folded(lines: list[list[str]], is_number: list[bool]) -> None:
 def _cell(value: Any) -> str:
     if value is None:
         return ""
+    if isinstance(value, list):
+        return "; ".join(map(_cell, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):

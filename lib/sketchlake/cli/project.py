@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import audiences, places, similarity
+from sketchlake.cli import audiences, merchants, places, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
 from sketchlake.cli.output import show
 from sketchlake.config import load_config
@@ -67,7 +67,7 @@ def run(
     from sketchlake.lake import Lake
 
     loaded = load_for_job(config)
-    if not (loaded.events or loaded.overlap or loaded.articles or loaded.places):
+    if not (loaded.events or loaded.overlap or loaded.articles or loaded.places or loaded.merchants):
         raise UserError("The config has no section for a job. `sketchlake init` shows them.")
     Lake(loaded).check(DayRange.parse(date, first, last))
     if loaded.events:
@@ -80,11 +80,13 @@ def run(
         similarity.articles(config, as_json=as_json)
     if loaded.places:
         places.places(config, as_json)
+    if loaded.merchants:
+        merchants.merchants(config, allow_shrink=allow_shrink, as_json=as_json)
 
 
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
     """Make sample data and a config, run every job, and show the results."""
-    from sketchlake.demo import EXPRESSIONS, write_demo
+    from sketchlake.demo import EXPRESSIONS, ONE_SHOP, write_demo
 
     config = write_demo(folder)
     run(config)
@@ -102,5 +104,9 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     similarity.related("weather-1", config)
     print("\nThe nearest cafés to two stops in Oslo and Moss:\n")
     places.nearby(["59.9139,10.7522", "59.4340,10.6577"], 500, config, limit=5, where="kind = 'café'")
+    print("\nEach platform's share of the merchants, and two records that are one shop:\n")
+    merchants.coverage(config)
+    print()
+    merchants.explain(*ONE_SHOP, config)
     example = ["sketchlake", "count", "-c", str(config), "site:travel.example AND NOT device:mobile"]
     print(f"\nTry your own:\n\n  {shlex.join(example)}")

@@ -1,17 +1,13 @@
 """The commands that find what is alike."""
 
-import logging
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Date, From, Json, To, load_for_job
-from sketchlake.cli.output import show
+from sketchlake.cli.output import show, show_found
 from sketchlake.config import OverlapConfig, RecommendConfig, load_config
 from sketchlake.days import DayRange
-
-log = logging.getLogger(__name__)
 
 ArticleId = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -52,17 +48,11 @@ def articles(
     show([{"job": "articles", **job.articles(load_for_job(config), full)}], as_json)
 
 
-def _show_found(rows: Sequence[Any], as_json: bool, nothing: str, columns: Sequence[str] | None = None) -> None:
-    show([row if isinstance(row, dict) else vars(row) for row in rows], as_json, columns)
-    if not rows:
-        log.info("%s", nothing)
-
-
 def related(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show an article's related articles, best first."""
     from sketchlake import lookups
 
-    _show_found(lookups.related(load_config(config).warehouse, article), as_json, "No article is related to it.")
+    show_found(lookups.related(load_config(config).warehouse, article), as_json, "No article is related to it.")
 
 
 def duplicates(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
@@ -70,7 +60,7 @@ def duplicates(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json:
     from sketchlake import lookups
 
     found = [{"id": other} for other in lookups.duplicates(load_config(config).warehouse, article)]
-    _show_found(found, as_json, f"The id {article!r} is in no group.")
+    show_found(found, as_json, f"The id {article!r} is in no group.")
 
 
 def overlaps(
@@ -83,7 +73,7 @@ def overlaps(
 
     nothing = f"No overlap of {segment} is stored. `sketchlake segments` lists the segments."
     columns = ["segment", "users", "users_both", "jaccard", "containment", "lift", "exact"]
-    _show_found(lookups.overlaps(load_config(config).warehouse, segment), as_json, nothing, columns)
+    show_found(lookups.overlaps(load_config(config).warehouse, segment), as_json, nothing, columns)
 
 
 def recommendations(item: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
@@ -91,4 +81,4 @@ def recommendations(item: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Jso
     from sketchlake import lookups
 
     nothing = f"The item {item!r} is not in the log, or shares too few users with any other."
-    _show_found(lookups.recommendations(load_config(config).warehouse, item), as_json, nothing)
+    show_found(lookups.recommendations(load_config(config).warehouse, item), as_json, nothing)

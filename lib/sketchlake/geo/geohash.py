@@ -11,6 +11,7 @@ from sketchlake.sketches.buffers import Array
 LEVELS, LENGTH = 30, 12
 END = 1 << 2 * LEVELS  # past every code
 _DIGITS = "0123456789bcdefghjkmnpqrstuvwxyz"
+_AS_BASE_32 = str.maketrans(_DIGITS, "0123456789abcdefghijklmnopqrstuv")
 _SPREADS = {16: 0x0000FFFF0000FFFF, 8: 0x00FF00FF00FF00FF, 4: 0x0F0F0F0F0F0F0F0F, 2: 0x3333333333333333}
 
 
@@ -59,7 +60,7 @@ def texts(codes: Array, length: int = LENGTH) -> pa.Array:
 
 def code_of(text: str) -> int:
     """The first code of the cell that a geohash names."""
-    return sum(_DIGITS.index(digit) << 5 * (LENGTH - place) for place, digit in enumerate(text, 1))
+    return int(text.translate(_AS_BASE_32).ljust(LENGTH, "0"), 32)
 
 
 def bounds(codes: Array) -> list[str]:

@@ -40,7 +40,9 @@ def places(config: Config) -> dict[str, int]:
             settled = Parcels(scanned.rows, held).gather(parts, functools.partial(_settle, marker, rows)).keep()
             tally = scanned.tally + settling_tally(settled.totals())
         held.enter_context(run.lock())
-        run.replace_rejects({"places": scanned.rejects.union(settled.rows(LOSERS))}, tally.rejected.total())
+        run.replace_rejects(
+            {"places": scanned.rejects.union(settled.rows(LOSERS).drop("source"))}, tally.rejected.total()
+        )
         tally.report(source)
         with run.step("write", "Sorting and writing places"):
             sample = np.sort(settled.collect(_SAMPLE)[0]["code"]) if parts > 1 else np.empty(0, np.int64)

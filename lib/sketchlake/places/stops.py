@@ -21,7 +21,7 @@ def parse_point(point: Stop) -> tuple[float, float]:
     parts: Sequence[object] = point
     if isinstance(point, str):
         text = point.strip(" ()[]").replace("\N{MINUS SIGN}", "-")
-        parts = re.split(r",\s+|\s*;\s*|\s+" if text.count(",") > 1 else r"\s*;\s*|\s*[,，]\s*|\s+", text)  # noqa: RUF001
+        parts = re.split(r",\s+|\s*;\s*|\s+" if text.count(",") > 1 else r"\s*;\s*|\s*[,，]\s*|\s+", text)
     try:
         lat, lon = (float(str(part).replace(",", ".")) for part in parts)
     except (ValueError, TypeError):

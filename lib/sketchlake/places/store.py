@@ -39,8 +39,10 @@ def _footer(location: str) -> tuple[pq.FileMetaData, Array]:
     """A table's files never change."""
     system, path = storage.filesystem(location)
     footer = pq.read_metadata(path, filesystem=system)
-    place = footer.schema.names.index("geohash")
-    known = [footer.row_group(number).column(place).statistics for number in range(footer.num_row_groups)]
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    # Not by `footer.schema`, whose reference cycle keeps evicted footers in memory.
+    place = [groups[0].column(place).path_in_schema for place in range(footer.num_columns)].index("geohash")
+    known = [group.column(place).statistics for group in groups]
     return footer, _codes([(each.min, each.max) if each else (None, None) for each in known])
 
 

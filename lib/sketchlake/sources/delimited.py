@@ -36,9 +36,9 @@ from sketchlake.spark.tasks import map_pieces
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 _BLOCK_BYTES = 8 << 20
-_NULLS = ["", "NULL", "null", "\\N", "NaN", "nan"]  # not NA, which is Namibia
+NULLS = ["", "NULL", "null", "\\N", "NaN", "nan"]  # not NA, which is Namibia
 
 
 class Header(NamedTuple):
@@ -49,12 +49,25 @@ class Header(NamedTuple):
     def schema(self, file: InputFile) -> pa.Schema:
         return with_partitions(pa.schema([(name, pa.string()) for name in self.names]), file)
 
+    def matches(self, wanted: list[str]) -> int:
+        return sum(bool(match_name(name, set(self.names))) for name in wanted)
+
+
+def best_header(candidates: list[Header], wanted: list[str], file: InputFile) -> Header | None:
+    """The first that names the most of the wanted columns."""
+    filled = [header for header in candidates if any(header.names)]
+    best = max(filled, key=lambda header: (header.matches(wanted), -header.lines, len(header.names)), default=None)
+    for name in wanted if best else []:
+        if best and best.names.count(match_name(name, set(best.names)) or name) > 1:
+            raise UserError(f"{file.location} has two columns named {name!r}. Rename one.")
+    return best
+
 
 def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> Header | None:
-    """The first line, under any usual delimiter, that names the most of the wanted columns."""
+    """Under any usual delimiter."""
     with reading(file.location), io.TextIOWrapper(file.open(), config.encoding, "replace", newline="") as text:
         lines = [
-            line.lstrip("\ufeff") for line in islice(iter(lambda: text.readline(100_000), ""), _HEADER_WITHIN_LINES)
+            line.lstrip("\ufeff") for line in islice(iter(lambda: text.readline(100_000), ""), HEADER_WITHIN_LINES)
         ]
     candidates = []
     for delimiter in config.delimiter or ",\t;|":
@@ -65,23 +78,17 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
                 ),
                 [],
             )
-            if any(names := [name.strip() for name in names]):
-                candidates.append(Header(names, delimiter, number))
-    if not candidates:
-        return None
-
-    def merit(header: Header) -> tuple[int, int, int]:
-        return (sum(bool(match_name(name, set(header.names))) for name in wanted), -header.lines, len(header.names))
-
-    header = max(candidates, key=merit)
-    if merit(header)[0] < len(wanted) and any("\ufffd" in name or "\0" in name for name in header.names):
+            candidates.append(Header([name.strip() for name in names], delimiter, number))
+    header = best_header(candidates, wanted, file)
+    if (
+        header
+        and header.matches(wanted) < len(wanted)
+        and any("\ufffd" in name or "\0" in name for name in header.names)
+    ):
         raise UserError(
             f"The header of {file.location} is not {config.encoding} text. Set `encoding` to the file's own, "
             "such as utf-16, cp1252, gb18030 or shift_jis."
         )
-    for name in wanted:
-        if header.names.count(match_name(name, set(header.names)) or name) > 1:
-            raise UserError(f"{file.location} has two columns named {name!r}. Rename one.")
     return header
 
 
@@ -90,12 +97,15 @@ class DelimitedSource(DirectSource):
     untyped = True
 
     def __post_init__(self) -> None:
-        self._columns = list(dict.fromkeys(self.request.columns + self.request.condition_columns))
+        self.columns = list(dict.fromkeys(self.request.columns + self.request.condition_columns))
         with ThreadPoolExecutor(16) as pool:
-            headers = pool.map(lambda file: _find_header(file, self.config, self._columns), self.files)
+            headers = pool.map(self.find_header, self.files)
             self._pieces = [
                 Piece(file, file.size, header) for file, header in zip(self.files, headers, strict=True) if header
             ]
+
+    def find_header(self, file: InputFile) -> Header | None:
+        return _find_header(file, self.config, self.columns)
 
     def schemas(self) -> dict[pa.Schema, str]:
         return {piece.parts.schema(piece.file): piece.file.location for piece in self._pieces}
@@ -105,12 +115,12 @@ class DelimitedSource(DirectSource):
         return self._pieces
 
     def reader(self) -> DirectReader:
-        return _Reader(self.config, self._columns, self.request.has_prose)
+        return _Reader(self.config, self.columns, self.request.has_prose)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         reader = self.reader()
         # Spark ignores letter case in names, so a column that is spelt two ways must come once.
-        schema = pa.schema({name.casefold(): pa.field(name, pa.string()) for name in self._columns}.values())
+        schema = pa.schema({name.casefold(): pa.field(name, pa.string()) for name in self.columns}.values())
 
         def read(pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
             for piece in pieces:
@@ -173,7 +183,7 @@ class _Reader(DirectReader):
         converting = arrow_csv.ConvertOptions(
             include_columns=[str(place) for place in places],
             column_types={str(place): pa.binary() for place in places},
-            null_values=_NULLS,
+            null_values=NULLS,
             strings_can_be_null=True,
         )
         for number, batch in enumerate(arrow_csv.open_csv(stream, reading_options, parsing, converting)):

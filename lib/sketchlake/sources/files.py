@@ -22,6 +22,10 @@ _FORMATS = {
     ".json": "json",
     ".jsonl": "json",
     ".ndjson": "json",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".xls": "xlsx",
+    ".ods": "xlsx",
     ".geoparquet": "parquet",
     ".geojson": "geojson",
     ".geojsonl": "geojson",
@@ -93,7 +97,7 @@ def _walk(system: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs.Fil
     for info in system.get_file_info(fs.FileSelector(folder, allow_not_found=True)):
         if info.base_name == "_delta_log":
             raise UserError(f"{folder} is a Delta table, whose files include deleted rows. Name it as `path`.")
-        if info.base_name.startswith(("_", ".")) and "=" not in info.base_name:
+        if info.base_name.startswith(("_", ".", "~$")) and "=" not in info.base_name:
             continue
         rest = pattern[1:] if pattern[:1] == ["**"] else pattern
         if rest and not fnmatchcase(info.base_name, rest[0]):

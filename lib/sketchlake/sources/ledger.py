@@ -59,9 +59,9 @@ class Tally:
         lines += [f"  rejected {reasons(self.rejected)}"] if self.rejected else []
         return "\n".join(lines)
 
-    def report(self, source: Source) -> None:
+    def report(self, source: Source, name: str = "") -> None:
         """Log the account, and stop if too many rows were rejected."""
-        log.info("%s", self)
+        log.info("%s%s", name and f"{name}: ", self)
         faults = Counter({reason: count for reason, count in self.rejected.items() if reason != REPEATED_ID})
         # A row without a usable time belongs to no day, so it counts against all the rows that were searched for such.
         timeless, max_rejected = sum(faults[reason] for reason in FAULTS.values()), source.config.max_rejected
@@ -69,7 +69,7 @@ class Tally:
         if faults.total() - excused > max_rejected * self.read:
             reason, count = faults.most_common(1)[0]
             raise UserError(
-                f"{faults.total():,} of {self.read:,} rows were rejected, which is over the limit of "
+                f"{faults.total():,} of {self.read:,} rows{name and f' of {name}'} were rejected, which is over the limit of "
                 f"{100 * max_rejected:g}%, so no result was replaced. The commonest reason ({count:,} rows): "
                 f"{reason}. For example, {self.examples[reason]}. Mend the input or the config, or raise "
                 "`max_rejected`."

@@ -18,6 +18,7 @@ from sketchlake.sources.libsvm import LibsvmSource
 from sketchlake.sources.parquet import ParquetSource
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Request, Source, reading
+from sketchlake.sources.workbooks import WorkbookSource
 
 
 def open_source(section: str, config: SourceConfig, request: Request) -> Source:
@@ -75,7 +76,8 @@ def _open(config: SourceConfig, request: Request) -> Source:
         return ParquetSource(config, request, files)
     if window:
         files = [file for file in files if not window.precedes(file)]
-    return (DelimitedSource if kind in ("csv", "tsv") else JsonSource)(config, request, files)
+    readers = {"csv": DelimitedSource, "tsv": DelimitedSource, "xlsx": WorkbookSource}
+    return readers.get(kind, JsonSource)(config, request, files)
 
 
 def _column_problems(source: Source) -> list[str]:

@@ -16,7 +16,7 @@ from sketchlake.sources.ledger import REJECT_TYPE, REPEATED_ID, Tally, batch_lin
 from sketchlake.sources.source import Batch
 from sketchlake.spark.parcels import Channel, Outbox, count
 
-LOSERS = Channel("losers", **{field.name: field.type for field in REJECT_TYPE})
+LOSERS = Channel("losers", **{field.name: field.type for field in REJECT_TYPE}, source=pa.string())
 MARKS = {"_digest": pa.int64(), "_length": pa.int64(), "_file": pa.int32()}
 
 
@@ -63,6 +63,7 @@ class Marker:
 
     origins: list[str]
     source: str = ""  # tells the counts of several sources apart
+    hidden: tuple[str, ...] = ()  # columns that mean nothing to a user
 
     def marks(self, batch: Batch, columns: Iterable[pa.Array]) -> dict[str, Array]:
         digest, length = digests(columns)
@@ -74,7 +75,15 @@ class Marker:
         losers = settled.losers
         yield from count(**{f"{self.source}repeats": settled.repeats, f"{self.source}losers": len(losers)})
         if len(losers):
-            shown = {name: losers[name] for name in losers.schema.names if name not in MARKS}
+            shown = {name: losers[name] for name in losers.schema.names if name not in (*MARKS, *self.hidden)}
             lines, _ = batch_lines(Batch(shown, ""), np.ones(len(losers), bool))
             files = pa.array(self.origins).take(losers["_file"])
-            yield from LOSERS.to(0, {"file": files, "reason": [REPEATED_ID] * len(lines), "row": lines})
+            yield from LOSERS.to(
+                0,
+                {
+                    "file": files,
+                    "reason": [REPEATED_ID] * len(lines),
+                    "row": lines,
+                    "source": [self.source] * len(lines),
+                },
+            )

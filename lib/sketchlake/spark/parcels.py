@@ -4,22 +4,24 @@ Spark spends about a microsecond on each row that it moves, and a join here move
 task splits its output by destination itself, and Spark moves a parcel of rows as one value.
 """
 
+from __future__ import annotations
+
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import group, part_of
-from sketchlake.spark.session import kept_on_disk
 from sketchlake.spark.tasks import Stream, map_batches
+
+if TYPE_CHECKING:  # the commands that start no JVM use channels too
+    from pyspark.sql import DataFrame, SparkSession
 
 PARCEL_SCHEMA = pa.schema({"part": pa.int32(), "channel": pa.string(), "data": pa.binary()})
 _PARCEL_BYTES = 2 << 20
@@ -106,35 +108,37 @@ class Parcels:
     frame: DataFrame
     held: ExitStack  # releases what `keep` has stored
 
-    def __getitem__(self, channels: Channel | tuple[Channel, ...]) -> "Parcels":
+    def __getitem__(self, channels: Channel | tuple[Channel, ...]) -> Parcels:
         names = [channel.name for channel in (channels if isinstance(channels, tuple) else [channels])]
-        return replace(self, frame=self.frame.where(F.col("channel").isin(names)))
+        return replace(self, frame=self.frame.where(self.frame["channel"].isin(names)))
 
-    def __add__(self, other: "Parcels") -> "Parcels":
+    def __add__(self, other: Parcels) -> Parcels:
         return replace(self, frame=self.frame.union(other.frame))
 
     @property
     def cores(self) -> int:
         return self.frame.sparkSession.sparkContext.defaultParallelism
 
-    def keep(self, now: bool = False) -> "Parcels":
+    def keep(self, now: bool = False) -> Parcels:
         """For parcels that are read more than once. They are computed on first use, or now."""
+        from sketchlake.spark.session import kept_on_disk
+
         kept = replace(self, frame=self.held.enter_context(kept_on_disk(self.frame)))
         if now:
             kept.totals()
         return kept
 
-    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Channel | None = None) -> "Parcels":
+    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Channel | None = None) -> Parcels:
         """Run a task on all that was sent to each part. It need not hold the streamed channel, which comes last.
 
         Spark may run no task at all if nothing was sent to any part.
         """
         frame = self.frame.repartitionById(parts, "part")
         if streamed:
-            frame = frame.sortWithinPartitions(F.col("channel") == streamed.name)
+            frame = frame.sortWithinPartitions(self.frame["channel"] == streamed.name)
         return replace(self, frame=map_batches(frame, lambda batches: task(Inbox(batches, streamed)), PARCEL_SCHEMA))
 
-    def map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int = 1 << 17) -> "Parcels":
+    def map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int = 1 << 17) -> Parcels:
         """Run a task on a channel's batches where they are, without a shuffle."""
         stream = self.stream(channel, rows)
         return replace(self, frame=stream.map(lambda own: itertools.chain.from_iterable(map(task, own)), PARCEL_SCHEMA))
@@ -145,7 +149,12 @@ class Parcels:
     def rows(self, channel: Channel) -> DataFrame:
         return self.stream(channel).map(iter, channel.schema)
 
-    def coalesce(self, parts: int) -> "Parcels":
+    def to_every_part(self, parts: int) -> Parcels:
+        """For a `gather` whose tasks have work to do even if nothing was sent to them."""
+        calls = self.frame.sparkSession.range(parts, numPartitions=1).selectExpr("int(id)", "'call'", "X''")
+        return replace(self, frame=self.frame.union(calls))
+
+    def coalesce(self, parts: int) -> Parcels:
         return replace(self, frame=self.frame.coalesce(parts))
 
     def collect(self, *channels: Channel) -> list[pa.RecordBatch]:
@@ -162,6 +171,11 @@ class Parcels:
         for name, number in zip(*self.collect(COUNTS)[0].to_pydict().values(), strict=True):
             totals[name] += number
         return totals
+
+
+def parcels_of(spark: SparkSession, outbox: Outbox, held: ExitStack) -> Parcels:
+    """What the driver itself sends."""
+    return Parcels(spark.createDataFrame(pa.Table.from_batches(outbox, PARCEL_SCHEMA)).coalesce(1), held)
 
 
 COUNTS = Channel("counts", name=pa.string(), number=pa.int64())

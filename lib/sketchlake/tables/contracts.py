@@ -1,35 +1,9 @@
-"""What each table holds. docs/tables.md is checked against this."""
-
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+"""What each table holds, beside those of merchants."""
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
-FORMAT_PROPERTY = "sketchlake.format"
-
-
-@dataclass(frozen=True)
-class Contract:
-    name: str
-    grain: str
-    columns: list[tuple[str, pa.DataType, str]]  # name, type, comment
-    partition_by: list[str] = field(default_factory=list)
-    row_group_bytes: int = 8 << 20  # a look-up reads a whole row group
-    file_bytes: int = 1 << 30
-    distinct: tuple[str, ...] = ()  # columns that a dictionary would not shorten
-
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema([pa.field(name, kind, metadata={"comment": text}) for name, kind, text in self.columns])
-
-    def with_kept(self, fields: Iterable[pa.Field]) -> "Contract":
-        return replace(
-            self, columns=[*self.columns, *((each.name, each.type, "Kept from the input") for each in fields)]
-        )
-
-
-_INSTANT = pa.timestamp("us", "UTC")
+from sketchlake.tables.contract import INSTANT, Contract
+from sketchlake.tables.merchant_contracts import MERCHANT_CONTRACTS
 
 SEGMENT_SKETCHES = Contract(
     "segment_sketches",
@@ -188,8 +162,8 @@ RUNS = Contract(
         ("job", pa.string(), "The job's name"),
         ("from_day", pa.date32(), "The first day asked for, or else found"),
         ("to_day", pa.date32(), "The last day asked for, or else found"),
-        ("started_at", _INSTANT, "When it began"),
-        ("finished_at", _INSTANT, "When it ended"),
+        ("started_at", INSTANT, "When it began"),
+        ("finished_at", INSTANT, "When it ended"),
         ("counts", pa.map_(pa.string(), pa.int64()), "Rows read, accepted, skipped and rejected, and the job's own"),
         ("timings", pa.map_(pa.string(), pa.float64()), "Seconds in each step"),
         ("method", pa.string(), "For a threshold join: `lsh` or `exact`"),
@@ -209,6 +183,7 @@ CONTRACTS = [
     ARTICLE_SIGNATURES,
     PLACES,
     NEARBY_PLACES,
+    *MERCHANT_CONTRACTS,
     REJECTS,
     RUNS,
 ]

@@ -13,7 +13,8 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.tables.contracts import CONTRACTS, FORMAT_PROPERTY, FORMAT_VERSION, Contract
+from sketchlake.tables.contract import FORMAT_PROPERTY, FORMAT_VERSION, Contract
+from sketchlake.tables.contracts import CONTRACTS
 
 
 class DataFile(NamedTuple):
@@ -21,6 +22,9 @@ class DataFile(NamedTuple):
     partition: dict[str, Any]
     rows: int
     size: int
+
+    def __hash__(self) -> int:
+        return hash(self.location)
 
     def open(self, **options: Any) -> pq.ParquetFile:
         system, path = storage.filesystem(self.location)
@@ -65,14 +69,19 @@ class Snapshot:
         """Much quicker than loading the log again. It also notices a table that was made anew."""
         return not self._commit(self.version + 1).is_file and self._commit(self.version).mtime_ns == self._stamp
 
-    def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
-        """The rows that have all the values of any of these. Statistics skip the row groups that have none."""
+    def read(self, columns: list[str] | None = None, filters: Any = None) -> pa.Table:
+        """Without the partition columns. Statistics skip the row groups that the filters rule out."""
         if not self.files:
-            return []
+            return self.schema.empty_table().select(columns or self.schema.names)
         system = storage.filesystem(self.location)[0]
         paths = [storage.filesystem(file.location)[1] for file in self.files]
-        filters = [[(name, "=", value) for name, value in values.items()] for values in alternatives]
-        return pq.read_table(paths, filesystem=system, filters=filters, partitioning=None).to_pylist()
+        return pq.read_table(paths, columns=columns, filesystem=system, filters=filters, partitioning=None)
+
+    def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
+        """The rows that have all the values of any of these."""
+        return self.read(
+            None, [[(name, "=", value) for name, value in each.items()] for each in alternatives]
+        ).to_pylist()
 
     def changed_at(self) -> datetime:
         return datetime.fromtimestamp(next(iter(self._table.history(1)))["timestamp"] / 1000, UTC)

@@ -1,34 +1,31 @@
 """One run of a job: it takes the warehouse's lock, replaces rows in tables, and ends with its row in `runs`."""
 
 import functools
-import logging
 import re
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable
 from deltalake.transaction import AddAction, RemoveAction
-from filelock import FileLock, Timeout
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from sketchlake import storage
 from sketchlake.days import ALL_DAYS, DayRange
-from sketchlake.errors import UserError
 from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels
 from sketchlake.spark.progress import Steps
 from sketchlake.spark.tasks import Stream
-from sketchlake.tables.contracts import FORMAT_PROPERTY, FORMAT_VERSION, REJECTS, RUNS, Contract
+from sketchlake.tables.appending import append, table_of
+from sketchlake.tables.contract import Contract
+from sketchlake.tables.contracts import REJECTS, RUNS
+from sketchlake.tables.locks import locked
 from sketchlake.tables.reader import Snapshot, open_table
 from sketchlake.tables.writer import FILES, TableWriter
-
-log = logging.getLogger(__name__)
 
 
 class Write(NamedTuple):
@@ -45,43 +42,17 @@ class Run:
         self.warehouse, self.job = warehouse, job
         self.step = Steps()
         self._id = uuid.uuid4().hex
-        self._started_at = datetime.now(UTC)
+        self.started_at = datetime.now(UTC)
         self._tables: dict[str, Contract] = {}
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Runs take turns, so that the tables that one writes agree. The lock dies with its process."""
-        if storage.is_remote(self.warehouse):
-            yield
-            return
-        try:
-            Path(self.warehouse).mkdir(parents=True, exist_ok=True)
-            lock = FileLock(Path(self.warehouse, ".lock"))
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                log.info("Waiting for another run on %s to finish...", self.warehouse)
-                lock.acquire()
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.warehouse}: {error.strerror}. Check `warehouse`.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> AbstractContextManager[None]:
+        """Runs take turns to commit, so that the tables that one writes agree."""
+        return locked(self.warehouse)
 
     def table(self, contract: Contract, properties: Mapping[str, str] = {}) -> Snapshot:
-        """The table as it stands, created with these properties if it is new."""
+        """The table as it stands, created with these properties if it is new. The run's row will name its version."""
         self._tables[contract.name] = contract
-        while not (snapshot := open_table(self.warehouse, contract)):
-            DeltaTable.create(
-                f"{self.warehouse}/{contract.name}",
-                contract.schema,
-                partition_by=contract.partition_by,
-                description=contract.grain,
-                configuration={FORMAT_PROPERTY: str(FORMAT_VERSION), **properties},
-                raise_if_key_not_exists=False,
-            )
-        return snapshot
+        return table_of(self.warehouse, contract, properties)
 
     def writer(self, contract: Contract) -> TableWriter:
         return TableWriter(f"{self.warehouse}/{contract.name}", contract)
@@ -114,6 +85,12 @@ class Run:
             commit_properties=CommitProperties({"userMetadata": self._id}),
         )
 
+    def discard(self, files: pa.RecordBatch) -> None:
+        """Delete FILES that will not be committed."""
+        for file in files.to_pylist():
+            system, path = storage.filesystem(f"{self.warehouse}/{file['table']}/{file['path']}")
+            system.delete_file(path)
+
     def replace_rejects(self, rejects: Mapping[str, DataFrame], count: int, files: Sequence[str] | None = None) -> None:
         """Replace the job's rejects, or only those from these files. They are given by source."""
         stored = [part for part in self.table(REJECTS).files if part.partition["job"] == self.job]
@@ -143,10 +120,10 @@ class Run:
             "job": self.job,
             "from_day": days.first,
             "to_day": days.last,
-            "started_at": self._started_at,
+            "started_at": self.started_at,
             "finished_at": datetime.now(UTC),
             "counts": list(counts.items()),
             "timings": list(self.step.seconds.items()),
             "versions": [(name, self.table(contract).version) for name, contract in self._tables.items()],
         }
-        write_deltalake(self.table(RUNS).location, pa.Table.from_pylist([row], RUNS.schema), mode="append")
+        append(self.warehouse, RUNS, pa.Table.from_pylist([row], RUNS.schema))

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.spark.parcels import Channel, Outbox
-from sketchlake.tables.contracts import Contract
+from sketchlake.tables.contract import Contract
 
 FILES = Channel("files", table=pa.string(), path=pa.string(), size=pa.int64(), stats=pa.string())
 _LONGEST_BOUND = 64  # characters of a least or greatest value that are worth a place in the log

@@ -1,0 +1,123 @@
+"""`merchants`: its quality on labelled sets, and its speed beside Splink, in full, day by day and in `lookup`."""
+
+import shutil
+import statistics
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+import sketchlake
+from harness import HERE, JOBS, main, measure, report, submit, warm
+from merchant_sets import made_up, prepare, trained, training_sets, write_config
+
+TARGETS = {"hangzhou": 0.95, "nanjing": 0.92, "fodors-zagat": 0.98, "singapore": 0.94, "edinburgh": 0.94}
+
+
+def run(config, *options):
+    return submit(JOBS / "match_merchants.py", "-c", config, *options)
+
+
+def from_nothing(config):
+    shutil.rmtree(config.parent / "warehouse", ignore_errors=True)
+    warm(config.parent)
+    return run(config)
+
+
+def quality(options):
+    """Each set is matched by a model that has not seen it."""
+    if not options.data:
+        return
+    from sketchlake.config import load_config
+    from sketchlake.merchants.job import Options, merchants
+
+    sets = training_sets(options.data, options.work)
+    for name, target in TARGETS.items():
+        model, found = options.work / f"without-{name}.json", {}
+        model.write_text(trained(sets, without=name).text())
+        for scorer in ("rules", "model"):
+            config = prepare(name, options.data, options.work, model=model, scorer=scorer)
+            merchants(load_config(config), Options(full=True))
+            found[scorer] = sketchlake.open(config).evaluate(config.parent / "labels.csv")
+        figure = "F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}".format(**found["model"])
+        report(name, f"{figure}; the rules {found['rules']['f1']:.3f}", str(target), found["model"]["f1"] >= target)
+        survived = found["model"]["recall_any_route"]
+        report(f"{name}, true pairs that survive recall", f"{survived:.2%}", "99.5%", survived >= 0.995)
+
+
+def generated(options, records):
+    folder = options.work / f"merchants-{records}"
+    return write_config(folder, made_up(folder, records, seed=7))
+
+
+def speed(options):
+    for records in (int(3e5 * options.scale), int(3e6 * options.scale)):
+        config = generated(options, records)
+        folder, ours = config.parent, from_nothing(config)
+        found = sketchlake.open(config).evaluate(folder / "labels.csv")
+        figure = f"{ours.seconds:.1f} s, F1 {found['f1']:.3f}, {found['recall_any_route']:.2%} survive recall"
+        report(f"{records:,} records", f"{figure}, largest worker {ours.worker_mb} MB")
+        for blocks in ("narrow", "grids"):
+            paths = [folder / f"{name}.parquet" for name in ("guide", "delivery", "splink")]
+            peer = measure(sys.executable, HERE / "peer_merchants.py", *paths, blocks)
+            truth, pairs = pd.read_csv(folder / "labels.csv"), pd.read_parquet(paths[-1])
+            f1, ratio = 2 * len(truth.merge(pairs)) / (len(truth) + len(pairs)), peer.seconds / ours.seconds
+            figure = f"{peer.seconds:.1f} s, F1 {f1:.3f}, {peer.total_mb} MB; {ratio:.1f}x"
+            report(f"  Splink, {blocks}", figure, "2x at no lower F1", ratio >= 2 and found["f1"] >= f1)
+
+
+def links(config):
+    from deltalake import DeltaTable
+
+    return DeltaTable(config.parent / "warehouse/merchant_links").to_pandas()
+
+
+def daily(options):
+    """Of the records, a third of 1% each close, open, and get another name and phone."""
+    start_up = from_nothing(generated(options, 200)).seconds
+    whole, folder, rng = generated(options, int(3e6 * options.scale)), options.work / "daily", np.random.default_rng(1)
+    folder.mkdir(exist_ok=True)
+    days, touched = {}, set()
+    for name in ("guide", "delivery"):
+        rows = pd.read_parquet(whole.parent / f"{name}.parquet")
+        fate = (rng.random(len(rows)) * 300).astype(int)
+        rows[fate != 0].to_parquet(folder / f"{name}.parquet", row_group_size=1 << 17)
+        rows.loc[fate == 2, ["name", "phone"]] = rows[["name", "phone"]][fate == 2].assign(name=rows.name + "新店", phone=None)
+        days[name], touched = rows[fate != 1], touched | set(rows.id[fate <= 2])
+    config = write_config(folder, made_up(folder, 0, 0))
+    full, before = from_nothing(config), links(config)
+    for name, rows in days.items():
+        rows.to_parquet(folder / f"{name}.parquet", row_group_size=1 << 17)
+    warm(folder)
+    day = run(config)
+    share = (day.seconds - start_up) / (full.seconds - start_up)
+    figure = f"{day.seconds:.1f} s against {full.seconds:.1f} s, {share:.2f} past a start-up of {start_up:.1f} s"
+    report("a day with 1% changed", figure, "0.25", share <= 0.25)
+    both = before.merge(links(config), on=["source", "id"], how="outer")
+    moved = both.merchant_id_x != both.merchant_id_y
+    sides = [both.groupby(f"merchant_id_{one}")[f"merchant_id_{other}"].transform("nunique", dropna=False) for one, other in ("xy", "yx")]
+    is_same_group = (sides[0] == 1) & (sides[1] == 1)
+    is_untouched = ~both.merchant_id_x.isin(both.merchant_id_x[both.id.isin(touched)])
+    changed = int((moved & is_untouched & is_same_group).sum())
+    figure = f"{changed} records; {int((moved & is_untouched).sum()) - changed} more regrouped beside a changed rival"
+    report("untouched merchants that changed their id", figure, "0", changed == 0)
+
+
+def lookup(options):
+    times = []
+    for records in (int(3e5 * options.scale), int(3e6 * options.scale)):
+        config = generated(options, records)
+        full, lake, seconds = run(config, "--full").seconds, sketchlake.open(config), []
+        for row in pd.read_parquet(config.parent / "guide.parquet").dropna().sample(301, random_state=1).itertuples():
+            started = time.perf_counter()
+            assert lake.lookup(row.name, row.address, row.phone, (row.lat, row.lon))
+            seconds.append(time.perf_counter() - started)
+        times.append(statistics.median(seconds[1:]))
+        figure = f"{1000 * times[-1]:.1f} ms, {full / times[-1]:,.0f}x a full run; the first took {seconds[0]:.1f} s"
+        report(f"lookup among {records:,}", figure, "1,000x", full / times[-1] >= 1000)
+    report("its growth", f"{times[1] / times[0]:.2f}x", "under 2x", times[1] < 2 * times[0])
+
+
+if __name__ == "__main__":
+    main({"speed": speed, "daily": daily, "lookup": lookup, "quality": quality}, __doc__)

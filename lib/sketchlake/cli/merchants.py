@@ -1,0 +1,199 @@
+"""The commands about merchants."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
+from sketchlake.cli.output import show, show_found
+from sketchlake.config import load_config
+
+if TYPE_CHECKING:
+    from sketchlake.merchants.decisions import Action
+    from sketchlake.merchants.desk import Desk
+
+log = logging.getLogger(__name__)
+
+Record = Annotated[str, typer.Argument(metavar="SOURCE:ID")]
+Who = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default the login name.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
+_LABELS = typer.Option(metavar="FILE", help="With source_a, id_a, source_b, id_b and match.")
+_SHOWN, _IN_A_SHEET = 50, 10_000
+
+
+def _desk(config: Path) -> "Desk":
+    from sketchlake.merchants.desk import Desk
+
+    return Desk(load_config(config))
+
+
+def merchants(
+    config: ConfigFile = DEFAULT_CONFIG,
+    full: Annotated[bool, typer.Option("--full", help="Count frequencies anew, and score every pair.")] = False,
+    allow_shrink: Annotated[bool, typer.Option("--allow-shrink", help="Go on though a source has halved.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count each route's pairs and the largest blocks.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
+    from sketchlake.merchants import job
+
+    for number, rows in enumerate(job.merchants(load_for_job(config), job.Options(full, allow_shrink, dry_run))):
+        if number and rows and not as_json:
+            print("\nThe largest blocks, each with one of its records:\n")
+        show(rows, as_json)
+
+
+def explain(one: Record, other: Record, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show why two merchant records do or do not match."""
+    found = _desk(config).explain(one, other)
+    if as_json:
+        return show([asdict(found)], as_json)
+    a, b = found.records
+    for record in found.records:
+        record["position"] = None if record["lat"] is None else f"{record['lat']:.6f},{record['lon']:.6f}"
+    parts = [part for part in a if part not in ("record", "lat", "lon") and (a[part] or b[part])]
+    show([{"": part, a["record"]: a[part], b["record"]: b[part]} for part in parts], False)
+    print()
+    show([found.scores | {"distance_m": found.distance_m, "on its own": found.own_score, "score": found.score}], False)
+    print()
+    told: dict[str, Any] = {
+        "routes": found.routes or "none",
+        "reasons": found.reasons,
+        "decisions": found.decisions,
+        "lost at": found.stage,
+    }
+    return show([{"verdict": name, found.verdict: text} for name, text in told.items() if text], False)
+
+
+def lookup(
+    name: Annotated[str, typer.Option(help="The new shop's name.")],
+    address: Annotated[str | None, typer.Option()] = None,
+    phone: Annotated[str | None, typer.Option()] = None,
+    at: Annotated[str | None, typer.Option(metavar="LAT,LON")] = None,
+    datum: Annotated[Literal["wgs84", "gcj02", "bd09"], typer.Option(help="Of --at.")] = "wgs84",
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Show the known merchants that a new shop may be."""
+    nothing = "No known merchant is like it." + (
+        "" if address or phone or at else " A common name needs --address, --phone or --at."
+    )
+    show_found(_desk(config).lookup(name, address, phone, at, datum), as_json, nothing)
+
+
+def _decide(
+    action: "Action", config: Path, as_json: bool, one: str, other: str, who: str | None, note: str | None
+) -> None:
+    decision = _desk(config).decide(action, one, other, who, note)
+    columns = ["action", "source_a", "id_a", "source_b", "id_b", "who", "at"]
+    show_found([decision] if decision else [], as_json, "That decision is in force already.", columns)
+    if decision:
+        log.info("It takes effect in the next run of `sketchlake merchants`.")
+
+
+def bind(
+    one: Record,
+    other: Record,
+    config: ConfigFile = DEFAULT_CONFIG,
+    who: Who = None,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Decide that two records are one merchant, whatever they score."""
+    _decide("bind", config, as_json, one, other, who, note)
+
+
+def unbind(
+    one: Record,
+    other: Record,
+    config: ConfigFile = DEFAULT_CONFIG,
+    who: Who = None,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Decide that two records are never one merchant, not even through others."""
+    _decide("unbind", config, as_json, one, other, who, note)
+
+
+def undo(
+    one: Record,
+    other: Record,
+    config: ConfigFile = DEFAULT_CONFIG,
+    who: Who = None,
+    note: Note = None,
+    as_json: Json = False,
+) -> None:
+    """Withdraw the decision on two records."""
+    _decide("undo", config, as_json, one, other, who, note)
+
+
+def review(
+    config: ConfigFile = DEFAULT_CONFIG,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help=f"{_SHOWN}, or {_IN_A_SHEET:,} in a sheet.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a sheet to fill in: .xlsx or .csv.")] = None,
+    answers: Annotated[Path | None, typer.Option(metavar="FILE", help="Record the answers in such a sheet.")] = None,
+    encoding: Annotated[str, typer.Option(help="Of a CSV file of answers.")] = "utf-8",
+    who: Who = None,
+    as_json: Json = False,
+) -> None:
+    """List the doubtful pairs, most useful first, or hand them to someone in a sheet."""
+    from sketchlake.merchants import decisions
+    from sketchlake.merchants import review as sheets
+
+    desk = _desk(config)
+    if answers:
+        given = sheets.read_answers(desk, answers, who, encoding)
+        actions = [decision.action for decision in decisions.record(desk.config.warehouse, given)]
+        show([{"answers": len(given), "bound": actions.count("bind"), "unbound": actions.count("unbind")}], as_json)
+    if out:
+        sheets.write_sheet(found := desk.review(limit or _IN_A_SHEET), out)
+        log.info(
+            "Wrote %d pairs to %s. Answer yes or no, then run `sketchlake review --answers FILE`.", len(found), out
+        )
+    elif not answers:
+        rows = [vars(doubt) | doubt.records() for doubt in desk.review(limit or _SHOWN)]
+        show_found(
+            rows, as_json, "No pair needs review.", ["score", "record_a", "name_a", "record_b", "name_b", "reasons"]
+        )
+
+
+def evaluate(labels: Annotated[str, _LABELS], config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Measure the last run against labelled pairs: precision, recall, F1, and each route's recall."""
+    measures = _desk(config).evaluate(labels)
+    show([measures] if as_json else [{"measure": name, "value": value} for name, value in measures.items()], as_json)
+
+
+def train(
+    labels: Annotated[str | None, _LABELS] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="By default, where the next run finds it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a model to your labels and to people's decisions."""
+    from sketchlake.merchants import labels as labelled
+
+    show([labelled.train(load_config(config), labels, out)], as_json)
+    log.info(
+        "%s", "Set `model` in [merchants] to use it." if out else "The next run uses it. Delete the file to go back."
+    )
+
+
+def history(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show what has become of a merchant's id, and its successor if it is retired."""
+    show(list(map(vars, _desk(config).history(merchant_id))), as_json)
+
+
+def coverage(
+    config: ConfigFile = DEFAULT_CONFIG,
+    areas: Annotated[bool, typer.Option("--areas", help="For each area of about 5 km, largest first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the share of all merchants that each platform lists."""
+    show_found(_desk(config).coverage(areas), as_json, "There are no merchants.")

@@ -1,0 +1,1 @@
+"""Which merchant records are one shop: clean, parse, recall, score and resolve."""

@@ -1,0 +1,116 @@
+"""The job's first stages: from the sources' rows to `merchant_records`, knowing which records are fresh."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.merchants.matching import blocks, statistics
+from sketchlake.merchants.parsing.frequencies import frequencies
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.reading import GIVEN, READ, RecordReader
+from sketchlake.merchants.records import (
+    PARSED_FROM,
+    RECORDS,
+    RecordFiles,
+    changed,
+    described,
+    is_another_shop,
+    new_records,
+)
+from sketchlake.merchants.settings import Settings
+from sketchlake.similarity.sieve import SIEVED
+from sketchlake.sketches.buffers import Array, as_mask
+from sketchlake.sketches.keys import find, numbers, scramble, unlist
+from sketchlake.sources.ledger import Ledger
+from sketchlake.sources.repeats import Marker, settle
+from sketchlake.sources.source import Batch
+from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+
+_SAMPLE = Channel("sample", **{name: RECORDS.columns[name] for name in PARSED_FROM})
+_PHONES = Channel("phones", key=pa.int64())
+FREQUENCIES = Channel("frequencies", key=pa.int64(), frequency=pa.float32())
+
+
+def send_rows(reader: RecordReader, parts: int, batches: Iterator[Batch], ledger: Ledger) -> Outbox:
+    for batch in batches:
+        yield from READ.by("key", parts, reader.read(batch, ledger))
+
+
+def sieve_keys(block_keys: Array) -> Array:
+    return scramble(block_keys & ~blocks.ROUTE_MASK)
+
+
+@dataclass(frozen=True)
+class Intake:
+    settings: Settings
+    markers: dict[str, Marker]
+    parts: int
+    rows: int  # in all the sources
+    stored: RecordFiles
+    parser: Parser | None  # the last run's, if this one builds on it
+
+    def settle(self, inbox: Inbox) -> Outbox:
+        """RECORDS in the order of their keys, with those that have just vanished. A full run describes them later."""
+        read, winners = inbox[READ], []
+        for name, marker in self.markers.items():
+            settled = settle(read.filter(pc.equal(read["source"], name)), "_digest", "_length")
+            winners.append(settled.winners.select(GIVEN))
+            yield from marker.account(settled)
+        rows, stored = pa.concat_batches(winners), self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
+        stored = stored.filter(~as_mask(stored["is_gone"])) if stored["is_gone"].true_count else stored
+        places = find(stored["key"], rows["key"])
+        is_same = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] == numbers(rows["digest"]))
+        is_gone = np.bincount(places[places >= 0], minlength=len(stored)) == 0
+        yield from count(new=(places < 0).sum(), changed=((places >= 0) & ~is_same).sum(), removed=is_gone.sum())
+
+        is_kept = is_same & (self.parser is not None)
+        kept = changed(
+            stored.take(places[is_kept]), compare=rows["compare"].filter(is_kept), fresh=False, is_replaced=False
+        )
+        fresh = new_records(rows.filter(~is_kept), self.settings.section.country)
+        edited = np.flatnonzero(((places >= 0) & ~is_same)[~is_kept])
+        is_replaced, plain = np.zeros(len(fresh), bool), Parser(self.settings.words)
+        versions = stored.take(places[~is_kept][edited]), fresh.take(edited)
+        is_replaced[edited] = is_another_shop(*(described(each, plain) for each in versions))
+        fresh = changed(fresh, is_replaced=is_replaced)
+        if self.parser:
+            fresh = described(fresh, self.parser)
+        gone = changed(stored.filter(is_gone), fresh=True, is_gone=True)
+        if self.parser:
+            yield from SIEVED.to(0, {"key": sieve_keys(unlist(RECORDS.whole([fresh, gone])["blocks"])[1])})
+        else:
+            yield from _PHONES.by("key", self.parts, {"key": blocks.phone_keys(unlist(fresh["lines"])[1])})
+            yield from _SAMPLE.to(0, fresh.filter(statistics.is_sampled(numbers(fresh["key"]), self.rows)))
+        records = RECORDS.whole([kept, fresh, gone])
+        yield from RECORDS.to(inbox.part, records.take(np.argsort(numbers(records["key"]))))
+
+    def learn(self, settled: Parcels) -> Parser:
+        """The frequencies are bounded by the sample's size and by `MOST_COMMON_PHONES`."""
+        phones = settled[_PHONES].gather(self.parts, functools.partial(_common_phones, self.parts))
+        learn = functools.partial(_learn, self.settings, self.rows)
+        return parser_of(self.settings, (settled[_SAMPLE] + phones).gather(1, learn).collect(FREQUENCIES))
+
+
+def parser_of(settings: Settings, parts: Iterable[pa.RecordBatch]) -> Parser:
+    rows = FREQUENCIES.whole([FREQUENCIES.batch(part) for part in parts])
+    return Parser(settings.words, frequencies(numbers(rows["key"]), numbers(rows["frequency"], np.float32)))
+
+
+def frequency_rows(parser: Parser) -> pa.RecordBatch:
+    return pa.record_batch(list(parser.common.entries()), schema=FREQUENCIES.schema)
+
+
+def _common_phones(parts: int, inbox: Inbox) -> Outbox:
+    keys, counts = statistics.common_phones(numbers(inbox[_PHONES]["key"]))
+    most = np.lexsort((keys, -counts))[: statistics.MOST_COMMON_PHONES // parts]
+    return FREQUENCIES.to(0, {"key": keys[most], "frequency": counts[most].astype(np.float32)})
+
+
+def _learn(settings: Settings, total: int, inbox: Inbox) -> Outbox:
+    phones = inbox[FREQUENCIES]
+    counted = numbers(phones["key"]), numbers(phones["frequency"], np.float32)
+    return FREQUENCIES.to(0, frequency_rows(statistics.learn(settings.words, inbox[_SAMPLE], total, counted)))

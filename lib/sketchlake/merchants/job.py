@@ -1,0 +1,279 @@
+"""The `merchants` job."""
+
+import functools
+import json
+import logging
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sketchlake.config import Config
+from sketchlake.errors import UserError
+from sketchlake.merchants import datum_check, decisions, finishing, pairing, results
+from sketchlake.merchants.intake import Intake, frequency_rows, parser_of, send_rows
+from sketchlake.merchants.matching.blocks import ROUTES
+from sketchlake.merchants.opening import open_merchants
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.reading import RecordReader
+from sketchlake.merchants.records import RECORDS, RecordFiles
+from sketchlake.merchants.settings import Settings
+from sketchlake.similarity.components import components
+from sketchlake.similarity.sieve import Sieve
+from sketchlake.sources.ledger import Tally
+from sketchlake.sources.repeats import LOSERS, Marker, settling_tally
+from sketchlake.sources.scan import Scan, scan
+from sketchlake.sources.source import Source
+from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels, parcels_of, parts_for
+from sketchlake.spark.session import spark_session
+from sketchlake.tables import merchant_contracts as tables
+from sketchlake.tables.contract import Contract
+from sketchlake.tables.locks import locked
+from sketchlake.tables.parcels import read_files
+from sketchlake.tables.reader import DataFile, open_table
+from sketchlake.tables.run import Run, Write
+from sketchlake.tables.writer import FILES
+
+log = logging.getLogger(__name__)
+
+Rows = list[dict[str, Any]]
+
+MOST_RECORDS = 200_000_000
+_PART_BYTES = 48 << 20
+_DRIFT, _LEAST_DRIFT = 0.2, 1000  # changed records since the last full run, past which the frequencies are out of date
+# Ids are safe once the registry is committed. History before it is written again, and all after it can be made anew.
+_IN_ORDER = [
+    tables.MERCHANT_HISTORY,
+    tables.MERCHANT_REGISTRY,
+    tables.MERCHANTS,
+    tables.MERCHANT_LINKS,
+    tables.MERCHANT_PAIRS,
+    tables.MERCHANT_COMPARISON,
+    tables.MERCHANT_EXCLUSIVE,
+    tables.MERCHANT_COVERAGE,
+    tables.MERCHANT_SCORES,
+    tables.MERCHANT_STATISTICS,
+    tables.MERCHANT_RECORDS,
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    full: bool = False
+    allow_shrink: bool = False
+    dry_run: bool = False
+
+
+def merchants(config: Config, options: Options) -> list[Rows]:
+    """The run's counts or, for a dry run, each route's pairs and then the largest blocks."""
+    settings = Settings.of(config)
+    sources = {name: open_merchants(name, source) for name, source in settings.section.sources.items()}
+    readers = {
+        name: RecordReader(
+            name,
+            settings.section.sources[name],
+            point,
+            source.untyped,
+            Marker(source.origins(), name, ("key", "digest")),
+        )
+        for name, (source, point) in sources.items()
+    }
+    run = Run(config.warehouse, "merchants")
+    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
+        held.enter_context(locked(config.warehouse, "merchants"))  # each run builds on the last
+        opened = {name: source for name, (source, _) in sources.items()}
+        parts = parts_for(
+            sum(source.size for source in opened.values()), _PART_BYTES, spark.sparkContext.defaultParallelism
+        )
+        return _Job(spark, run, held, settings, options, parts).run(opened, readers)
+
+
+@dataclass
+class _Job:
+    spark: SparkSession
+    record: Run
+    held: ExitStack
+    settings: Settings
+    options: Options
+    parts: int
+
+    def __post_init__(self) -> None:
+        self._previous = self.record.previous() or {"counts": [], "versions": [], "settings": None}
+        self._before = Counter(dict(self._previous["counts"]))
+        self._stored = {contract.name: open_table(self.record.warehouse, contract) for contract in _IN_ORDER}
+        self._counts: dict[str, int] = {}
+
+    def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> list[Rows]:
+        settled, parser, is_full = self._take_in(sources, readers)
+        stages = pairing.Pairing(self.settings, parser, self.parts, None if is_full else Sieve.of(settled))
+        recalled, files = self._recall(stages, settled)
+        largest = _largest_blocks(recalled, files)
+        if self.options.dry_run:
+            totals = recalled[pairing.CANDIDATES].gather(self.parts, pairing.count_candidates).totals()
+            self.record.discard(recalled.collect(FILES)[0])
+            routes = [{"route": name, "pairs": totals[f"by_{name}"]} for name in ROUTES]
+            return [[*routes, {"route": "any", "pairs": totals["compared"]}], largest]
+        written = self._resolve(self._score(stages, recalled, files), files) + recalled[FILES]
+        log.info(
+            "The largest blocks: %s.",
+            "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest) or "none",
+        )
+        self._commit(written, parser if is_full else None)
+        shown = ("records", "new", "changed", "removed", "compared", "merchants", "matches", "review")
+        return [[{"job": "merchants"} | {name: self._counts[name] for name in shown}]]
+
+    def _files_of(self, contract: Contract) -> list[DataFile]:
+        table = self._stored[contract.name]
+        return table.files if table else []
+
+    def _last_parser(self) -> Parser | None:
+        """If this run can build on the last. One that died between its writes has left tables ahead of `runs`."""
+        versions = dict(self._previous["versions"])
+        needed = [self._stored[each.name] for each in _IN_ORDER[-3:]]
+        is_whole = [table and table.version for table in needed] == [
+            versions.get(each.name, -1) for each in _IN_ORDER[-3:]
+        ]
+        if (
+            self.options.full
+            or self.options.dry_run
+            or not is_whole
+            or self._previous["settings"] != self.settings.identity
+        ):
+            return None
+        files = self._files_of(tables.MERCHANT_STATISTICS)
+        return parser_of(self.settings, (batch for file in files for batch in file.open().iter_batches()))
+
+    def _take_in(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> tuple[Parcels, Parser, bool]:
+        scans = {}
+        for name, source in sources.items():
+            send = functools.partial(send_rows, readers[name], self.parts)
+            scans[name] = self.held.enter_context(scan(self.spark, source, send, PARCEL_SCHEMA, self.record.step))
+        read = Parcels(functools.reduce(DataFrame.union, [each.rows for each in scans.values()]), self.held)
+        rows, stored = sum(each.tally.accepted for each in scans.values()), self._stored[tables.MERCHANT_RECORDS.name]
+        if rows > MOST_RECORDS:
+            raise UserError(f"There are {rows:,} records, and the limit is {MOST_RECORDS:,}. Match each country apart.")
+        markers = {name: reader.marker for name, reader in readers.items()}
+        files = RecordFiles(stored.files, stored.bounds("key")) if stored else RecordFiles([], [])
+        intake = Intake(self.settings, markers, self.parts, rows, files, self._last_parser())
+        with self.record.step("settle", "Finding new, changed and removed records"):
+            settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
+            totals = settled.totals()
+        self._account(sources, readers, scans, settled, totals)
+        drift = self._before["drift"] + totals["new"] + totals["changed"] + totals["removed"]
+        if intake.parser and drift > max(_DRIFT * rows, _LEAST_DRIFT):
+            log.info("Much has changed since the last full run, so this is one too.")
+            intake = replace(intake, parser=None)
+            settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
+        self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
+        self._counts |= {"drift": drift if intake.parser else 0, "full": intake.parser is None}
+        if intake.parser:
+            return settled, intake.parser, False
+        with self.record.step("learn", "Counting common words, phones and places"):
+            return settled, intake.learn(settled), True
+
+    def _account(
+        self,
+        sources: dict[str, Source],
+        readers: dict[str, RecordReader],
+        scans: dict[str, Scan],
+        settled: Parcels,
+        totals: Counter[str],
+    ) -> None:
+        tallies = {name: each.tally + settling_tally(totals, name) for name, each in scans.items()}
+        whole, losers = sum(tallies.values(), Tally()), settled.rows(LOSERS)
+        if not self.options.dry_run:
+            rejects = {name: each.rejects for name, each in scans.items()}
+            for name in filter(lambda name: totals[f"{name}losers"], scans):
+                rejects[name] = rejects[name].union(losers.where(F.col("source") == name).drop("source"))
+            with self.record.lock():
+                self.record.replace_rejects(rejects, whole.rejected.total())
+        for name, tally in tallies.items():
+            tally.report(sources[name], name)
+            if warning := readers[name].check_coordinates(
+                sum(filter(None, scans[name].summaries), Counter()), tally.accepted
+            ):
+                log.warning("%s", warning)
+            before = self._before[f"records of {name}"]
+            if 2 * tally.accepted <= before > 0 and not (self.options.allow_shrink or self.options.dry_run):
+                raise UserError(
+                    f"The source {name} has {tally.accepted:,} records, and had {before:,}, so nothing was changed. "
+                    "Mend its export or, if so many have closed, run again with --allow-shrink."
+                )
+            self._counts[f"records of {name}"] = tally.accepted
+        self._counts |= whole.counts() | {"records": whole.accepted}
+
+    def _recall(self, stages: pairing.Pairing, settled: Parcels) -> tuple[Parcels, RecordFiles]:
+        writer = self.record.writer(tables.MERCHANT_RECORDS)
+        with self.record.step("recall", "Finding the pairs to compare"):
+            sent = settled.stream(RECORDS, 1 << 17).map(functools.partial(stages.store_and_send, writer), PARCEL_SCHEMA)
+            recalled = Parcels(sent, self.held).gather(self.parts, stages.recall).keep()
+            written = recalled.collect(FILES)[0].to_pylist()
+        stats = [json.loads(file["stats"]) for file in written]
+        files = [DataFile(f"{writer.location}/{file['path']}", {}, 0, file["size"]) for file in written]
+        return recalled, RecordFiles(files, [(each["minValues"]["key"], each["maxValues"]["key"]) for each in stats])
+
+    def _score(self, stages: pairing.Pairing, recalled: Parcels, files: RecordFiles) -> Parcels:
+        """With the stored pairs and the registry, and the edges of all."""
+        with self.record.step("score", "Scoring them"):
+            guests = recalled[pairing.WANTED].gather(self.parts, functools.partial(stages.ship, files))
+            scored = (guests + recalled[pairing.CANDIDATES]).gather(self.parts, stages.score)
+            kept = [(tables.MERCHANT_REGISTRY, functools.partial(finishing.send_known, self.parts))]
+            if stages.touched:
+                kept.append((tables.MERCHANT_SCORES, functools.partial(pairing.send_stored_pairs, self.parts)))
+            for contract, send in kept:
+                if own := self._files_of(contract):
+                    scored += Parcels(read_files(self.spark, own, contract.schema.names, send), self.held)
+            self._decided = decisions.in_force(self.record.warehouse).decided()
+            scored = (
+                scored + parcels_of(self.spark, finishing.send_decided(self.parts, self._decided), self.held)
+            ).keep()
+            totals = scored.totals()
+        datum_check.check(self.settings, totals)
+        self._counts |= {name: totals[name] for name in ("compared", *(f"by_{route}" for route in ROUTES))}
+        routes = ", ".join(f"{totals[f'by_{route}']:,} by {route}" for route in ROUTES)
+        log.info("Compared %s pairs: %s.", f"{totals['compared']:,}", routes)
+        return scored
+
+    def _resolve(self, scored: Parcels, files: RecordFiles) -> Parcels:
+        self._generation = self.record.table(tables.MERCHANT_REGISTRY).version + 1
+        record, parts = self.record, self.parts
+        stages = finishing.Finishing(
+            self.settings, files, self._decided, parts, record.warehouse, self._generation, record.started_at
+        )
+        with record.step("resolve", "Making merchants"):
+            labelled = (components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]).to_every_part(parts)
+            finished = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish).keep()
+            totals = finished.totals()
+        self._counts |= {name: totals[name] for name in ("matches", "review", "heirs")}
+        return finished[FILES] + finished[results.AREAS].gather(1, stages.cover)
+
+    def _commit(self, written: Parcels, learnt: Parser | None) -> None:
+        writes = [Write(each) for each in _IN_ORDER[1:] if learnt or each is not tables.MERCHANT_STATISTICS]
+        if learnt:
+            files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
+            written += parcels_of(self.spark, files, self.held)
+        with self.record.lock(), self.record.step("write", "Committing the tables"):
+            self.record.write(Write(tables.MERCHANT_HISTORY, partitions=[self._generation]), *writes, written=written)
+            self.record.table(tables.MERCHANT_STATISTICS)
+            self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
+            self.record.finish(
+                {name: int(value) for name, value in self._counts.items()}, settings=self.settings.identity
+            )
+
+
+def _largest_blocks(recalled: Parcels, files: RecordFiles) -> Rows:
+    blocks = recalled.collect(pairing.LARGEST)[0].sort_by([("records", "descending"), ("example", "ascending")])
+    blocks = [block for block in blocks[: pairing.BLOCKS_SHOWN].to_pylist() if block["records"] > 1]
+    examples = files.take(
+        np.array([block["example"] for block in blocks], np.int64), ["key", "name", "address", "phone"]
+    )
+    by_key = {example.pop("key"): example for example in examples.to_pylist()}
+    return [
+        {"route": ROUTES[(block["routes"] & -block["routes"]).bit_length() - 1], "records": block["records"]}
+        | by_key[block["example"]]
+        for block in blocks
+    ]

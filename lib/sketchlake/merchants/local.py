@@ -1,0 +1,51 @@
+"""Matching in one process, with the job's own functions: for training, and for the questions about a few records."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake.merchants.matching import recall, statistics
+from sketchlake.merchants.matching.features import Comparer
+from sketchlake.merchants.opening import open_merchants
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.reading import GIVEN, READ, RecordReader
+from sketchlake.merchants.records import PARSED_FROM, described, new_records
+from sketchlake.merchants.settings import Settings
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.keys import find
+from sketchlake.sources.ledger import Ledger
+from sketchlake.sources.repeats import Marker, settle
+from sketchlake.sources.source import Batch
+
+
+class Compared(NamedTuple):
+    pairs: recall.Candidates
+    features: Array
+    sources: tuple[Array, Array]
+
+
+def read_sources(settings: Settings) -> pa.RecordBatch:
+    """The rows that the job would accept."""
+    rows = []
+    for name, config in settings.section.sources.items():
+        source, point = open_merchants(name, config)
+        reader = RecordReader(name, config, point, source.untyped, Marker(source.origins()))
+        read = [reader.read(batch, Ledger()) for batch in source.local_batches() if isinstance(batch, Batch)]
+        rows.append(settle(READ.whole(read), "_digest", "_length").winners.select(GIVEN))
+    return pa.concat_batches(rows)
+
+
+def learn_and_describe(settings: Settings, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Parser]:
+    records = new_records(rows, settings.section.country)
+    parser = statistics.learn_all(settings.words, records)
+    return described(records, parser), parser
+
+
+def compare(settings: Settings, parser: Parser, records: pa.RecordBatch, pairs: recall.Candidates) -> Compared:
+    """Only the records of the pairs are parsed."""
+    needed, rows = np.unique(find(records["key"], np.append(pairs.a, pairs.b)), return_inverse=True)
+    records, (a, b) = records.select(PARSED_FROM).take(needed), rows.reshape(2, -1)
+    features = np.concatenate([run for _, run in Comparer(parser.parse(records), parser.common).runs(a, b)])
+    sources = settings.source_numbers(records["source"])
+    return Compared(pairs, features, (sources[a], sources[b]))

@@ -1,0 +1,200 @@
+"""What recall knows of a record: the blocks that it is in, how far it looks, and signatures of its text.
+
+All of it follows from the record and the frequencies alone. So two records are compared, or not, whatever else is in
+the input and however Spark has split it.
+"""
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from sketchlake.geo import geohash
+from sketchlake.merchants.parsing.cleaning import IDEOGRAPH, LETTER, LONGEST, class_of, extend, hash_of
+from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, Names
+from sketchlake.merchants.parsing.parser import Parsed, degrees
+from sketchlake.merchants.parsing.phones import LOCAL_MASK
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.keys import numbers
+
+ROUTES = ("geohash", "brand", "address", "phone", "tokens")
+BY_GEOHASH, BY_BRAND, BY_ADDRESS, BY_PHONE, BY_TOKENS = (1 << place for place in range(len(ROUTES)))
+HAS_POINT, HAS_ADDRESS, HAS_PHONE = 1, 2, 4
+
+# A record looks so many metres round itself, unless the cell of this level holds too many records.
+REACHES = ((300, 15), (150, 16), (75, 17), (37, 18), (18, 19))
+CROWDED_CELL, CROWDED_BLOCK, CROWDED_PHONE = 250, 60, 10
+SPLITS = 3  # how often a crowded block is split
+SIGNATURES = ("brand_1", "brand_2", "name_1", "name_2", "address_1")  # 64 bits each
+
+COLUMNS = {
+    "blocks": pa.list_(pa.int64()),  # a block's key, with its routes in the low bits
+    "fields": pa.int8(),
+    "reach": pa.int16(),
+    **dict.fromkeys(SIGNATURES, pa.int64()),
+}
+ROUTE_MASK = (1 << len(ROUTES)) - 1
+
+_TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD = range(2, 10)  # keep keys of different kinds apart
+_AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 24
+
+
+@njit(cache=True, inline="always")
+def _key(kind: int, value: int) -> int:
+    return extend(extend(kind, value), kind) & ~ROUTE_MASK
+
+
+@njit(cache=True, inline="always")
+def phone_key(line: int) -> int:
+    """The same with an area code as without."""
+    return _key(_PHONE, line & LOCAL_MASK)
+
+
+@njit(cache=True)
+def phone_keys(lines: Array) -> Array:
+    return np.array([phone_key(line) for line in lines], np.int64)
+
+
+@njit(cache=True)
+def cell_keys(codes: Array) -> Array:
+    keys = np.empty((len(codes), len(REACHES)), np.int64)
+    for row in range(len(codes)):
+        for place, (_, level) in enumerate(REACHES):
+            keys[row, place] = _key(_CELL, codes[row] >> 2 * (geohash.LEVELS - level) << 6 | level)
+    return keys
+
+
+def codes_of(records: pa.RecordBatch) -> Array:
+    """-1 for a record without coordinates."""
+    lat, lon = degrees(records)
+    return np.where(np.isnan(lat), -1, geohash.encode(np.nan_to_num(lat), np.nan_to_num(lon)))
+
+
+def describe(
+    records: pa.RecordBatch, parsed: Parsed, common: Frequencies, even_alone: bool = False
+) -> dict[str, pa.Array | Array]:
+    """COLUMNS. A name alone is not enough to match, so it is in no block unless it is asked `even_alone`."""
+    codes = codes_of(records)
+    fields = HAS_POINT * (codes >= 0) | HAS_ADDRESS * (np.diff(parsed.addresses.offsets) > 0)
+    fields |= HAS_PHONE * (np.diff(parsed.line_offsets) > 0)
+    offsets, blocks = _blocks(parsed, numbers(records["key"]), codes, fields | even_alone, common)
+    return {
+        "blocks": pa.ListArray.from_arrays(offsets, blocks),
+        "fields": fields.astype(np.int8),
+        "reach": np.where(codes >= 0, _reaches(cell_keys(codes), common), 0).astype(np.int16),
+        **dict(zip(SIGNATURES, _signatures(parsed), strict=True)),
+    }
+
+
+@njit(cache=True)
+def _reaches(cells: Array, common: Frequencies) -> Array:
+    reaches = np.zeros(len(cells), np.int16)
+    for row in range(len(cells)):
+        for place, (metres, _) in enumerate(REACHES):
+            if frequency(common, cells[row, place]) <= CROWDED_CELL:
+                reaches[row] = metres
+                break
+    return reaches
+
+
+@njit(cache=True)
+def _signatures(parsed: Parsed) -> Array:
+    """A bit for each ideograph, number, pair of those, and three letters in a row."""
+    names, addresses = parsed.names, parsed.addresses
+    bits = np.zeros((len(SIGNATURES), len(names.regions)), np.int64)
+    for row in range(len(names.regions)):
+        first, end = names.offsets[row], names.offsets[row + 1]
+        for at in range(first, end):
+            role, symbol = names.roles[at], names.symbols[at]
+            if role != BRAND and role != DISH and not (role == BRANCH and class_of(symbol) == LETTER):
+                continue
+            length = 3 if class_of(symbol) == LETTER else 2
+            last = at + 1
+            while last < min(at + length, end) and names.roles[last] == role:
+                last += 1
+            is_whole, is_alone = last == at + length, names.starts[at] and (last == end or names.starts[last])
+            single = hash_of(names.symbols, at, at + 1) if length == 2 else 0
+            for gram in (single, hash_of(names.symbols, at, last) if is_whole or (is_alone and length == 3) else 0):
+                if gram:
+                    bits[2 + (gram >> 20 & 1), row] |= 1 << (gram >> 8 & 63)
+                    bits[gram >> 20 & 1, row] |= (role == BRAND) << (gram >> 8 & 63)
+        for at in range(addresses.offsets[row], addresses.offsets[row + 1] - 1):
+            bits[4, row] |= 1 << (hash_of(addresses.symbols, at, at + 2) >> 8 & 63)
+    return bits
+
+
+@njit(cache=True)
+def _blocks(parsed: Parsed, keys: Array, codes: Array, fields: Array, common: Frequencies) -> tuple[Array, Array]:
+    names, addresses = parsed.names, parsed.addresses
+    offsets, out, count = np.zeros(len(keys) + 1, np.int32), np.empty(_MOST_BLOCKS * len(keys), np.int64), 0
+    own, tokens, weights = (
+        np.empty(2 + _MOST_TOKENS + _MOST_PHONES, np.int64),
+        np.empty(LONGEST, np.int64),
+        np.empty(LONGEST),
+    )
+    for row in range(len(keys)):
+        brand, branch, token_count = _name_keys(names, row, tokens, weights)
+        own[0], size, rarest = _key(_TEXT, brand) | BY_BRAND, 1, brand
+        for rank in range(min(token_count, _MOST_TOKENS)):
+            best = weights[:token_count].argmax()
+            weights[best], rarest = -1, rarest if rank else tokens[best]
+            if tokens[best] == brand:
+                own[0] |= BY_TOKENS
+            else:
+                own[size], size = _key(_TEXT, tokens[best]) | BY_TOKENS, size + 1
+        road, number = addresses.roads[row], addresses.numbers[row]
+        whole = hash_of(addresses.symbols, addresses.offsets[row], addresses.offsets[row + 1])
+        address = extend(road, number) if road and number >= 0 else whole
+        if address:
+            own[size], size = _key(_ADDRESS, address) | BY_ADDRESS, size + 1
+        for line in parsed.lines[parsed.line_offsets[row] : parsed.line_offsets[row + 1]][:_MOST_PHONES]:
+            own[size], size = phone_key(line) | BY_PHONE, size + 1
+        area = _key(_AREA, codes[row] >> 2 * (geohash.LEVELS - _AREA_LEVEL)) if codes[row] >= 0 else 0
+        places = (area, _key(_ROAD, road or whole) if address else 0, _key(_BRANCH, branch) if branch else 0)
+        for block in own[: size if fields[row] else 0]:
+            is_by_name = block & (BY_BRAND | BY_TOKENS) != 0
+            is_crowded = _crowding(block, common) > 1
+            for split in (places if is_by_name else (rarest, 0, 0)) if is_crowded else (1, 0, 0):
+                if split:
+                    finer = _finer(block, split) if is_crowded else block
+                    if _crowding(finer, common) > 1:
+                        finer = _finer(finer, extend(brand, (branch or address) if is_by_name else address))
+                    if _crowding(finer, common) > 1:  # nothing tells them apart
+                        finer = _finer(finer, _key(_SHARD, keys[row] % int(1 + _crowding(finer, common))))
+                    out[count], count = finer, count + 1
+        offsets[row + 1] = count
+    return offsets, out[:count].copy()
+
+
+@njit(cache=True, inline="always")
+def _crowding(block: int, common: Frequencies) -> float:
+    return frequency(common, block & ~ROUTE_MASK) / (CROWDED_PHONE if block & BY_PHONE else CROWDED_BLOCK)
+
+
+@njit(cache=True, inline="always")
+def _finer(block: int, by: int) -> int:
+    return _key(_TEXT, (block & ~ROUTE_MASK) + by) | block & ROUTE_MASK
+
+
+@njit(cache=True)
+def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[int, int, int]:
+    """Hashes of the brand and the branch, and how many tokens the brand has: words of letters, or pairs of symbols."""
+    brand = branch = count = 0
+    end = names.offsets[row + 1]
+    for at in range(names.offsets[row], end):
+        symbol, stop = names.symbols[at], at + 1
+        branch = extend(branch, symbol) if names.roles[at] == BRANCH else branch
+        if names.roles[at] != BRAND:
+            continue
+        brand = extend(brand, symbol)
+        if class_of(symbol) == LETTER:
+            while stop < end and not names.starts[stop]:
+                stop += 1
+            stop = min(stop, at + 6) if names.starts[at] else at  # so that most endings and slips do no harm
+        elif stop < end and names.roles[stop] == BRAND and class_of(names.symbols[stop]) >= IDEOGRAPH:
+            stop += 1
+        if stop - at >= 2:
+            weight = (names.weights[at] + names.weights[stop - 1]) if class_of(symbol) >= IDEOGRAPH else 1.0
+            tokens[count], weights[count] = hash_of(names.symbols, at, stop), weight + (count == 0)
+            count += 1
+    return brand, branch, count

@@ -1,0 +1,299 @@
+"""What the scorers see of a pair. It is the same in either order, and NaN where a record lacks the field."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numba import njit
+from rapidfuzz import process
+from rapidfuzz.distance import Indel
+
+from sketchlake.geo import sphere
+from sketchlake.merchants.matching.blocks import phone_key
+from sketchlake.merchants.matching.tiling import Text, credit_initials, room_for_runs, tile
+from sketchlake.merchants.parsing import names as roles
+from sketchlake.merchants.parsing.addresses import Addresses
+from sketchlake.merchants.parsing.cleaning import LETTER, LONGEST, NUMBER, Texts, class_of, hashes, sounds
+from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.names import Names, part, words_of
+from sketchlake.merchants.parsing.parser import Parsed
+from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, KIND_SHIFT, LOCAL_MASK
+from sketchlake.merchants.parsing.regions import level_of_conflict
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.keys import positions
+
+# Each with the way that it may move a score. "Left" is the weight of what the other record lacks; "less" and "more"
+# are the lesser and the greater of the two records' values.
+FEATURES = {
+    "name_shared": 1,
+    "name_covered_less": 1,
+    "name_covered_more": 1,
+    "name_left_less": -1,
+    "name_left_more": -1,
+    "brand_covered_less": 1,
+    "brand_covered_more": 1,
+    "brand_left_less": -1,
+    "brand_left_more": -1,
+    "dish_left_less": -1,
+    "dish_left_more": -1,
+    "branch_covered_less": 1,
+    "branch_covered_more": 1,
+    "name_numbers_left": -1,
+    "same_start": 1,
+    "same_end": 1,
+    "name_substring": 1,
+    "name_in_address": 0,
+    "name_region_conflict": -1,
+    "facility_left": -1,
+    "letters": 0,
+    "address_covered_less": 1,
+    "address_covered_more": 1,
+    "address_substring": 1,
+    "same_road": 1,
+    "house_number_gap": -1,
+    "other_numbers_shared": 1,
+    "other_numbers_left": -1,
+    "address_region_conflict": -1,
+    "phone": 1,
+    "distance": -1,
+    "name_edit": 1,
+    "brand_edit": 1,
+    "brand_substring": 1,
+    "branch_edit": 1,
+    "branch_substring": 1,
+    "dish_edit": 1,
+    "address_edit": 1,
+}
+PLACES = {name: place for place, name in enumerate(FEATURES)}
+_NAME, _ADDRESS, _PHONE = PLACES["name_shared"], PLACES["address_covered_less"], PLACES["phone"]
+_PAIRS_AT_ONCE = 1 << 13
+_MOST_DISHES, _OWN_PHONE, _USELESS_PHONE = 4, 3, 12  # the last two count the records that share a number
+
+
+class Comparer:
+    """Compares any pairs among some parsed records."""
+
+    def __init__(self, parsed: Parsed, common: Frequencies) -> None:
+        names, addresses = parsed.names, parsed.addresses
+        self._parsed, self._common = parsed, common
+        self._texts = {
+            "name": part(names, 1 << roles.BRAND | 1 << roles.DISH),
+            "brand": part(names, 1 << roles.BRAND),
+            "branch": part(names, 1 << roles.BRANCH),
+            "address": Texts(addresses.offsets, addresses.symbols),
+        }
+        self._strings = {name: texts.strings() for name, texts in self._texts.items()}
+        self._dish_starts, dishes = words_of(names, names.roles == roles.DISH)
+        self._dishes = dishes.strings()
+        self._order = hashes(Texts(names.offsets, names.symbols)) + 3 * hashes(self._texts["address"])
+        # One array for both, so that a name can be tiled with an address.
+        symbols = np.append(names.symbols, addresses.symbols)
+        self._text = Text(symbols, sounds(symbols), np.append(names.starts, addresses.starts))
+
+    def runs(self, a: Array, b: Array) -> Iterator[tuple[slice, Array]]:
+        """The features of many pairs, so few at a time that they stay in the processor's cache. There is one run at least."""
+        for start in range(0, len(a) or 1, _PAIRS_AT_ONCE):
+            run = slice(start, start + _PAIRS_AT_ONCE)
+            yield run, self.features(a[run], b[run])
+
+    def features(self, a: Array, b: Array) -> Array:
+        """A row for each pair of these rows."""
+        is_swapped = self._order[a] > self._order[b]  # ties among common runs then fall the same way in either order
+        a, b = np.where(is_swapped, b, a).astype(np.int64), np.where(is_swapped, a, b).astype(np.int64)
+        out, points = np.full((len(a), len(FEATURES)), np.nan, np.float32), self._parsed.points
+        _compare(self._parsed, self._text, self._common, a, b, out)
+        out[:, PLACES["distance"]] = sphere.between(points.take(a, 0), points.take(b, 0))
+        for name, strings in self._strings.items():
+            lengths = np.diff(self._texts[name].offsets)
+            both = np.flatnonzero(np.minimum(lengths[a], lengths[b]))
+            out[both, PLACES[f"{name}_edit"]] = _edit_similarity(strings[a[both]], strings[b[both]])
+            if name in ("brand", "branch"):
+                out[both, PLACES[f"{name}_substring"]] = _substring_similarity(self._texts[name], a[both], b[both])
+        self._best_dishes(a, b, out[:, PLACES["dish_edit"]])
+        return out
+
+    def _best_dishes(self, a: Array, b: Array, out: Array) -> None:
+        starts = self._dish_starts
+        count_a, count_b = (np.minimum(starts[rows + 1] - starts[rows], _MOST_DISHES) for rows in (a, b))
+        sizes = count_a * count_b
+        pairs, places = np.repeat(np.arange(len(a)), sizes), positions(sizes)
+        first, second = np.divmod(places, count_b[pairs])
+        each = _edit_similarity(self._dishes[starts[a[pairs]] + first], self._dishes[starts[b[pairs]] + second])
+        out[sizes > 0] = np.maximum.reduceat(each, np.flatnonzero(places == 0))
+
+
+def _edit_similarity(a: Array, b: Array) -> Array:
+    """A substitution costs two: a deletion and an insertion."""
+    return process.cpdist(a.tolist(), b.tolist(), scorer=Indel.normalized_similarity, dtype=np.float32)
+
+
+@njit(cache=True)
+def _substring_similarity(texts: Texts, a: Array, b: Array) -> Array:
+    """The longest common substring's share of both lengths."""
+    offsets, symbols = texts
+    out, credits, runs = np.empty(len(a), np.float32), np.empty((2, LONGEST), np.float32), room_for_runs()
+    text = Text(symbols, symbols, np.zeros(len(symbols), np.bool_))
+    for pair in range(len(a)):
+        one, other = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
+        out[pair] = 2 * tile(text, one, other, credits, runs) / (one[1] - one[0] + other[1] - other[0])
+    return out
+
+
+@njit(cache=True)
+def _compare(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, out: Array) -> None:
+    credits, in_address, runs = np.empty((2, LONGEST), np.float32), np.empty((2, LONGEST), np.float32), room_for_runs()
+    sums, shift = np.empty((2, _LETTERS + 1)), len(parsed.names.symbols)
+    for pair in range(len(a)):
+        rows = (a[pair], b[pair])
+        _names(parsed.names, parsed.addresses.offsets, text, rows, credits, in_address, runs, sums, out, pair)
+        _addresses(parsed.addresses, text, shift, rows, credits, runs, sums, out, pair)
+        out[pair, _PHONE] = _phones(parsed.line_offsets, parsed.lines, rows, common)
+
+
+_ALL, _COVERED, _LEFT, _BRAND, _BRAND_COVERED, _BRAND_LEFT, _DISH_LEFT, _BRANCH, _BRANCH_COVERED = range(9)
+_NUMBERS_LEFT, _IN_ADDRESS, _NUMBERS_SHARED, _FACILITY_LEFT, _LETTERS = range(9, 14)
+
+
+@njit(cache=True, _nrt=False, error_model="numpy")
+def _names(
+    names: Names,
+    address_offsets: Array,
+    text: Text,
+    rows: tuple[int, int],
+    credits: Array,
+    in_address: Array,
+    runs: Array,
+    sums: Array,
+    out: Array,
+    pair: int,
+) -> None:
+    """A part of one name that stands in the other's address, such as a mall, is not held against the pair."""
+    spans = (names.offsets[rows[0]], names.offsets[rows[0] + 1]), (names.offsets[rows[1]], names.offsets[rows[1] + 1])
+    longest = tile(text, spans[0], spans[1], credits, runs)
+    for side in range(2):
+        credit_initials(text, spans[side], spans[1 - side], credits, side)
+    for side in range(2):
+        first, other, shift = spans[side][0], rows[1 - side], len(names.symbols)
+        address = (shift + address_offsets[other], shift + address_offsets[other + 1])
+        tile(text, spans[side], address, in_address, runs)
+        for column in range(sums.shape[1]):
+            sums[side, column] = 0
+        for at in range(first, spans[side][1]):
+            role, weight, credit = names.roles[at], names.weights[at], credits[side, at - first]
+            is_in_address = in_address[0, at - first] > 0.5
+            left = 0.0 if is_in_address else weight * (1 - credit)
+            sums[side, _FACILITY_LEFT] += weight * (1 - credit) * names.is_facility[at]
+            sums[side, _LETTERS] += class_of(text.symbols[at]) == LETTER
+            if role == roles.BRANCH:
+                sums[side, _BRANCH] += weight
+                sums[side, _BRANCH_COVERED] += weight - left
+            elif role == roles.BRAND or role == roles.DISH:
+                sums[side, _ALL] += weight
+                sums[side, _COVERED] += weight * credit
+                sums[side, _LEFT] += left
+                sums[side, _IN_ADDRESS] += weight * is_in_address
+                sums[side, _BRAND] += weight * (role == roles.BRAND)
+                sums[side, _BRAND_COVERED] += weight * credit * (role == roles.BRAND)
+                sums[side, _BRAND_LEFT if role == roles.BRAND else _DISH_LEFT] += left
+            if class_of(text.symbols[at]) == NUMBER and not credit and not is_in_address and role != roles.BRANCH:
+                sums[side, _NUMBERS_LEFT] = 1
+    out[pair, _NAME] = min(sums[0, _COVERED], sums[1, _COVERED])
+    _less_and_more(sums, _COVERED, _ALL, out, pair, _NAME + 1)
+    _less_and_more(sums, _LEFT, -1, out, pair, _NAME + 3)
+    _less_and_more(sums, _BRAND_COVERED, _BRAND, out, pair, _NAME + 5)
+    _less_and_more(sums, _BRAND_LEFT, -1, out, pair, _NAME + 7)
+    _less_and_more(sums, _DISH_LEFT, -1, out, pair, _NAME + 9)
+    _less_and_more(sums, _BRANCH_COVERED, _BRANCH, out, pair, _NAME + 11)
+    out[pair, _NAME + 13] = sums[0, _NUMBERS_LEFT] + sums[1, _NUMBERS_LEFT]
+    out[pair, _NAME + 14] = _edge_credit(names, spans, credits, 1)
+    out[pair, _NAME + 15] = _edge_credit(names, spans, credits, -1)
+    length = spans[0][1] - spans[0][0] + spans[1][1] - spans[1][0]
+    out[pair, _NAME + 16] = 2 * longest / length
+    out[pair, _NAME + 17] = max(sums[0, _IN_ADDRESS] / sums[0, _ALL], sums[1, _IN_ADDRESS] / sums[1, _ALL])
+    out[pair, _NAME + 18] = level_of_conflict(names.regions[rows[0]], names.regions[rows[1]]) > 0
+    out[pair, _NAME + 19] = sums[0, _FACILITY_LEFT] + sums[1, _FACILITY_LEFT]
+    out[pair, _NAME + 20] = sums[0, _LETTERS] + sums[1, _LETTERS] > 0.9 * length
+
+
+@njit(cache=True, _nrt=False, error_model="numpy")
+def _less_and_more(sums: Array, column: int, whole: int, out: Array, pair: int, place: int) -> None:
+    """Both records' sums, as shares of a whole if there is one. A share of nothing leaves the greater value NaN."""
+    one, other = sums[0, column], sums[1, column]
+    if whole >= 0:
+        one, other = one / sums[0, whole], other / sums[1, whole]
+    if np.isnan(one) or np.isnan(other):
+        out[pair, place] = other if np.isnan(one) else one
+    else:
+        out[pair, place], out[pair, place + 1] = min(one, other), max(one, other)
+
+
+@njit(cache=True, _nrt=False)
+def _edge_credit(names: Names, spans: tuple[tuple[int, int], tuple[int, int]], credits: Array, step: int) -> float:
+    """The credit of the first symbols of brand and dishes, or of the last: a name that ends otherwise is often a part."""
+    total = 0.0
+    for side in range(2):
+        first, end = spans[side]
+        for at in range(first if step > 0 else end - 1, end if step > 0 else first - 1, step):
+            if names.roles[at] == roles.BRAND or names.roles[at] == roles.DISH:
+                total += credits[side, at - first]
+                break
+    return total
+
+
+@njit(cache=True, _nrt=False, error_model="numpy")
+def _addresses(
+    addresses: Addresses,
+    text: Text,
+    shift: int,
+    rows: tuple[int, int],
+    credits: Array,
+    runs: Array,
+    sums: Array,
+    out: Array,
+    pair: int,
+) -> None:
+    (a, b), offsets = rows, addresses.offsets
+    out[pair, _ADDRESS + 7] = level_of_conflict(addresses.regions[a], addresses.regions[b])
+    spans = (shift + offsets[a], shift + offsets[a + 1]), (shift + offsets[b], shift + offsets[b + 1])
+    if spans[0][0] == spans[0][1] or spans[1][0] == spans[1][1]:
+        return
+    longest = tile(text, spans[0], spans[1], credits, runs)
+    for side in range(2):
+        first, end = spans[side]
+        sums[side, _ALL], sums[side, _COVERED] = end - first, 0
+        sums[side, _NUMBERS_LEFT] = sums[side, _NUMBERS_SHARED] = 0
+        is_past_house_number = addresses.numbers[rows[side]] < 0
+        for at in range(first, end):
+            sums[side, _COVERED] += credits[side, at - first]
+            if class_of(text.symbols[at]) == NUMBER:
+                if is_past_house_number:
+                    sums[side, _NUMBERS_SHARED if credits[side, at - first] else _NUMBERS_LEFT] += 1
+                is_past_house_number |= text.symbols[at] & 0xFFFF == addresses.numbers[rows[side]] & 0xFFFF
+    _less_and_more(sums, _COVERED, _ALL, out, pair, _ADDRESS)
+    out[pair, _ADDRESS + 2] = 2 * longest / (sums[0, _ALL] + sums[1, _ALL])
+    if addresses.roads[a] and addresses.roads[b]:
+        out[pair, _ADDRESS + 3] = addresses.roads[a] == addresses.roads[b]
+    if addresses.numbers[a] >= 0 and addresses.numbers[b] >= 0:
+        out[pair, _ADDRESS + 4] = abs(addresses.numbers[a] - addresses.numbers[b])
+    out[pair, _ADDRESS + 5] = min(sums[0, _NUMBERS_SHARED], sums[1, _NUMBERS_SHARED])
+    out[pair, _ADDRESS + 6] = min(sums[0, _NUMBERS_LEFT], sums[1, _NUMBERS_LEFT])
+
+
+@njit(cache=True, _nrt=False)
+def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
+    """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
+
+    A hotline, or a number that very many share, says nothing either way.
+    """
+    best = -np.inf
+    for i in range(offsets[rows[0]], offsets[rows[0] + 1]):
+        for j in range(offsets[rows[1]], offsets[rows[1] + 1]):
+            sharers = max(frequency(common, phone_key(lines[i])), frequency(common, phone_key(lines[j])))
+            if lines[i] >> KIND_SHIFT == HOTLINE or lines[j] >> KIND_SHIFT == HOTLINE or sharers >= _USELESS_PHONE:
+                continue
+            area, other_area = lines[i] >> AREA_SHIFT & AREA_MASK, lines[j] >> AREA_SHIFT & AREA_MASK
+            one, other, differences = lines[i] & LOCAL_MASK, lines[j] & LOCAL_MASK, 0
+            while one != other and differences < 2:
+                one, other, differences = one // 10, other // 10, differences + (one % 10 != other % 10)
+            differences += area and other_area and area != other_area
+            best = max(best, _OWN_PHONE / max(sharers, _OWN_PHONE) if not differences else -0.5 * min(differences, 2))
+    return best if best > -np.inf else np.nan

@@ -1,0 +1,104 @@
+"""Makes merchants of matching pairs, best first, and never by a chain of records that do not match each other."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.keys import group
+
+MOST_RECORDS = 200  # that scores put into one merchant
+JOINED, TAKEN, CONFLICT, UNBOUND = range(4)
+
+
+class Links(NamedTuple):
+    """Pairs of rows, as each row's list of the others."""
+
+    offsets: Array
+    others: Array
+
+    @classmethod
+    def of(cls, a: Array, b: Array, rows: int) -> "Links":
+        order, offsets = group(np.concatenate([a, b]), rows)
+        return cls(offsets, np.concatenate([b, a])[order].astype(np.int64))
+
+
+class _Groups(NamedTuple):
+    roots: Array  # of each row
+    rings: Array  # the next row of the same group
+    sizes: Array
+
+
+@njit(cache=True)
+def _singles(rows: int) -> _Groups:
+    return _Groups(np.arange(rows), np.arange(rows), np.ones(rows, np.int64))
+
+
+@njit(cache=True, _nrt=False)
+def _unite(groups: _Groups, a: int, b: int) -> None:
+    roots, rings, sizes = groups
+    large, small = (roots[a], roots[b]) if sizes[roots[a]] >= sizes[roots[b]] else (roots[b], roots[a])
+    if large != small:
+        row = small
+        for _ in range(sizes[small]):
+            roots[row], row = large, rings[row]
+        rings[large], rings[small] = rings[small], rings[large]
+        sizes[large] += sizes[small]
+
+
+@njit(cache=True, _nrt=False)
+def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array) -> tuple[int, int]:
+    """How many pairs across two groups are linked, and how many share a field that says where they are."""
+    linked = comparable = 0
+    row = a
+    for _ in range(groups.sizes[groups.roots[a]]):
+        for place in range(links.offsets[row], links.offsets[row + 1]):
+            other = links.others[place]
+            linked += groups.roots[other] == groups.roots[b] and fields[row] & fields[other] != 0
+        other = b
+        for _ in range(groups.sizes[groups.roots[b]]):
+            comparable, other = comparable + (fields[row] & fields[other] != 0), groups.rings[other]
+        row = groups.rings[row]
+    return linked, comparable
+
+
+@njit(cache=True)
+def group_records(
+    a: Array, b: Array, fields: Array, unique_bits: Array, bound_to: Array, apart: Links, alike: Links
+) -> tuple[Array, Array]:
+    """Each row's group, as one of its rows, and what became of each matching pair. The pairs come best first.
+
+    Two groups join if no `unique` source is in both, no person has kept them `apart`, and all their records that
+    can be compared are `alike`. People's binds join groups whatever the scores, so likeness is asked of the groups
+    that the scores alone have made.
+    """
+    rows = len(fields)
+    scored, whole, bits = _singles(rows), _singles(rows), unique_bits.copy()
+    places, anything = fields & (HAS_POINT | HAS_ADDRESS), np.ones(rows, np.int64)
+    for row in range(rows):
+        both = bits[whole.roots[row]] | bits[whole.roots[bound_to[row]]]
+        _unite(whole, row, bound_to[row])
+        bits[whole.roots[row]] = both
+    outcomes = np.full(len(a), JOINED, np.int8)
+    for pair in range(len(a)):
+        one, other = a[pair], b[pair]
+        if scored.roots[one] == scored.roots[other]:
+            continue
+        if whole.roots[one] != whole.roots[other]:
+            if len(apart.others) and _links_between(whole, apart, one, other, anything)[0]:
+                outcomes[pair] = UNBOUND
+            elif bits[whole.roots[one]] & bits[whole.roots[other]]:
+                outcomes[pair] = TAKEN
+        if outcomes[pair] == JOINED:
+            is_too_large = scored.sizes[scored.roots[one]] + scored.sizes[scored.roots[other]] > MOST_RECORDS
+            linked, comparable = (0, 1) if is_too_large else _links_between(scored, alike, one, other, places)
+            if linked < comparable:
+                outcomes[pair] = CONFLICT
+                continue
+            both = bits[whole.roots[one]] | bits[whole.roots[other]]
+            _unite(scored, one, other)
+            _unite(whole, one, other)
+            bits[whole.roots[one]] = both
+    return whole.roots, outcomes

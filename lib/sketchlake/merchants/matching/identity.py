@@ -1,0 +1,137 @@
+"""Lasting ids: today's groups take the ids that their records had.
+
+Each id goes to the group with most of its records, and a group that wins several keeps the oldest. The registry
+remembers closed records, so that they can come back, and retired ids, so that their successors stay up to date.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.sketches.buffers import Array, as_mask
+from sketchlake.sketches.keys import dense_ids, find, is_among, numbers, scramble
+from sketchlake.tables.merchant_contracts import MERCHANT_REGISTRY
+
+CURRENT, CLOSED, RETIRED = range(3)
+EVENTS = ("created", "split", "merged", "closed", "reopened")
+CREATED, SPLIT, MERGED, CLOSING, REOPENED = range(len(EVENTS))
+KEY_BITS = (1 << 63) - 1
+
+# A record's vote for its id: one that stays outweighs any number that come back, and an unchanged one breaks a tie.
+_STAYS, _IS_UNCHANGED, _RETURNS = 1 << 40, 1 << 20, 1
+
+
+class Heirs(NamedTuple):
+    """New records, each with the key of the vanished one that it matches."""
+
+    rows: Array
+    of: Array
+    is_edit: Array  # of a record without an id of its own, whose decisions it takes over
+
+
+class Identified(NamedTuple):
+    merchants: Array  # each group's id
+    registry: pa.RecordBatch
+    events: pa.RecordBatch  # merchant, event, and the other merchant that it concerns or 0
+
+
+def _best(groups: Array, *ranks: Array) -> Array:
+    """The place of the least rank in each group. The first rank counts most."""
+    is_alone = np.bincount(groups)[groups] == 1
+    rivals = np.flatnonzero(~is_alone)
+    rivals = rivals[np.lexsort([each[rivals] for each in (*ranks[::-1], groups)])]
+    return np.concatenate([np.flatnonzero(is_alone), rivals[np.diff(groups[rivals], prepend=-1) != 0]])
+
+
+def one_to_one(rows: Array, vanished: Array, logits: Array, keys: Array) -> Array:
+    """The places of the pairs that are the best for both their records."""
+    ranks = -logits, keys[rows], vanished
+    return np.intersect1d(_best(dense_ids(rows)[0], *ranks), _best(dense_ids(vanished)[0], *ranks))
+
+
+class Registry:
+    """What the last run knew of some records. A lookup of -1 gives 0."""
+
+    def __init__(self, rows: pa.RecordBatch, records: pa.RecordBatch) -> None:
+        self._rows, self._records = rows, records
+        self._columns = {name: np.append(numbers(rows[name]), 0) for name in rows.schema.names}
+        self._own = find(rows["key"], records["key"])
+        self._is_unchanged = (self._own >= 0) & (self._columns["digest"][self._own] == numbers(records["digest"]))
+        self._own[as_mask(records["is_replaced"]) & ~self._is_unchanged] = -1  # the id now names another shop
+        self.is_new = (self._own < 0) | (self._columns["state"][self._own] != CURRENT)
+
+    def lineages(self, heirs: Heirs) -> Array:
+        """The key under which people's decisions know each record."""
+        keys, known = numbers(self._records["key"]), self._columns["lineage"]
+        is_replaced = (self._own < 0) & is_among(self._rows["key"], keys)
+        first = np.where(is_replaced, scramble(keys + numbers(self._records["digest"])) & KEY_BITS, keys)
+        lineages = np.where(self._own >= 0, known[self._own], first)
+        ancestors = find(self._rows["key"], heirs.of)
+        inherits = heirs.is_edit & (ancestors >= 0) & (self._own[heirs.rows] < 0)
+        lineages[heirs.rows[inherits]] = known[ancestors[inherits]]
+        return lineages
+
+    def identify(self, groups: Array, heirs: Heirs, generation: int) -> Identified:
+        count, keys = groups.max(initial=-1) + 1, numbers(self._records["key"])
+        anchors = np.full(count, KEY_BITS)
+        np.minimum.at(anchors, groups, keys)
+        group, merchant, born, votes = self._claims(groups, heirs)
+        won = _best(dense_ids(merchant)[0], -votes, anchors[group])
+        kept = won[_best(group[won], born[won], -votes[won], merchant[won])]
+        ids, births = scramble(scramble(anchors) + generation) & KEY_BITS, np.full(count, generation)
+        ids[group[kept]], births[group[kept]] = merchant[kept], born[kept]
+        merged = np.setdiff1d(won, kept, assume_unique=True)
+
+        old, is_left = self._columns, np.append(find(keys, self._rows["key"]) < 0, False)
+        moved = np.append(group[won], -1)[find(merchant[won], old["merchant"][is_left])]  # their merchant's group now
+        left = {name: values[is_left] for name, values in old.items()}
+        before, left["state"] = left["merchant"], np.maximum(left["state"], CLOSED)
+        for name, values in (("merchant", ids), ("born", births), ("anchor", anchors)):
+            left[name] = np.where(moved >= 0, np.append(values, 0)[moved], left[name])
+
+        def rows(key: Array, of: Array, state: int, lineage: Array, digest: Array) -> dict[str, Array]:
+            own = {"merchant": ids[of], "born": births[of], "anchor": anchors[of], "state": np.full(len(of), state)}
+            return own | {"key": key, "lineage": lineage, "digest": digest}
+
+        current = rows(keys, groups, CURRENT, self.lineages(heirs), numbers(self._records["digest"]))
+        retired = rows(merchant[merged], group[merged], RETIRED, merchant[merged], merchant[merged])
+        schema = MERCHANT_REGISTRY.schema
+        columns = [np.concatenate([each[name] for each in (current, left, retired)]) for name in schema.names]
+
+        parents, strongest = np.zeros(count, np.int64), _best(group, -votes, merchant)
+        parents[group[strongest]] = merchant[strongest]
+        is_fresh, was_open = births == generation, old["merchant"][:-1][old["state"][:-1] == CURRENT]
+        was_open = was_open[dense_ids(was_open)[1]]
+        is_redirected = (left["state"] == RETIRED) & (left["merchant"] != before)
+        events = [
+            (ids[is_fresh], np.where(parents[is_fresh], SPLIT, CREATED), parents[is_fresh]),
+            (merchant[merged], MERGED, ids[group[merged]]),
+            (left["key"][is_redirected], MERGED, left["merchant"][is_redirected]),
+            (was_open[find(merchant[won], was_open) < 0], CLOSING, 0),
+            (merchant[kept][find(was_open, merchant[kept]) < 0], REOPENED, 0),
+        ]
+        listed = np.concatenate([np.stack(np.broadcast_arrays(*event)) for event in events], axis=1)
+        registry = pa.record_batch(columns, schema.names).cast(schema)
+        return Identified(ids, registry, pa.record_batch(list(listed), ["merchant", "event", "other"]))
+
+    def _claims(self, groups: Array, heirs: Heirs) -> tuple[Array, Array, Array, Array]:
+        """For each group and each id that its records had: both, the id's age, and its votes."""
+        votes = np.where(self.is_new, _RETURNS, _STAYS + _IS_UNCHANGED * self._is_unchanged)
+        voters = np.concatenate([self._own, find(self._rows["key"], heirs.of)])
+        group = np.concatenate([groups, groups[heirs.rows]])[voters >= 0]
+        votes, voters = np.append(votes, np.full(len(heirs.rows), _STAYS))[voters >= 0], voters[voters >= 0]
+        merchant = self._columns["merchant"][voters]
+        claims, firsts = dense_ids(merchant + scramble(group))
+        totals = np.zeros(len(firsts), np.int64)
+        np.add.at(totals, claims, votes)
+        return group[firsts], merchant[firsts], self._columns["born"][voters[firsts]], totals
+
+
+def id_texts(merchants: Array) -> pa.Array:
+    """`m` and 16 hexadecimal digits, or null for 0."""
+    digits = np.frombuffer(merchants.astype(">i8").tobytes().hex().encode(), np.uint8).reshape(-1, 16)
+    texts = np.insert(digits, 0, ord("m"), axis=1)
+    fixed = pa.Array.from_buffers(pa.binary(17), len(merchants), [None, pa.py_buffer(texts.ravel())])
+    return pc.if_else(merchants != 0, fixed.cast(pa.binary()).cast(pa.string()), None)

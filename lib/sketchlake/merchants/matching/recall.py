@@ -1,0 +1,219 @@
+"""The pairs worth scoring: records in one block or within each other's reach, whose signatures leave a match possible."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+from numba.extending import intrinsic
+
+from sketchlake.geo import cover, geohash, sphere
+from sketchlake.merchants.matching.blocks import (
+    BY_ADDRESS,
+    BY_GEOHASH,
+    BY_PHONE,
+    BY_TOKENS,
+    HAS_ADDRESS,
+    ROUTE_MASK,
+    SIGNATURES,
+)
+from sketchlake.merchants.parsing.parser import degrees
+from sketchlake.sketches.buffers import Array, as_mask
+from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
+
+# `side` is equal and not 0 for records that cannot be one: those of a source that is `unique`.
+# A pair needs a `fresh` record, which in a full run all are.
+# `home` is the part where a record's pairs are scored, inverted if it has no coordinates and so yields to the other's.
+_COMMON = {"key": pa.int64(), "side": pa.int8(), "fresh": pa.bool_(), "home": pa.int32()}
+NEIGHBOURS = _COMMON | {"lat": pa.float64(), "lon": pa.float64(), "reach": pa.int16()}
+NEIGHBOURS |= dict.fromkeys(SIGNATURES[:4], pa.int64())
+MEMBERS = _COMMON | {"block": pa.int64(), "lat": pa.float32(), "lon": pa.float32(), "fields": pa.int8()}
+MEMBERS |= dict.fromkeys(("brand", "name", "address"), pa.int64())
+
+_NEXT_DOOR, _SAME_TOWN = (sphere.chord(metres) ** 2 for metres in (100, 2500))
+_PAIRS_AT_ONCE = 1 << 20
+
+
+class Candidates(NamedTuple):
+    """Keys, of which `a` is the lesser."""
+
+    a: Array
+    b: Array
+    routes: Array
+    hosts: Array
+
+    @classmethod
+    def of(cls, rows: pa.RecordBatch, one: Array, other: Array, routes: Array) -> "Candidates":
+        keys, homes = numbers(rows["key"]), numbers(rows["home"], np.int32)
+        is_in_order, is_pair = keys[one] < keys[other], keys[one] != keys[other]
+        a, b = np.where(is_in_order, one, other)[is_pair], np.where(is_in_order, other, one)[is_pair]
+        hosts = np.where(homes[a] >= 0, homes[a], np.where(homes[b] >= 0, homes[b], ~homes[a]))
+        return cls(keys[a], keys[b], routes[is_pair].astype(np.int8), hosts)
+
+    @classmethod
+    def united(cls, parts: "list[Candidates]") -> "Candidates":
+        """Each pair once, with all its routes."""
+        a, b, routes, hosts = map(np.concatenate, zip(np.empty((4, 0), np.int8), *parts, strict=True))
+        a, b = a.astype(np.int64), b.astype(np.int64)
+        pairs, firsts = dense_ids(pair_keys(a, b))
+        united = np.zeros(len(firsts), np.int8)
+        np.bitwise_or.at(united, pairs, routes)
+        return cls(a[firsts], b[firsts], united, hosts[firsts])
+
+
+def pair_keys(a: Array, b: Array) -> Array:
+    """The same in either order."""
+    return np.minimum(a, b) * 0x2545F4914F6CDD1D + np.maximum(a, b)
+
+
+def members(records: pa.RecordBatch, wanted: Array | None = None) -> pa.RecordBatch:
+    """MEMBERS: a row for each wanted block of each record. A shared block says much, so signatures are halved."""
+    offsets, blocks = unlist(records["blocks"])
+    columns = {name: records[name] for name in (*_COMMON, "fields")} | {"address": records["address_1"]}
+    columns |= {name: records[name].cast(pa.float32(), safe=False) for name in ("lat", "lon")}
+    columns |= {name: numbers(records[f"{name}_1"]) | numbers(records[f"{name}_2"]) for name in ("brand", "name")}
+    rows, blocks = (each if wanted is None else each[wanted] for each in (owners(offsets), blocks))
+    return pa.record_batch(columns).take(rows).append_column("block", pa.array(blocks))
+
+
+def block_sizes(rows: pa.RecordBatch) -> tuple[Array, Array]:
+    """With a member of each."""
+    blocks, firsts = dense_ids(numbers(rows["block"]) & ~ROUTE_MASK)
+    return np.bincount(blocks), firsts
+
+
+def in_blocks(rows: pa.RecordBatch) -> Iterator[Candidates]:
+    """Among MEMBERS, which must hold whole blocks."""
+    blocks, firsts = dense_ids(numbers(rows["block"]) & ~ROUTE_MASK)
+    is_wanted = (np.bincount(blocks) > 1) & (np.bincount(blocks, as_mask(rows["fresh"])) > 0)
+    wanted = np.flatnonzero(is_wanted[blocks])
+    order, offsets = group(blocks[wanted], len(firsts))
+    rows, ends = rows.take(wanted[order]), np.repeat(offsets[1:], np.diff(offsets))
+    bits = np.stack([numbers(rows[name]) for name in ("brand", "name", "address", "block", "side", "fields")], axis=1)
+    points, fresh = sphere.vectors(*degrees(rows)), as_mask(rows["fresh"])
+    at, out = 0, np.empty((3, _PAIRS_AT_ONCE + len(rows)), np.int32)
+    while at < len(rows):
+        at, count = _in_blocks(at, ends, bits, points, fresh, out)
+        yield Candidates.of(rows, *out[:, :count])
+
+
+@intrinsic
+def _ones(_context: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@njit(cache=True, inline="always")
+def _overlap(a: int, b: int, more_a: int, more_b: int) -> float:
+    """The share of the smaller signature that the other has too."""
+    least = min(_ones(a) + _ones(more_a), _ones(b) + _ones(more_b))
+    return (_ones(a & b) + _ones(more_a & more_b)) / max(least, 1)
+
+
+def overlaps(a: Array, b: Array) -> Array:
+    """The same for signatures that are a row each."""
+    ones = [np.bitwise_count(each.view(np.uint64)).sum(1) for each in (a, b, a & b)]
+    return ones[2] / np.maximum(np.minimum(ones[0], ones[1]), 1)
+
+
+@njit(cache=True, inline="always")
+def _square(points: Array, a: int, b: int) -> float:
+    return (points[a, 0] - points[b, 0]) ** 2 + (points[a, 1] - points[b, 1]) ** 2 + (points[a, 2] - points[b, 2]) ** 2
+
+
+@njit(cache=True, error_model="numpy")
+def _in_blocks(at: int, ends: Array, bits: Array, points: Array, fresh: Array, out: Array) -> tuple[int, int]:
+    count = 0
+    while at < len(ends) and count < _PAIRS_AT_ONCE:
+        for other in range(at + 1, ends[at]):
+            if (bits[at, 4] and bits[at, 4] == bits[other, 4]) or not (fresh[at] or fresh[other]):
+                continue
+            routes, square = bits[at, 3] & bits[other, 3] & ROUTE_MASK, _square(points, at, other)
+            brand, name = _overlap(bits[at, 0], bits[other, 0], 0, 0), _overlap(bits[at, 1], bits[other, 1], 0, 0)
+            if routes & BY_PHONE:
+                is_possible = True
+            elif routes & BY_ADDRESS:
+                is_possible = brand >= 0.6 or name >= 0.7
+            elif square <= _SAME_TOWN:
+                is_possible = brand >= 0.7 and name >= 0.6
+            elif bits[at, 5] & bits[other, 5] & HAS_ADDRESS:  # coordinates are missing or wrong
+                address = _overlap(bits[at, 2], bits[other, 2], 0, 0)
+                is_possible = brand >= 0.6 and address >= (0.4 if name >= 0.9 and np.isnan(square) else 0.6)
+            else:
+                is_possible = np.isnan(square) and brand >= 0.7 and name >= 0.8
+            if is_possible:
+                out[0, count], out[1, count], out[2, count] = at, other, routes or BY_TOKENS
+                count += 1
+        at += 1
+    return at, count
+
+
+def in_reach(rows: pa.RecordBatch, is_own: Array) -> Iterator[Candidates]:
+    """Among NEIGHBOURS. A pair is found where its record with the longer reach, or the greater key, is own."""
+    codes = geohash.encode(*degrees(rows))
+    order = np.argsort(codes)
+    rows, codes, is_own = rows.take(order), codes[order], is_own[order]
+    (lat, lon), fresh = degrees(rows), as_mask(rows["fresh"])
+    bits = np.stack([numbers(rows[name]) for name in (*SIGNATURES[:4], "side", "reach", "key")], axis=1)
+    points, out = sphere.vectors(lat, lon), np.empty((2, _PAIRS_AT_ONCE + len(rows)), np.int32)
+    for looks, is_sought in ((np.flatnonzero(fresh), is_own), (np.flatnonzero(~fresh), is_own & fresh)):
+        sought = np.flatnonzero(is_sought)
+        cells = cover.box_cells(lat[looks], lon[looks], bits[looks, 5]).ranges()
+        runs = looks[cells.owner], codes[sought].searchsorted(cells.low), codes[sought].searchsorted(cells.high)
+        targets, at = (np.ascontiguousarray(points[sought].T), bits[sought]), 0
+        while at < len(cells.owner):
+            at, count = _in_reach(at, *runs, points, bits, *targets, out)
+            yield Candidates.of(rows, out[0, :count], sought[out[1, :count]], np.full(count, BY_GEOHASH))
+
+
+@njit(cache=True, error_model="numpy")
+def _in_reach(
+    at: int,
+    looks: Array,
+    firsts: Array,
+    ends: Array,
+    points: Array,
+    bits: Array,
+    spots: Array,
+    others: Array,
+    out: Array,
+) -> tuple[int, int]:
+    count, near, squares = 0, np.empty(len(others) + 1, np.uint32), np.empty(len(others) + 1)
+    while at < len(looks) and count < _PAIRS_AT_ONCE:
+        row, found = looks[at], np.uint64(0)
+        x, y, z, side, reach, key = (
+            points[row, 0],
+            points[row, 1],
+            points[row, 2],
+            bits[row, 4],
+            bits[row, 5],
+            bits[row, 6],
+        )
+        limit = (reach / sphere.EARTH_RADIUS) ** 2
+        for other in range(np.uint64(firsts[at]), np.uint64(ends[at])):  # without a branch, as most are too far
+            square = (spots[0, other] - x) ** 2 + (spots[1, other] - y) ** 2 + (spots[2, other] - z) ** 2
+            near[found], squares[found] = other, square
+            found += np.uint64(square <= limit)
+        for place in range(found):
+            other = near[place]
+            brand = _overlap(bits[row, 0], others[other, 0], bits[row, 1], others[other, 1])
+            name = _overlap(bits[row, 2], others[other, 2], bits[row, 3], others[other, 3])
+            if squares[place] <= _NEXT_DOOR:
+                is_possible = brand >= 0.55 or name >= 0.7 or (brand >= 0.3 and name >= 0.5)
+            else:
+                is_possible = brand + name >= 1.25 or name >= 0.9
+            if is_possible and not (side and side == others[other, 4]):
+                if others[other, 5] > reach or (others[other, 5] == reach and others[other, 6] > key):
+                    out[0, count], out[1, count] = row, other
+                    count += 1
+        at += 1
+    return at, count
+
+
+def candidates(records: pa.RecordBatch, sides: Array) -> Candidates:
+    """By every route, among described records that one process holds."""
+    records = records.append_column("side", pa.array(sides)).append_column(
+        "home", pa.array(np.zeros(len(sides), np.int32))
+    )
+    located = records.select(list(NEIGHBOURS)).filter(numbers(records["reach"]) > 0)
+    return Candidates.united([*in_blocks(members(records)), *in_reach(located, np.ones(len(located), bool))])

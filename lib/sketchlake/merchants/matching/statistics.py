@@ -1,0 +1,86 @@
+"""Counts what is common among the records: words, cells and blocks from a sample, and phones from all."""
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from sketchlake.merchants.matching import blocks
+from sketchlake.merchants.parsing.cleaning import extend, hash_of
+from sketchlake.merchants.parsing.frequencies import frequencies
+from sketchlake.merchants.parsing.lexicon import OwnWords
+from sketchlake.merchants.parsing.names import BRANCH, LATER, Names
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.keys import dense_ids, is_among, numbers, unlist
+
+SAMPLED = 300_000  # records
+MOST_COMMON_PHONES = 1_000_000
+LEAST_COMMON_PHONE = 4  # records
+
+_PRIOR_NAMES = 1000  # a word's share is taken among so many more names, so that a tiny input leaves it at its prior
+_OWN_RECORDS = 3  # of one shop, which do not make its words common
+_LEAST_SAMPLED = 4  # members that a block needs in the sample to count as common
+
+
+def counted(keys: Array) -> tuple[Array, Array]:
+    ids, firsts = dense_ids(keys)
+    return keys[firsts], np.bincount(ids)
+
+
+def common_phones(keys: Array) -> tuple[Array, Array]:
+    """Of `blocks.phone_keys`."""
+    keys, counts = counted(keys)
+    return keys[counts >= LEAST_COMMON_PHONE], counts[counts >= LEAST_COMMON_PHONE]
+
+
+def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Array, Array]) -> Parser:
+    """A parser with the frequencies: shares of names for words, and numbers of records for the rest."""
+    keys, counts = counted(_word_keys(Parser(words).names(sample["name"])))
+    shares = (counts - _OWN_RECORDS) / (len(sample) + _PRIOR_NAMES)
+    known = [(keys[shares > 1e-4], shares[shares > 1e-4]), phones]
+
+    def parser() -> Parser:
+        keys, values = map(np.concatenate, zip(*known, strict=True))
+        return Parser(words, frequencies(keys.astype(np.int64), values.astype(np.float32)))
+
+    def count_up(found: Array, least: int) -> None:
+        keys, counts = counted(found)
+        estimates = counts * (total / max(len(sample), 1))
+        is_common = (estimates > least) & (counts >= _LEAST_SAMPLED)
+        is_common[is_common] = ~is_among(parser().common.entries()[0], keys[is_common])
+        known.append((keys[is_common], estimates[is_common]))
+
+    codes, parsed = blocks.codes_of(sample), parser().parse(sample)
+    count_up(blocks.cell_keys(codes[codes >= 0]).ravel(), blocks.CROWDED_CELL)
+    for _ in range(blocks.SPLITS):  # each round splits the blocks that the last one found crowded
+        found = unlist(blocks.describe(sample, parsed, parser().common)["blocks"])[1]
+        is_by_phone = found & blocks.BY_PHONE > 0
+        count_up(found[is_by_phone] & ~blocks.ROUTE_MASK, blocks.CROWDED_PHONE)
+        count_up(found[~is_by_phone] & ~blocks.ROUTE_MASK, blocks.CROWDED_BLOCK)
+    return parser()
+
+
+def learn_all(words: OwnWords, records: pa.RecordBatch) -> Parser:
+    """From records that one process holds."""
+    sample = records.filter(is_sampled(numbers(records["key"]), len(records)))
+    return learn(words, sample, len(records), common_phones(blocks.phone_keys(unlist(records["lines"])[1])))
+
+
+def is_sampled(keys: Array, total: int) -> Array:
+    return (keys & 0xFFFFFF) * total < SAMPLED << 24
+
+
+@njit(cache=True)
+def _word_keys(names: Names) -> Array:
+    keys, count = np.empty(2 * len(names.symbols), np.int64), 0
+    for row in range(len(names.regions)):
+        first, end = names.offsets[row], names.offsets[row + 1]
+        for start in range(first, end):
+            if names.starts[start]:
+                stop = start + 1
+                while stop < end and not names.starts[stop]:
+                    stop += 1
+                keys[count] = hash_of(names.symbols, start, stop)
+                keys[count + 1] = extend(keys[count], LATER)
+                count += 1 + (start > first and names.roles[start] != BRANCH)
+    return keys[:count]

@@ -1,0 +1,112 @@
+"""Boosted trees as plain data, and their evaluation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from sketchlake.sketches.buffers import Array
+
+DEPTH = 4
+_SPLITS = 2**DEPTH - 1
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Complete trees, a row each, with their nodes in level order. A value over its threshold goes right.
+
+    A column is a feature's place, doubled, and 1 more if a missing value goes right.
+    """
+
+    columns: Array
+    thresholds: Array
+    leaves: Array
+
+    @classmethod
+    def of(cls, rows: list[list[list[float]]]) -> "Trees":
+        def stacked(place: int, kind: Any, width: int) -> Array:
+            return np.array([row[place] for row in rows], kind).reshape(len(rows), width)
+
+        return cls(stacked(0, np.uint8, _SPLITS), stacked(1, np.float32, _SPLITS), stacked(2, np.float32, _SPLITS + 1))
+
+    def rows(self) -> list[list[list[float]]]:
+        numbers = ([[float(str(value)) for value in row] for row in each] for each in (self.thresholds, self.leaves))
+        return list(map(list, zip(self.columns.tolist(), *numbers, strict=True)))
+
+    def __add__(self, other: "Trees") -> "Trees":
+        return Trees.of(self.rows() + other.rows())
+
+    def logits(self, features: Array) -> Array:
+        return _sum_of_leaves(np.ascontiguousarray(features, np.float32), self.columns, self.thresholds, self.leaves)
+
+
+def fit_trees(
+    features: Array, labels: Array, weights: Array, ways: list[int], base: Array, rounds: int, **options: Any
+) -> Trees:
+    """Trees that add to the base's logits. Each feature may move them only its way: 1, -1, or 0 for either."""
+    import lightgbm
+
+    settings = {
+        "objective": "binary",
+        "max_depth": DEPTH,
+        "num_leaves": 2**DEPTH,
+        "learning_rate": 0.08,
+        "feature_fraction": 0.4,
+        "lambda_l2": 5,
+        "min_data_in_leaf": 10,
+        "monotone_constraints": ways,
+        "deterministic": True,
+        "force_row_wise": True,
+        "num_threads": 2,
+        "seed": 1,
+        "verbose": -1,
+    }
+    booster = lightgbm.train(
+        settings | options, lightgbm.Dataset(features, labels, weight=weights, init_score=base), rounds
+    )
+    return Trees.of([_completed(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]])
+
+
+def _completed(root: dict[str, Any]) -> list[list[float]]:
+    columns, thresholds, level = [], [], [root]
+    for _ in range(DEPTH):
+        for node in level:
+            threshold = float(np.clip(node.get("threshold", 0), -1e30, 1e30))
+            # Where it saw no missing value, LightGBM takes one for 0.
+            goes_left = node["default_left"] if node.get("missing_type") == "NaN" else threshold >= 0
+            columns.append(2 * node.get("split_feature", 0) + (not goes_left))
+            thresholds.append(float(f"{threshold:.6g}"))
+        level = [node.get(child, node) for node in level for child in ("left_child", "right_child")]
+    return [columns, thresholds, [round(node["leaf_value"], 4) for node in level]]
+
+
+@njit(cache=True)
+def _sum_of_leaves(features: Array, columns: Array, thresholds: Array, leaves: Array) -> Array:
+    """Every node is tested for a run of rows, which the processor does 8 rows at a time without a branch."""
+    out = np.zeros(len(features) + _ROWS_AT_ONCE, np.float32)
+    values = np.zeros((2 * features.shape[1], _ROWS_AT_ONCE), np.float32)
+    results, sums = np.empty((2 * _SPLITS + 1, _ROWS_AT_ONCE), np.float32), np.empty(_ROWS_AT_ONCE, np.float32)
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        for row in range(min(_ROWS_AT_ONCE, len(features) - start)):
+            for column in range(features.shape[1]):
+                value = features[start + row, column]
+                values[2 * column, row] = -np.inf if np.isnan(value) else value
+                values[2 * column + 1, row] = np.inf if np.isnan(value) else value
+        sums[:] = 0
+        for tree in range(len(columns)):
+            for node in range(_SPLITS - 1, -1, -1):
+                column, threshold, left = columns[tree, node], thresholds[tree, node], 2 * node + 1
+                if left >= _SPLITS:
+                    low, high = leaves[tree, left - _SPLITS], leaves[tree, left + 1 - _SPLITS]
+                    for row in range(_ROWS_AT_ONCE):
+                        results[node, row] = high if values[column, row] > threshold else low
+                else:
+                    for row in range(_ROWS_AT_ONCE):
+                        low, high = results[left, row], results[left + 1, row]
+                        results[node, row] = high if values[column, row] > threshold else low
+            for row in range(_ROWS_AT_ONCE):
+                sums[row] += results[0, row]
+        out[start : start + _ROWS_AT_ONCE] = sums
+    return out[: len(features)]

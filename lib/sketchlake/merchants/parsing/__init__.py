@@ -1,0 +1,1 @@
+"""Names, addresses and phones taken apart. Pure functions over Arrow and NumPy."""

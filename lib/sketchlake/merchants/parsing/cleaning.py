@@ -1,0 +1,226 @@
+"""Text as it is compared: simplified, half width, lower case, without accents or decoration, and with digits.
+
+A cleaned text is a run of symbols. A symbol is a letter, an ideograph, a whole number or a mark, so 15 never matches
+a part of 150.
+"""
+
+import functools
+import unicodedata
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+import opencc
+import pyarrow as pa
+import pyarrow.compute as pc
+from anyascii import anyascii
+from numba import njit
+
+from sketchlake.sketches.buffers import Array, offsets_of
+from sketchlake.sketches.keys import numbers
+
+SPACE, OPEN, CLOSE, BREAK, UNIT = map(ord, " (),#")
+MARK, LETTER, IDEOGRAPH, NUMBER = range(4)
+FIRST_NUMBER, NUMBERS = 0xF0000, 0x20000  # in the private planes, so that symbols make valid strings
+LONGEST = 200  # symbols of a text that are compared
+
+_DASH, _ZERO, _NUMERAL, _WIDEST, _SHORT_RUN = ord("-"), ord("0"), 1, 4, 4
+_HAN = range(0x4E00, 0xA000)
+_NUMERALS = {
+    numeral: value for row in ("〇一二三四五六七八九十", "零壹贰叁肆五六柒捌玖十") for value, numeral in enumerate(row)
+}
+_MARKS = dict.fromkeys(",@|", ",") | dict.fromkeys("'`\u2018\u2019", "") | {"#": "#", "&": " ", "ø": "o", "æ": "ae"}
+_FORMS = np.zeros((0x110000, 1 + _WIDEST), np.int32)  # for each character met so far: 1 + a length, and its form
+
+
+class Texts(NamedTuple):
+    offsets: Array
+    symbols: Array
+
+    def strings(self) -> Array:
+        """One character a symbol, for RapidFuzz."""
+        joined = np.insert(self.symbols[: self.offsets[-1]], self.offsets[1:], 0).tobytes().decode("utf-32-le")
+        return np.array(joined.split("\0")[:-1], object)
+
+
+def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
+    """With spaces between words of letters and between numbers, or between all words."""
+    text, last = "", IDEOGRAPH
+    for place, symbol in enumerate(symbols.tolist()):
+        is_spaced = every_word or IDEOGRAPH not in (last, class_of(symbol))
+        text += " " * bool(place and is_spaced and starts is not None and starts[place])
+        text, last = text + (str(symbol - FIRST_NUMBER) if symbol >= FIRST_NUMBER else chr(symbol)), class_of(symbol)
+    return text
+
+
+def sounds(symbols: Array) -> Array:
+    """For each Han character a number that its homophones share, and for any other symbol itself."""
+    return np.where(
+        (symbols >= _HAN.start) & (symbols < _HAN.stop), _han_sounds().take(symbols - _HAN.start, mode="clip"), symbols
+    )
+
+
+@functools.cache
+def _han_sounds() -> Array:
+    syllables = np.unique([anyascii(chr(symbol)) or chr(symbol) for symbol in _HAN], return_inverse=True)[1]
+    return (_HAN.start + syllables).astype(np.int32)
+
+
+def word_list(name: str) -> list[str]:
+    lines = (resources.files(__package__) / "words" / f"{name}.txt").read_text("utf-8").splitlines()
+    return [word for line in lines if not line.startswith("#") for word in line.split()]
+
+
+def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
+    texts = pc.utf8_slice_codeunits(texts.cast(pa.large_string()).fill_null(""), 0, LONGEST)
+    whole = pc.binary_join(pa.LargeListArray.from_arrays([0, len(texts)], texts), pa.scalar("", pa.large_string()))
+    characters = np.frombuffer(whole[0].as_py().encode("utf-32-le"), np.int32)
+    for new in np.flatnonzero(np.bincount(_unmet(characters, _FORMS))).tolist():
+        form = _form(chr(new))[:_WIDEST]
+        _FORMS[new, 1 : 1 + len(form)] = form
+        _FORMS[new, 0] = 1 + len(form)
+    long_forms = _abbreviations() if abbreviates else (np.empty(0, np.int64), np.empty((0, 8), np.int32))
+    return Texts(*_clean(offsets_of(numbers(pc.utf8_length(texts))), characters, _FORMS, *long_forms))
+
+
+@njit(cache=True)
+def _unmet(characters: Array, forms: Array) -> Array:
+    return np.array([character for character in characters if not forms[character, 0]], np.int64)
+
+
+@functools.cache
+def _simplifier() -> opencc.OpenCC:
+    return opencc.OpenCC("t2s")
+
+
+def _form(character: str) -> list[int]:
+    """Character by character, so that a word is cleaned alike in any company."""
+    is_hangul = "\uac00" <= character <= "\ud7a3"
+    if unicodedata.category(character) in ("So", "Sk") and not "\u3200" <= character <= "\u33ff":
+        return [] if character in "`\u00b4" else [SPACE]  # ™ is decoration, not "tm"
+    form = []
+    for part in unicodedata.normalize("NFC" if is_hangul else "NFKD", character).casefold():
+        category = unicodedata.category(part)
+        part = _simplifier().convert(part) if category == "Lo" and part >= "\u2e80" else part
+        if part in _NUMERALS:
+            form.append(_NUMERAL + _NUMERALS[part])
+        elif part in _MARKS:
+            form += map(ord, _MARKS[part])
+        elif category == "Nd":
+            form.append(_ZERO + int(part))
+        elif category in ("Ps", "Pe", "Pd") or part in "<>":
+            form.append(_DASH if category == "Pd" else OPEN if category == "Ps" or part == "<" else CLOSE)
+        elif category[0] in "LM" and not ("\u0300" <= part <= "\u036f" or "\u3099" <= part <= "\u309a"):
+            form.append(ord(part))
+        elif category[0] != "M" and category != "Cf":
+            form.append(SPACE)
+    return form
+
+
+@functools.cache
+def _abbreviations() -> tuple[Array, Array]:
+    """The words' hashes in order, and their short forms, filled up with zeros."""
+    long, short = (
+        clean(pa.array(words), abbreviates=False)
+        for words in zip(*(pair.split(":") for pair in word_list("abbreviations")), strict=True)
+    )
+    keys = hashes(long)
+    forms = np.array(short.strings().tolist(), "U8").view(np.int32).reshape(-1, 8)
+    return np.sort(keys), forms[np.argsort(keys)]
+
+
+@njit(cache=True, inline="always")
+def class_of(symbol: int) -> int:
+    if symbol >= FIRST_NUMBER:
+        return NUMBER
+    return IDEOGRAPH if symbol >= 0x2E80 else LETTER if symbol >= 0x61 else MARK
+
+
+@njit(cache=True, inline="always")
+def extend(key: int, symbol: int) -> int:
+    """The hash of a text with one more symbol. The empty text has 0."""
+    mixed = (key + symbol) * -0x61C8864680B583EB
+    return mixed ^ (mixed >> 29 & 0x7FFFFFFFF)
+
+
+@njit(cache=True, inline="always")
+def hash_of(symbols: Array, start: int, stop: int) -> int:
+    key = 0
+    for place in range(start, stop):
+        if class_of(symbols[place]) != MARK:
+            key = extend(key, symbols[place])
+    return key
+
+
+@njit(cache=True)
+def hashes(texts: Texts) -> Array:
+    """Of each text without its marks."""
+    offsets, symbols = texts
+    keys = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(keys)):
+        keys[row] = hash_of(symbols, offsets[row], offsets[row + 1])
+    return keys
+
+
+@njit(cache=True)
+def _clean(offsets: Array, characters: Array, forms: Array, long: Array, short: Array) -> tuple[Array, Array]:
+    size = 8
+    for character in characters:
+        size += max(forms[character, 0] - 1, 0)
+    out, starts = np.empty(2 * size, np.int32), np.zeros(len(offsets), np.int64)
+    plain, count = np.zeros(_WIDEST * LONGEST + 1, np.int32), 0
+    for row in range(len(offsets) - 1):
+        length = 0
+        for place in range(offsets[row], offsets[row + 1]):
+            for part in range(1, forms[characters[place], 0]):
+                plain[length] = forms[characters[place], part]
+                length += 1
+        plain[length] = 0
+        count = min(_join(plain, length, long, short, out, count), starts[row] + LONGEST)
+        starts[row + 1] = count
+    return starts, out[:count].copy()
+
+
+@njit(cache=True, inline="always")
+def _join(plain: Array, length: int, long: Array, short: Array, out: Array, count: int) -> int:
+    """Makes numbers of digits and numerals, abbreviates words, and leaves one space between them."""
+    first, at = count, 0
+    while at < length:
+        symbol, end = plain[at], at + 1
+        if _ZERO <= symbol <= _ZERO + 9 or symbol < SPACE:
+            value, end = _number(plain, at)
+            out[count] = FIRST_NUMBER + value % NUMBERS
+            count += 1
+        elif class_of(symbol) == LETTER:
+            while class_of(plain[end]) == LETTER:
+                end += 1
+            key = hash_of(plain, at, end)
+            found = np.searchsorted(long, key)
+            is_known = found < len(long) and long[found] == key
+            for part in range(8 if is_known else end - at):
+                out[count] = short[found, part] if is_known else plain[at + part]
+                count += out[count] != 0
+        else:
+            if symbol == _DASH:
+                symbol = BREAK if at and plain[at - 1] == SPACE and plain[end] == SPACE else SPACE
+            if symbol != SPACE or (count > first and class_of(out[count - 1]) != MARK):
+                out[count] = symbol
+                count += 1
+        at = end
+    return count - (count > first and out[count - 1] == SPACE)
+
+
+@njit(cache=True, inline="always")
+def _number(plain: Array, start: int) -> tuple[int, int]:
+    """The value and the end of a run of digits, or of a short run of numerals: 十八, 二十一, 一〇一."""
+    value, at = 0, start
+    while _ZERO <= plain[at] <= _ZERO + 9:
+        value, at = (10 * value + plain[at] - _ZERO) % 10**12, at + 1
+    while plain[start] < SPACE and 0 < plain[at] < SPACE and at < start + _SHORT_RUN:
+        digit = plain[at] - _NUMERAL
+        if digit == 10:
+            value = 10 * max(value, 1)
+        else:
+            value = value + digit if at > start and plain[at - 1] == _NUMERAL + 10 else 10 * value + digit
+        at += 1
+    return value, at

@@ -1,0 +1,176 @@
+"""A name as region, brand, dishes and branch, with a weight for each symbol by how rare its word is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from sketchlake.merchants.parsing import lexicon as kinds
+from sketchlake.merchants.parsing.cleaning import (
+    BREAK,
+    CLOSE,
+    IDEOGRAPH,
+    LETTER,
+    LONGEST,
+    MARK,
+    OPEN,
+    Texts,
+    class_of,
+    extend,
+    hash_of,
+)
+from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.lexicon import Words, code_of, cut, kind_of, room_for_words
+from sketchlake.sketches.buffers import Array
+
+REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
+LATER = 1  # extends a word's key to that of its count after a name's first word, where brands are rare
+
+_SHOP = ord("店")
+_ROAD_ENDS = tuple(map(ord, "路街道巷"))
+_DIRECTIONS = tuple(map(ord, "东南西北中"))
+_RAREST = 3e-4  # a word weighs no more for being rarer, so that weights mean the same in a small input and a large one
+_PRIORS = (0.0, 0.01, 0.01, 0.02, 0.2, 0.0, 0.02)  # the least share of names with a word of each kind
+_DISH_SHARE = 0.003
+
+
+class Names(NamedTuple):
+    """The symbols of names, without marks."""
+
+    offsets: Array
+    symbols: Array
+    starts: Array  # whether a word starts at the symbol
+    roles: Array
+    is_facility: Array  # such as a car park or a gate
+    weights: Array  # a rare ideograph has 1, and a rare word of letters 2 in all
+    regions: Array  # a code for each name
+
+
+@njit(cache=True)
+def parse_names(texts: Texts, lexicon: Array, common: Frequencies) -> Names:
+    size, count = len(texts.symbols), len(texts.offsets) - 1
+    offsets, regions = np.zeros(count + 1, np.int64), np.zeros(count, np.int32)
+    symbols, starts, is_facility = np.empty(size, np.int32), np.zeros(size, np.bool_), np.empty(size, np.bool_)
+    all_roles, weights = np.empty(size, np.int8), np.empty(size, np.float32)
+    words, roles, at = room_for_words(LONGEST), np.empty(LONGEST + 1, np.int8), 0
+    for row in range(count):
+        text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
+        cut(lexicon, text, words)
+        regions[row] = _assign_roles(text, words, lexicon, common, roles)
+        start = 0
+        while start < len(text):
+            end = words.ends[start]
+            if roles[start] != DROPPED:
+                weight, starts[at] = _weight(text, start, end, words.slots[start], lexicon, common), True
+                for place in range(start, end):
+                    symbols[at], all_roles[at], weights[at] = text[place], roles[start], weight
+                    is_facility[at] = kind_of(lexicon, words.slots[start]) == kinds.FACILITY
+                    at += class_of(text[place]) != MARK
+            start = end
+        offsets[row + 1] = at
+    return Names(offsets, symbols[:at], starts[:at], all_roles[:at], is_facility[:at], weights[:at], regions)
+
+
+@njit(cache=True, inline="always")
+def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common: Frequencies) -> float:
+    share = max(frequency(common, hash_of(text, start, end)), _PRIORS[kind_of(lexicon, slot)], _RAREST)
+    if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # a name has about four words
+        share = max(share, min(4 * np.exp(lexicon[slot].log_frequency) / kinds.TOTAL_FREQUENCY, 0.005))
+    rarity, length = np.log(min(share, 0.5)) / np.log(_RAREST), end - start
+    return rarity * min(2, 0.6 * length) / length if class_of(text[start]) == LETTER else rarity
+
+
+@njit(cache=True)
+def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies, roles: Array) -> int:
+    """A role at the start of each word. Returns the region's code."""
+    has_ideographs = False
+    for symbol in text:
+        has_ideographs |= class_of(symbol) == IDEOGRAPH
+    region = brand = main = depth = start = tail = 0
+    has_dish = is_past_break = False
+    while start < len(text):
+        end, slot, symbol = words.ends[start], words.slots[start], text[start]
+        kind = kind_of(lexicon, slot)
+        if class_of(symbol) == MARK:
+            role = DROPPED
+            depth = depth + 1 if symbol == OPEN and main else max(depth - (symbol == CLOSE), 0)
+            is_past_break |= symbol == BREAK and main > 0 and not has_ideographs
+            tail = end if brand >= 2 and not depth and end < len(text) and symbol != CLOSE else tail
+        elif depth or is_past_break:
+            is_city = kinds.SHORT_REGION <= kind <= kinds.FULL_REGION and code_of(lexicon, slot) % 100 == 0
+            is_idle = kind == kinds.NOISE or (is_city and not is_road_name(text, end)) or (symbol == _SHOP)
+            role = DROPPED if is_idle else BRANCH
+        else:
+            role = _role_in_main(text, start, end, kind, brand, has_dish, common)
+            region = code_of(lexicon, slot) if role == REGION else region
+            has_dish |= role == DISH and brand >= 2
+            is_known_end = kind == kinds.BRAND or (kind == kinds.DISH and brand >= 2 and end < len(text) - 1)
+            tail = end if is_known_end else tail
+            brand += (end - start) * (role == BRAND)
+            main += role != NOISE
+        roles[start:end] = role
+        start = end
+    _find_bare_branch(text, tail, words, lexicon, roles)
+    if not brand:  # it is never empty: the rest stands in
+        for place in range(len(text)):
+            is_rest = roles[place] in (REGION, DISH) or (roles[place] == NOISE and not main)
+            roles[place] = BRAND if is_rest else roles[place]
+    return region
+
+
+@njit(cache=True, inline="always")
+def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_dish: bool, common: Frequencies) -> int:
+    is_ideograph = class_of(text[start]) == IDEOGRAPH
+    if kind == kinds.BRAND:
+        return BRAND
+    if kind == kinds.NOISE:
+        return NOISE
+    if kinds.SHORT_REGION <= kind <= kinds.FULL_REGION and not brand and not is_road_name(text, end):
+        return REGION
+    if end - start == 1 and brand < 2:
+        return BRAND
+    if kind in (kinds.DISH, kinds.FACILITY) or (is_ideograph and has_dish):
+        return DISH
+    is_common = end - start > 1 and frequency(common, extend(hash_of(text, start, end), LATER)) >= _DISH_SHARE
+    return DISH if is_common and brand >= 2 else BRAND
+
+
+@njit(cache=True, inline="always")
+def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, roles: Array) -> None:
+    """In 海底捞火锅西二旗店, what follows the last known word is a branch, since it ends in 店."""
+    last = len(text) - 1
+    if tail and last - tail >= 2 and text[last] == _SHOP and roles[last] != DROPPED:
+        start = tail
+        while words.ends[start] <= last:
+            start = words.ends[start]
+        if start == last or kind_of(lexicon, words.slots[start]) != kinds.DISH:
+            for place in range(tail, last + 1):
+                is_idle = roles[place] == DROPPED or roles[place] == NOISE or (place == start == last)
+                roles[place] = DROPPED if is_idle else BRANCH
+
+
+@njit(cache=True, inline="always")
+def is_road_name(text: Array, end: int) -> bool:
+    """Whether the region's name that ends here only names a road, as in 陕西南路."""
+    end += end < len(text) and text[end] in _DIRECTIONS
+    end += end < len(text) and (class_of(text[end]) > IDEOGRAPH or text[end] == ord("大"))
+    return end < len(text) and text[end] in _ROAD_ENDS
+
+
+@njit(cache=True)
+def part(names: Names, roles: int) -> Texts:
+    """The symbols whose role's bit is set."""
+    offsets, symbols, at = np.zeros(len(names.offsets), np.int64), np.empty(len(names.symbols) + 1, np.int32), 0
+    for row in range(len(offsets) - 1):
+        for place in range(names.offsets[row], names.offsets[row + 1]):
+            symbols[at] = names.symbols[place]
+            at += roles >> names.roles[place] & 1
+        offsets[row + 1] = at
+    return Texts(offsets, symbols[:at])
+
+
+def words_of(names: Names, wanted: Array) -> tuple[Array, Texts]:
+    """The words whose symbols are wanted, and where each name's begin among them."""
+    symbols, starts = names.symbols[wanted], np.flatnonzero(names.starts[wanted])
+    firsts = np.append(0, np.cumsum(names.starts & wanted))[names.offsets]
+    return firsts, Texts(np.append(starts, len(symbols)), symbols)

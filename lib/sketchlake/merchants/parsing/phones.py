@@ -1,0 +1,108 @@
+"""The numbers in a phone field. `phonenumbers` is asked once for each kind of number, as a call takes 30 microseconds."""
+
+import functools
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import phonenumbers
+import pyarrow as pa
+from phonenumbers import PhoneNumberType
+
+LANDLINE, MOBILE, HOTLINE = range(3)
+KIND_NAMES = ("landline", "mobile", "hotline")
+# A line is one integer: its kind, its area code (0 if unknown) and the number within that area.
+AREA_SHIFT, KIND_SHIFT = 44, 60
+LOCAL_MASK, AREA_MASK = (1 << AREA_SHIFT) - 1, (1 << KIND_SHIFT - AREA_SHIFT) - 1
+
+_MOST_NUMBERS, _LEAST_DIGITS, _MOST_DIGITS, _LONGEST_EXTENSION = 8, 5, 17, 6
+_GROUPS = re.compile(r"([^\d+]*)(\+?)[ (]*(\d+)", re.ASCII)
+_JOINS, _EXTENDS = re.compile(r"[-\s().\u2010-\u2015]*"), re.compile(r"\W*(-|转|轉|分机|#|x|ext\.?)\W*", re.IGNORECASE)
+_DUMMY = re.compile(r"\d{0,3}(\d)\1{6,}(?<=[01])|0?12345678?9?0?|\d{3}12345678|0+")
+_HOTLINES = (PhoneNumberType.TOLL_FREE, PhoneNumberType.SHARED_COST, PhoneNumberType.UAN, PhoneNumberType.PREMIUM_RATE)
+
+
+class _Shape(NamedTuple):
+    country: int
+    length: int  # of the national number
+    area_length: int
+    kind: int
+
+
+@functools.lru_cache(1 << 17)
+def _shape(head: str, length: int, country: str) -> _Shape | None:
+    """Of the valid numbers that begin so. Their last seven digits decide nothing."""
+    try:
+        number = phonenumbers.parse((head + "2345678")[:length], country)
+    except phonenumbers.NumberParseException:
+        return None
+    kind = phonenumbers.number_type(number)
+    if kind == PhoneNumberType.UNKNOWN:
+        return None
+    is_mobile, national = kind == PhoneNumberType.MOBILE, phonenumbers.national_significant_number(number)
+    area_length = 0 if is_mobile else phonenumbers.length_of_geographical_area_code(number)
+    kind = MOBILE if is_mobile else HOTLINE if kind in _HOTLINES else LANDLINE
+    return _Shape(number.country_code or 0, len(national), area_length, kind)
+
+
+def _shape_of(digits: str, country: str) -> _Shape | None:
+    length = len(digits)
+    return _shape(digits[: max(3, length - 7)], length, country) if 7 <= length <= _MOST_DIGITS else None
+
+
+def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]:
+    """Each number's digits, shape and extension. Groups of digits join until they make a valid number."""
+    digits, shape, extension = "", None, ""
+    for gap, plus, group in _GROUPS.findall(field):
+        is_whole = bool(shape) or len(digits) >= 7
+        if is_whole and not extension and len(group) <= _LONGEST_EXTENSION and _EXTENDS.fullmatch(gap):
+            if shape or not _shape_of(digits + group, country):
+                extension = group
+                continue
+        is_next = shape or plus or extension or (is_whole and len(group) >= 7)
+        if digits and (is_next or (len(digits) >= _LEAST_DIGITS and not _JOINS.fullmatch(gap))):
+            yield digits, shape, extension
+            digits = extension = ""
+        digits += plus + group
+        shape = _shape_of(digits, country)
+    yield digits, shape, extension
+
+
+def phone_numbers(field: str, country: str) -> dict[int, str]:
+    """Each line, with its text: as E.164 if the number is whole, and else as its digits."""
+    if field.isascii() and field.isdigit():
+        found = [(field, _shape_of(field, country), "")]
+    else:
+        found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
+    lines: dict[int, str] = {}
+    for digits, shape, extension in found[:_MOST_NUMBERS]:
+        if not _LEAST_DIGITS <= len(digits) <= _MOST_DIGITS or _DUMMY.fullmatch(digits):
+            continue
+        area, kind, local, text = 0, HOTLINE if len(digits) == _LEAST_DIGITS else LANDLINE, int(digits), digits
+        if shape:
+            national, kind = digits[-shape.length :], shape.kind
+            area, local = int(national[: shape.area_length] or 0), int(national[shape.area_length :])
+            text = f"+{shape.country}{national}"
+        if extension and kind == HOTLINE:  # a platform gives each shop its own extension
+            kind, local = LANDLINE, local + (zlib.crc32(extension.encode()) << 12)
+        line = kind << KIND_SHIFT | (area & AREA_MASK) << AREA_SHIFT | local & LOCAL_MASK
+        lines.setdefault(line, f"{text} x{extension}" if extension else text)
+    return lines
+
+
+def parse_phones(fields: pa.Array, country: str) -> dict[str, pa.Array]:
+    """The columns `lines` and `phones`."""
+    lines: list[int] = []
+    texts: list[str] = []
+    offsets = [0]
+    for field in fields.to_pylist():
+        if field:
+            found = phone_numbers(field, country)
+            lines += found
+            texts += found.values()
+        offsets.append(len(lines))
+    bounds = pa.array(offsets, pa.int32())
+    items = {"lines": pa.array(lines, pa.int64()), "phones": pa.array(texts, pa.string())}
+    return {name: pa.ListArray.from_arrays(bounds, values) for name, values in items.items()}

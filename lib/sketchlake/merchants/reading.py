@@ -1,0 +1,105 @@
+"""A merchant source's rows as records: without placeholders or junk, with a key, and with coordinates in WGS84."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.config import MerchantSourceConfig
+from sketchlake.errors import UserError
+from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
+from sketchlake.merchants.parsing.cleaning import LONGEST
+from sketchlake.merchants.settings import record_keys
+from sketchlake.sketches.buffers import as_mask
+from sketchlake.sources import points
+from sketchlake.sources.ids import as_text, has_lost_digits, id_text, plain
+from sketchlake.sources.ledger import Ledger, is_blank
+from sketchlake.sources.points import PointColumns
+from sketchlake.sources.repeats import MARKS, Marker, digests
+from sketchlake.sources.source import Batch
+from sketchlake.spark.parcels import Channel
+from sketchlake.tables.merchant_contracts import MERCHANT_RECORDS
+
+MATCHED = ["name", "address", "phone", "lat", "lon"]
+GIVEN = ["key", "source", "id", *MATCHED, "compare", "digest"]
+READ = Channel("read", **{name: MERCHANT_RECORDS.schema.field(name).type for name in GIVEN}, **MARKS)
+
+JUNK = "the name is junk, such as a test entry"
+_PLACEHOLDER = (
+    r"(?i)^[^\pL\pN]*(null|none|nan|nil|n/a|undefined|unknown|(暂|暫)?(无|無)(地址|电话|信息|数据|名称)?|未知|不详|待定|空)?"
+    r"[^\pL\pN]*$"
+)
+_JUNK = r"(?i)^\s*(test|测试|測試)[\s_-]*(shop|store|merchant|店铺?|数据)?[\s\d_-]*$|测试(商[户家]|门?店|账号)|请勿下单|商户没有被收录"
+
+
+def text_of(column: pa.Array | None, rows: int) -> pa.Array:
+    """Trimmed, with null for a placeholder."""
+    if column is None:
+        return pa.nulls(rows, pa.string())
+    text = pc.utf8_trim_whitespace(as_text(plain(column)).cast(pa.string()))
+    return pc.if_else(pc.match_substring_regex(text, _PLACEHOLDER), None, text)
+
+
+@dataclass(frozen=True)
+class RecordReader:
+    source: str
+    config: MerchantSourceConfig
+    point: PointColumns | None
+    untyped: bool
+    marker: Marker
+
+    def read(self, batch: Batch, ledger: Ledger) -> pa.RecordBatch:
+        """READ. The ledger's summary counts the coordinates that could not be used."""
+        config, rows = self.config, len(batch.columns[self.config.name])
+        fields = {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in ("name", "address")}
+        fields["phone"] = self._phones(batch, rows)
+        if config.id:
+            ids, usable = ledger.usable_ids(batch, config.id, self.untyped)
+        else:
+            usable = ~is_blank(batch)
+            ledger.skip(batch, ~usable, "empty row")
+        faults = {
+            "name is missing": fields["name"].is_null(),
+            JUNK: pc.match_substring_regex(fields["name"], _JUNK),
+            f"name is longer than {LONGEST} characters": pc.greater(pc.utf8_length(fields["name"]), LONGEST),
+        }
+        usable = ledger.reject_each(batch, usable, ((reason, as_mask(test)) for reason, test in faults.items()))
+        found = self.point.read(batch) if self.point else points.Points(*np.full((2, rows), np.nan), {})
+        ledger.summary = (ledger.summary or Counter()) + Counter(
+            {why: int((own & usable).sum()) for why, own in found.faults.items()}
+        )
+        fields |= {"lat": pa.array(found.lat, from_pandas=True), "lon": pa.array(found.lon, from_pandas=True)}
+        digest = digests(fields.values())[0]
+        if not config.id:
+            ids = pc.utf8_replace_slice(id_texts(digest & KEY_BITS), 0, 1, "r")
+        compared = [text_of(batch.columns[column], rows) for column in config.compare.values()]
+        source = pa.repeat(self.source, rows)
+        columns = fields | {"key": record_keys(source, ids), "source": source, "id": ids, "digest": digest}
+        marks = self.marker.marks(batch, [ids, *fields.values(), *compared])
+        return READ.batch(columns | marks | {"compare": _by_name(list(config.compare), compared, rows)}).filter(usable)
+
+    def _phones(self, batch: Batch, rows: int) -> pa.Array:
+        """A spreadsheet may have made a number of a phone, and cut it short."""
+        if self.config.phone is None:
+            return pa.nulls(rows, pa.string())
+        column = plain(batch.columns[self.config.phone])
+        return pc.if_else(has_lost_digits(column, self.untyped), None, text_of(id_text([column], self.untyped), rows))
+
+    def check_coordinates(self, faults: Counter[str], accepted: int) -> str | None:
+        """A few bad ones count as missing, which the answer says. Many are a mistake in the config."""
+        bad = Counter({why: count for why, count in faults.items() if why not in (points.MISSING, points.AT_ZERO)})
+        if not bad.total():
+            return None
+        told = f"{bad.total():,} of {accepted:,} records of {self.source} have coordinates that cannot be used"
+        if bad.total() > self.config.max_rejected * accepted:
+            raise UserError(f"{told}: {bad.most_common(1)[0][0]}. Check `lat` and `lon`, or raise `max_rejected`.")
+        return f"{told}, and are matched without them: {bad.most_common(1)[0][0]}."
+
+
+def _by_name(names: list[str], columns: list[pa.Array], rows: int) -> pa.Array:
+    order = np.arange(len(names) * rows).reshape(len(names), rows).T.ravel()
+    keys = pa.array(names, pa.string()).take(order // max(rows, 1))
+    items = pa.concat_arrays([pa.array([], pa.string()), *columns]).take(order)
+    return pa.MapArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * len(names), keys, items)

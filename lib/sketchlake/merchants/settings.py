@@ -1,0 +1,78 @@
+"""What the `[merchants]` section means for matching. It is small, and is sent to every task."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake import storage
+from sketchlake.config import Config, MerchantsConfig, required
+from sketchlake.errors import UserError
+from sketchlake.merchants.matching.identity import KEY_BITS
+from sketchlake.merchants.matching.model import Model
+from sketchlake.merchants.matching.resolving import Resolver
+from sketchlake.merchants.parsing.lexicon import OwnWords
+from sketchlake.sketches.buffers import Array, as_mask
+from sketchlake.sketches.keys import hash_texts, numbers
+
+PARSING_VERSION = 1  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
+
+
+def own_model_path(config: Config) -> str:
+    """Where `train` writes unless it is told otherwise."""
+    return required(config.merchants, "merchants").model or f"{config.warehouse}/merchant_model.json"
+
+
+def record_keys(sources: pa.Array, ids: pa.Array) -> Array:
+    return hash_texts(ids, hash_texts(sources)) & KEY_BITS
+
+
+@dataclass(frozen=True)
+class Settings:
+    section: MerchantsConfig
+    model: Model
+
+    @classmethod
+    def of(cls, config: Config) -> "Settings":
+        section, path = required(config.merchants, "merchants"), own_model_path(config)
+        if section.scorer == "rules":
+            return cls(section, Model())
+        if storage.exists(path):
+            return cls(section, Model.parse(storage.read(path), path))
+        if section.model:
+            raise UserError(f"merchants.model: there is no {path}. Run `sketchlake train`, or remove the key.")
+        return cls(section, Model.shipped())
+
+    @property
+    def sources(self) -> list[str]:
+        return list(self.section.sources)
+
+    @property
+    def words(self) -> OwnWords:
+        return OwnWords(*(tuple(words) for words in (self.section.brands, self.section.dishes, self.section.noise)))
+
+    @property
+    def is_unique(self) -> Array:
+        """Of each source, and then of any other."""
+        return np.array([*(source.unique for source in self.section.sources.values()), False])
+
+    @property
+    def resolver(self) -> Resolver:
+        return Resolver(self.model, self.is_unique, self.section.match_threshold, self.section.review_threshold)
+
+    def source_numbers(self, names: pa.Array) -> Array:
+        return numbers(pc.index_in(names, pa.array(self.sources)).fill_null(len(self.sources)))
+
+    def sides(self, records: pa.RecordBatch) -> Array:
+        """For recall. A record that is gone may pass its place to any."""
+        sources = self.source_numbers(records["source"])
+        return ((sources + 1) * (self.is_unique[sources] & ~as_mask(records["is_gone"]))).astype(np.int8)
+
+    @property
+    def identity(self) -> str:
+        """All that stored blocks and scores depend on, beside the records and the frequencies."""
+        sources = sorted((name, source.unique) for name, source in self.section.sources.items())
+        text = repr((PARSING_VERSION, self.section.country, self.words, sources, self.model.digest))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
