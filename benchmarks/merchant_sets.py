@@ -17,7 +17,7 @@ from sketchlake.merchants.samples import PLATFORMS, sample_merchants
 from sketchlake.merchants.settings import Settings
 
 # The small sets weigh more, and made-up records only enough to teach chains and wrong coordinates.
-WEIGHTS = {"hangzhou": 2, "nanjing": 2, "fodors-zagat": 2, "singapore": 0.7, "edinburgh": 0.7, "made-up": 0.04}
+WEIGHTS = {"hangzhou": 2, "nanjing": 2, "fodors-zagat": 2, "singapore": 0.7, "edinburgh": 0.7, "made-up": 0.07}
 FIELDS = {name: name for name in ("id", "name", "address", "phone", "lat", "lon")}
 
 

@@ -70,7 +70,7 @@ def speed(options):
 def links(config):
     from deltalake import DeltaTable
 
-    return DeltaTable(config.parent / "warehouse/merchant_links").to_pandas()
+    return DeltaTable(config.parent / "warehouse/merchant_links").to_pandas(engine="datafusion")
 
 
 def daily(options):
@@ -83,7 +83,9 @@ def daily(options):
         rows = pd.read_parquet(whole.parent / f"{name}.parquet")
         fate = (rng.random(len(rows)) * 300).astype(int)
         rows[fate != 0].to_parquet(folder / f"{name}.parquet", row_group_size=1 << 17)
-        rows.loc[fate == 2, ["name", "phone"]] = rows[["name", "phone"]][fate == 2].assign(name=rows.name + "新店", phone=None)
+        rows.loc[fate == 2, ["name", "phone"]] = rows[["name", "phone"]][fate == 2].assign(
+            name=rows.name + "新店", phone=None
+        )
         days[name], touched = rows[fate != 1], touched | set(rows.id[fate <= 2])
     config = write_config(folder, made_up(folder, 0, 0))
     full, before = from_nothing(config), links(config)
@@ -96,7 +98,10 @@ def daily(options):
     report("a day with 1% changed", figure, "0.25", share <= 0.25)
     both = before.merge(links(config), on=["source", "id"], how="outer")
     moved = both.merchant_id_x != both.merchant_id_y
-    sides = [both.groupby(f"merchant_id_{one}")[f"merchant_id_{other}"].transform("nunique", dropna=False) for one, other in ("xy", "yx")]
+    sides = [
+        both.groupby(f"merchant_id_{one}")[f"merchant_id_{other}"].transform("nunique", dropna=False)
+        for one, other in ("xy", "yx")
+    ]
     is_same_group = (sides[0] == 1) & (sides[1] == 1)
     is_untouched = ~both.merchant_id_x.isin(both.merchant_id_x[both.id.isin(touched)])
     changed = int((moved & is_untouched & is_same_group).sum())

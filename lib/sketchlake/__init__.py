@@ -1,7 +1,9 @@
-"""Count any audience in milliseconds, from Delta tables of sketches."""
+"""Audiences, similar articles, nearby places and matched merchants, from Spark jobs to Delta tables."""
 
 from __future__ import annotations
 
+import os
+import tempfile
 from typing import TYPE_CHECKING
 
 from sketchlake.errors import UserError
@@ -10,6 +12,12 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from sketchlake.lake import Lake
+
+# Numba refuses to run where it can store no compiled kernel, as on an executor whose folders are all read-only.
+if "NUMBA_CACHE_DIR" not in os.environ and not any(
+    os.access(each, os.W_OK) for each in (__path__[0], os.environ.get("HOME", "/"))
+):
+    os.environ["NUMBA_CACHE_DIR"] = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.mkdtemp()
 
 __all__ = ["UserError", "open"]
 

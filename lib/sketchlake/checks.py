@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sketchlake.articles.opening import open_articles
 from sketchlake.audiences import meanings
-from sketchlake.audiences.events import open_events, open_visits
+from sketchlake.audiences.events import open_events, open_features, open_visits
 from sketchlake.audiences.queries import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
@@ -28,6 +28,8 @@ def check_config(config: Config, days: DayRange) -> None:
             attempt(meanings.named_definitions, config.overlap.dimensions, meanings.definitions(config))
     if config.recommend:
         attempt(open_visits, config, days)
+    if config.cluster:
+        attempt(open_features, config, days)
     if config.articles:
         attempt(open_articles, config.articles)
     if config.places:

@@ -33,6 +33,16 @@ def _location(path: str, info: ValidationInfo) -> str:
     return storage.absolute(path, info.context["folder"] if info.context else Path.cwd())
 
 
+def _database_url(url: str) -> str:
+    if re.search(r"(?i)(password\d*|pwd)\s*=|//[^/?]*@|thin:[^@]+/", url):
+        raise ValueError("the URL holds a password, which would reach logs. Use `login` and `password_env`.")
+    return url
+
+
+def _source_path(path: str, info: ValidationInfo) -> str:
+    return _database_url(path) if path.startswith("jdbc:") else _location(path, info)
+
+
 def _time_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
@@ -102,8 +112,23 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class SourceConfig(Section):
-    path: Location
+class Login(Section):
+    login: Text | None = None
+    password_env: Text | None = None
+
+
+class PublishConfig(Login):
+    url: Annotated[Text, AfterValidator(_database_url)]
+    tables: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    prefix: Annotated[str, Field(max_length=20)] = ""
+
+
+class SourceConfig(Login):
+    path: Annotated[Text, AfterValidator(_source_path)]
+    table: Text | None = None
+    columns: dict[Text, Text] = {}
+    where: Text | None = None
+    header: bool = True
     format: Format | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     delimiter: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
@@ -143,6 +168,13 @@ class RecommendConfig(Section):
     min_users: Positive = 2
     rule: Text | None = None
     max_items_per_user: Positive = 5000
+    window_days: Annotated[int, Field(ge=1, le=36_500)] | None = None
+
+
+class ClusterConfig(Section):
+    features: Names | None = None
+    clusters: Annotated[int, Field(ge=1, le=200)] | None = None
+    max_clusters: Annotated[int, Field(ge=2, le=200)] = 30
     window_days: Annotated[int, Field(ge=1, le=36_500)] | None = None
 
 
@@ -245,9 +277,11 @@ class Config(Section):
     sketch: SketchConfig = SketchConfig()
     overlap: OverlapConfig | None = None
     recommend: RecommendConfig | None = None
+    cluster: ClusterConfig | None = None
     articles: ArticlesConfig | None = None
     places: PlacesConfig | None = None
     merchants: MerchantsConfig | None = None
+    publish: PublishConfig | None = None
 
 
 Kind = TypeVar("Kind", bound=Section)
@@ -309,7 +343,7 @@ def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
 
 
 def _meant_key(error: ErrorDetails) -> list[str]:
-    if error["type"] != "extra_forbidden":
+    if error["type"] != "extra_forbidden" or error["loc"][-1] == "password":
         return []
     return near_spellings(str(error["loc"][-1]), _valid_keys(error["loc"][:-1]))
 
@@ -321,6 +355,8 @@ def _explain(error: ErrorDetails) -> str:
             name = str(error["loc"][-1])
             if len(error["loc"]) > 1 and name in Config.model_fields:
                 return f"{key}: unknown key here. Move it to the top of the file, above every [section]."
+            if name == "password":
+                return f"{key}: passwords stay out of the config. Name an environment variable in `password_env`."
             return f"{key}: unknown key. {suggestion(name, _valid_keys(error['loc'][:-1]))}"
         case "missing":
             return f"{key}: this key is required. Add it."

@@ -36,6 +36,9 @@ dimensions = ["site", "segment"]
 [recommend]
 item = "sku"
 
+[cluster]
+features = ["site"]
+
 [articles]
 path = "articles.parquet"
 id = "id"

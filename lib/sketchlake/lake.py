@@ -15,8 +15,12 @@ from sketchlake.tables.contracts import PLACES
 from sketchlake.tables.reader import TableInfo, describe_tables, result_table
 
 if TYPE_CHECKING:
+    import datetime
     from pathlib import Path
 
+    from sketchlake.audiences.clusters import Cluster
+    from sketchlake.audiences.profiles import Trait
+    from sketchlake.audiences.saved import Saved
     from sketchlake.geo.datums import Datum
     from sketchlake.merchants.catalog import RecordName
     from sketchlake.merchants.decisions import Decision
@@ -54,6 +58,30 @@ class Lake:
         """The segments whose name contains the pattern, or matches it as a glob, largest first."""
         return self._audiences.segments(pattern, DayRange.parse(date, from_day, to_day), limit)
 
+    def profile(
+        self, expression: str = "all", *, date: Day = None, from_day: Day = None, to_day: Day = None, limit: int = 20
+    ) -> list[Trait]:
+        """The segments that are most over-represented in an audience."""
+        return self._audiences.profile(expression, DayRange.parse(date, from_day, to_day), limit)
+
+    def trend(self, expression: str, *, from_day: Day = None, to_day: Day = None) -> dict[datetime.date, AudienceCount]:
+        """An audience on each day by itself, for the last 92 days of the range."""
+        return self._audiences.trend(expression, DayRange.parse(None, from_day, to_day))
+
+    def days(self) -> list[datetime.date]:
+        """Those that are sketched."""
+        return self._audiences.days(ALL_DAYS)
+
+    def clusters(self) -> list[Cluster]:
+        return self._audiences.clusters.listed()
+
+    def save(self, name: str, expression: str | None, who: str | None = None) -> None:
+        """For use in any expression as `segment:NAME`. None forgets it."""
+        self._audiences.save(name, expression, who)
+
+    def saved(self) -> list[Saved]:
+        return self._audiences.saved.listed()
+
     def tables(self) -> list[TableInfo]:
         """Each table's rows and age."""
         return describe_tables(self.config.warehouse)
@@ -86,7 +114,8 @@ class Lake:
             self._places = PlaceStore(result_table(self.config.warehouse, PLACES, "places"))
         return nearby(self._places, stop_array(stops), radius, limit, where, along)
 
-    def _merchants(self) -> Desk:
+    def desk(self) -> Desk:
+        """The merchant tables as of the last run."""
         from sketchlake.merchants.desk import Desk  # slow to import
 
         if self._desk is None or not self._desk.is_current():
@@ -102,41 +131,41 @@ class Lake:
         datum: Datum = "wgs84",
     ) -> list[Candidate]:
         """The known merchants that a new shop may be, best first."""
-        return self._merchants().lookup(name, address, phone, at, datum)
+        return self.desk().lookup(name, address, phone, at, datum)
 
     def explain(self, one: RecordName, other: RecordName) -> Explanation:
         """Why two records do or do not match. A record is `"source:id"` or `(source, id)`."""
-        return self._merchants().explain(one, other)
+        return self.desk().explain(one, other)
 
     def review(self, limit: int = 50) -> list[Doubt]:
         """The doubtful pairs, most useful first."""
-        return self._merchants().review(limit)
+        return self.desk().review(limit)
 
     def bind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
         """The decision, or None if it was in force already."""
-        return self._merchants().decide("bind", one, other, who, note)
+        return self.desk().decide("bind", one, other, who, note)
 
     def unbind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
-        return self._merchants().decide("unbind", one, other, who, note)
+        return self.desk().decide("unbind", one, other, who, note)
 
     def undo(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
-        return self._merchants().decide("undo", one, other, who, note)
+        return self.desk().decide("undo", one, other, who, note)
 
     def history(self, merchant_id: str) -> list[Event]:
         """Oldest first. If the last has a `successor_id`, that id now stands for this one."""
-        return self._merchants().history(merchant_id)
+        return self.desk().history(merchant_id)
 
     def coverage(self, by_area: bool = False) -> list[dict[str, Any]]:
-        return self._merchants().coverage(by_area)
+        return self.desk().coverage(by_area)
 
     def evaluate(self, labels: str | Path) -> dict[str, float]:
-        return self._merchants().evaluate(labels)
+        return self.desk().evaluate(labels)
 
     def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, float | str]:
         from sketchlake.merchants.labels import train  # slow to import

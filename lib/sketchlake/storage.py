@@ -1,6 +1,7 @@
 """Local paths and URIs, as PyArrow, delta-rs and Spark each want them."""
 
 import functools
+import os
 import re
 import uuid
 from pathlib import Path
@@ -35,9 +36,18 @@ def filesystem(location: str) -> tuple[fs.FileSystem, str]:
     return system, prefix + location[root.end() :]
 
 
+def s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
 @functools.cache
 def _remote_root(root: str) -> tuple[fs.FileSystem, str]:
     try:
+        if re.match("s3[an]?:", root) and (
+            endpoint := s3_endpoint()
+        ):  # from a URI, PyArrow would ask AWS for the region
+            region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+            return fs.S3FileSystem(endpoint_override=endpoint, region=region), root.partition("://")[2]
         system, prefix = fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", root) + "/")
     except (ArrowException, OSError) as error:
         raise UserError(
@@ -90,4 +100,7 @@ def spark_pattern(location: str) -> str:
 
 
 def from_spark_uri(uri: str) -> str:
+    """As `list_files` gives it. A local path is left as it is."""
+    if uri.startswith("/"):
+        return uri
     return absolute(uri if uri.startswith("file:") else unquote(uri), Path("/"))

@@ -97,7 +97,7 @@ def _earlier(run: Run, identity: str) -> _Earlier | None:
         return None
     tables = {contract.name: table for contract in _TABLES if (table := open_table(run.warehouse, contract))}
     versions = dict(previous["versions"])
-    if len(tables) < len(_TABLES) or any(table.version != versions[name] for name, table in tables.items()):
+    if len(tables) < len(_TABLES) or any(not table.is_as_of(versions[name]) for name, table in tables.items()):
         return None
     signatures, pairs = tables[ARTICLE_SIGNATURES.name], tables[ARTICLE_PAIRS.name]
     return _Earlier(signatures, pairs, previous["method"], previous["recall"], dict(previous["counts"])["related"])
@@ -158,7 +158,7 @@ def _join_and_write(
     corpus.held.enter_context(run.lock())
     if not settings.related and run.table(RELATED_ARTICLES).rows:  # old lists would name articles that are gone
         writes.append(Write(RELATED_ARTICLES))
-    is_base = earlier and earlier.signatures.version == run.table(ARTICLE_SIGNATURES).version
+    is_base = earlier and run.table(ARTICLE_SIGNATURES).is_as_of(earlier.signatures.version)
     if is_base and not (totals["changed"] or totals["removed"]):
         added = settled.map(signing.CURRENT, signing.new_rows)
         writes.append(write(ARTICLE_SIGNATURES, added, signing.STORED)._replace(appends=True))

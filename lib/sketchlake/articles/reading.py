@@ -22,6 +22,7 @@ from sketchlake.spark.parcels import PARCEL_SCHEMA, Outbox, Parcels
 from sketchlake.text.shingles import shingles
 from sketchlake.text.tokens import Tokens, given_tokens, tokenize
 
+MOST_BYTES = 64 << 20  # of one article
 _BATCH_BYTES = 2 << 20  # so that a batch's tokens stay in the processor's cache
 
 
@@ -67,6 +68,8 @@ class ArticleParser:
     def parse(self, batch: Batch, ledger: Ledger) -> Articles:
         ids, usable = ledger.usable_ids(batch, self.config.id, self.untyped)
         texts, token_lists = self._content(batch)
+        is_huge = numbers(pc.binary_length(texts)) > MOST_BYTES
+        usable = ledger.reject_each(batch, usable, [(f"text is over {MOST_BYTES >> 20} MB: split it", is_huge)])
         digests = hash_texts(texts, hash_texts(ids))
         return Articles(batch, np.arange(len(ids)), ids, digests, texts, token_lists).where(usable)
 

@@ -54,7 +54,8 @@ def union_size(sketches: Sequence[Sketch]) -> Estimate:
         limit = _first_limit(sketches, limit)
     seen = len(estimate.unite([sketch.sample.under(limit) for sketch in sketches]))
     sampled = estimate.from_sample(seen, limit)
-    return sampled if sampled.is_exact else estimate.sharpen(sampled, (sketch.hll for sketch in sketches))
+    is_final = sampled.is_exact or not all(sketch.hll for sketch in sketches)
+    return sampled if is_final else estimate.sharpen(sampled, (sketch.hll for sketch in sketches))
 
 
 def _first_limit(sketches: Sequence[Sketch], theta: int) -> int:

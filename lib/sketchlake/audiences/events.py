@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.audiences import meanings
 from sketchlake.config import Config, EventsConfig, required
 from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, day_number
 from sketchlake.errors import UserError, suggestion
@@ -121,6 +122,16 @@ def open_visits(config: Config, days: DayRange) -> tuple[Source, EventParser]:
         )
     days = days if events.time else DayRange(days.last, days.last)
     return open_events(config, days, [], [settings.rule] if settings.rule else [], [item_column(config)])
+
+
+def open_features(config: Config, days: DayRange) -> tuple[Source, EventParser]:
+    """For `cluster`: its `features`, or else every dimension."""
+    names, events = required(config.cluster, "cluster").features, required(config.events, "events")
+    named = meanings.named_definitions(names, meanings.definitions(config)) if names else set(events.dimensions)
+    if not named:
+        raise UserError("cluster: there is nothing to cluster by. Give [events] some `dimensions`.")
+    rules = [name.partition(":")[2] for name in named if ":" in name]
+    return open_events(config, days if events.time else DayRange(days.last, days.last), named, rules)
 
 
 def item_column(config: Config) -> str:

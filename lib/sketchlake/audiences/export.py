@@ -45,7 +45,8 @@ def export(config: Config, expression: str, out: str, days: DayRange) -> dict[st
 
 
 def _check_target(config: Config, target: InputFile, is_file: bool) -> None:
-    inputs = [source.path for source in (config.events, config.articles) if source]
+    merchants = config.merchants.sources.values() if config.merchants else []
+    inputs = [source.path for source in (config.events, config.articles, config.places, *merchants) if source]
     ours = [*inputs, *(f"{config.warehouse}/{contract.name}" for contract in CONTRACTS)]
     if any(storage.is_within(target.location, place) or fnmatchcase(target.location, place) for place in ours):
         raise UserError(f"{target.location} is part of an input or of a warehouse table. Choose another --out.")

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from sketchlake.errors import UserError
 
-MAX_TERMS, MAX_DEPTH = 10_000, 100
-RULES = "segment"  # the dimension under which rules stand
+MAX_TERMS, MAX_DEPTH, MAX_CHARACTERS = 10_000, 100, 1_000_000
+RULES = "segment"  # the dimension under which rules and saved segments stand
+CLUSTERS = "cluster"
 
 
 class Term(NamedTuple):
@@ -66,6 +67,15 @@ def _fold(join: Callable[[Flags, Flags], Flags], flags: list[Flags]) -> Flags:
     return join(_fold(join, flags[: len(flags) // 2]), _fold(join, flags[len(flags) // 2 :]))
 
 
+def substituted(expression: Expression, meaning: Callable[[Term], Expression]) -> Expression:
+    match expression:
+        case Term():
+            return meaning(expression)
+        case Not(operand):
+            return Not(substituted(operand, meaning))
+    return type(expression)(tuple(substituted(operand, meaning) for operand in expression.operands))
+
+
 def terms(expression: Expression) -> list[Term]:
     match expression:
         case Term():
@@ -97,6 +107,10 @@ def parse(text: str) -> Expression:
 
 class _Parser:
     def __init__(self, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise UserError(
+                f"The expression has over {MAX_CHARACTERS:,} characters. Define a rule for it in the config."
+            )
         self._text = text.strip()
         self._tokens = list(_TOKEN.finditer(self._text))[::-1]
         if sum(token["value"] is not None for token in self._tokens) > MAX_TERMS:

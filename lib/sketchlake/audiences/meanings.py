@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from sketchlake.audiences.expression import ALL, RULES, Term
-from sketchlake.config import Config
+from sketchlake.config import Config, EventsConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.sources.columns import fold
 from sketchlake.tables.reader import Snapshot
@@ -22,7 +22,9 @@ def table_settings(config: Config) -> dict[str, str]:
         **{f"sketch.{key}": str(value) for key, value in config.sketch},
     }
     if config.events:
-        settings["events.user"] = json.dumps([fold(name) for name in config.events.user], ensure_ascii=False)
+        settings["events.user"] = json.dumps(
+            [fold(name) + _computed(config.events, fold(name)) for name in config.events.user], ensure_ascii=False
+        )
         settings["events.time"] = "set" if config.events.time else "unset"
     return {_PREFIX + key: value for key, value in settings.items()}
 
@@ -48,7 +50,19 @@ def definitions(config: Config) -> dict[str, str]:
         return {}
     texts = {name: fold(column) for name, column in config.events.dimensions.items()}
     texts |= {Term(RULES, name).defined_by: _canonical(sql) for name, sql in config.events.segments.items()}
+    for name, text in texts.items():
+        texts[name] += _computed(config.events, text) + (
+            f" where {_canonical(config.events.where)}" if config.events.where else ""
+        )
     return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+
+
+def _computed(events: EventsConfig, text: str) -> str:
+    """The computed columns that it may use, and those that they may."""
+    used = ""
+    for name, sql in reversed(events.columns.items()):
+        used += f" {name} = {_canonical(sql)}" if fold(name) in text + used else ""
+    return used
 
 
 def _canonical(sql: str) -> str:

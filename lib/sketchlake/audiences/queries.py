@@ -1,14 +1,18 @@
-"""`count` and `segments`: answers from the stored sketches, without a JVM."""
+"""`count`, `segments` and `profile`: answers from the stored sketches, without a JVM."""
 
 import heapq
 import logging
+import threading
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
 
 from sketchlake.audiences import algebra, meanings
-from sketchlake.audiences.expression import ALL, Term, parse, terms
+from sketchlake.audiences.clusters import Clusters
+from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Expression, Term, parse, terms
+from sketchlake.audiences.profiles import PROFILED, Panel, Trait
+from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.store import Sketch, SketchStore
 from sketchlake.config import Config
 from sketchlake.days import DayRange, describe_days
@@ -20,6 +24,7 @@ from sketchlake.tables.reader import open_table
 log = logging.getLogger(__name__)
 
 _HINTED_TERMS, _HINT_CANDIDATES = 3, 20_000
+_TREND_DAYS = 92
 _LISTING_HASHES = 8_000_000  # held at once while listing segments
 
 
@@ -57,31 +62,87 @@ class Audiences:
         self._config = config
         self._configured = meanings.definitions(config)
         self._store: SketchStore | None = None
+        self.saved, self.clusters = SavedSegments(config.warehouse, self._configured), Clusters(config.warehouse)
+        self._totals: tuple[SketchStore, list[date], Counter[Term], Counter[Term], list[str]] | None = None
+        self._panel: tuple[SketchStore, list[date], Panel] | None = None
+        self._panel_lock = threading.Lock()
 
     def count(self, text: str, within: DayRange) -> AudienceCount:
-        expression = parse(text)
+        expression, sketches = self._resolve(text, within)
+        return AudienceCount(text, *algebra.audience_size(expression, sketches).rounded())
+
+    def trend(self, text: str, within: DayRange) -> dict[date, AudienceCount]:
+        """On each of the range's last days, counted on its own."""
+        self._resolve(text, within)
+        found = {}
+        for day in self.days(within)[-_TREND_DAYS:]:
+            size = algebra.audience_size(*self._resolve(text, DayRange(day, day), hints=False))
+            found[day] = AudienceCount(text, *size.rounded())
+        return found
+
+    def days(self, within: DayRange) -> list[date]:
+        return self._open(DayRange())[0].days(within)
+
+    def profile(self, text: str, within: DayRange, limit: int) -> list[Trait]:
+        expression, sketches = self._resolve(text, within)
         store, days = self._open(within)
+        with self._panel_lock:
+            if self._panel is None or self._panel[:2] != (store, days):
+                sizes = self._listed(store, days)[1]
+                self._panel = store, days, Panel(store, days, [term for term, _ in sizes.most_common(PROFILED)])
+            panel = self._panel[2]
+        return panel.profile(expression, sketches, limit)
+
+    def save(self, name: str, text: str | None, who: str | None) -> None:
+        """Under a name for `segment:NAME`, or with no expression, forget it."""
+        store, days = self._open(DayRange())
+        known = self._known(store, days)
+        if Term(RULES, name).defined_by in known:
+            raise UserError(f"{name!r} is a rule of the config. Choose another name.")
+        self.saved.save(name, text, who, lambda expression, names: self._check_terms(expression, known | names))
+
+    def _check_terms(self, expression: Expression, known: set[str]) -> list[Term]:
+        """Those that `segment_sketches` has."""
         used = [term for term in terms(expression) if term != ALL]
-        meanings.check_terms(used, self._known(store, days))
+        self.clusters.check([term for term in used if term.dimension == CLUSTERS])
+        meanings.check_terms(used := [term for term in used if term.dimension != CLUSTERS], known)
+        return used
+
+    def _resolve(self, text: str, within: DayRange, hints: bool = True) -> tuple[Expression, dict[Term, list[Sketch]]]:
+        expression = self.saved.expanded(parse(text))
+        store, days = self._open(within)
+        used = self._check_terms(expression, self._known(store, days) | self.saved.definitions(expression))
         if problems := self._mixed_meanings(store, days, [term.defined_by for term in used]):
             raise Mistakes(list(problems.values()))
-        sketches: dict[Term, list[Sketch]] = {term: [] for term in algebra.needed_terms(expression)}
+        clusters = [term for term in terms(expression) if term.dimension == CLUSTERS]
+        sketches: dict[Term, list[Sketch]] = {
+            term: [] for term in algebra.needed_terms(expression) + [ALL] * bool(clusters)
+        }
         for day in days:
-            for term, sketch in store.sketches(day, list(sketches)).items():
+            for term, sketch in store.sketches(day, [term for term in sketches if term not in clusters]).items():
                 sketches[term].append(sketch)
-        for term in [term for term in used if not sketches[term]][:_HINTED_TERMS]:
+        sketches |= {term: [self.clusters.sketch(term, sketches[ALL])] for term in clusters}
+        for term in [term for term in used if hints and not sketches[term]][:_HINTED_TERMS]:
             log.warning("%s has no events (%s).%s", term, within, _hint(store, days, term))
-        return AudienceCount(text, *algebra.audience_size(expression, sketches).rounded())
+        return expression, sketches
+
+    def _listed(self, store: SketchStore, days: list[date]) -> tuple[Counter[Term], Counter[Term]]:
+        """The events and the sum of daily users of each segment that has one meaning on these days."""
+        if (held := self._totals) is None or held[:2] != (store, days):
+            names = {name for day in days for name in store.day(day).definitions}
+            mixed = self._mixed_meanings(store, days, sorted(names))
+            events, users = _totals(store, days, {name.partition(":")[0] for name in names} | {ALL.dimension})
+            users = Counter({term: size for term, size in users.items() if term.defined_by not in mixed})
+            held = self._totals = store, days, events, users, list(mixed.values())
+        for problem in held[4]:
+            log.warning("Left out: %s", problem)
+        return held[2:4]
 
     def segments(self, pattern: str | None, within: DayRange, limit: int | None) -> list[Segment]:
         """Largest first. With a limit, it stops as soon as no other segment can be among them."""
         store, days = self._open(within)
-        names = {name for day in days for name in store.day(day).definitions}
-        mixed = self._mixed_meanings(store, days, sorted(names))
-        for problem in mixed.values():
-            log.warning("Left out: %s", problem)
-        events, daily_users = _totals(store, days, {name.partition(":")[0] for name in names} | {ALL.dimension})
-        waiting = [term for term in events if term.defined_by not in mixed and _matches(term, pattern)]
+        events, daily_users = self._listed(store, days)
+        waiting = [term for term in daily_users if _matches(term, pattern)]
         waiting.sort(key=lambda term: (daily_users[term], term))
         listed: list[Segment] = []
         while waiting:

@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sketchlake import storage
 from sketchlake.audiences import meanings
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.expression import ALL, RULES
@@ -32,6 +31,8 @@ from sketchlake.sources.scan import scan
 from sketchlake.spark.session import spark_session
 from sketchlake.spark.tasks import Stream
 from sketchlake.tables.contracts import SEGMENT_SKETCHES
+from sketchlake.tables.parcels import frame_of
+from sketchlake.tables.reader import Snapshot
 from sketchlake.tables.run import Run, Write
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
         if replaced := sorted([*plan.written, *plan.removed]):
             with run.step("write", f"Merging and writing {len(replaced)} day(s)"):
                 merged = _merged(scanned.rows, plan, found, sizes)
-                rows = _with_history(merged, table.location, plan, meanings.definitions(config))
+                rows = _with_history(merged, table, plan, meanings.definitions(config))
                 run.write(Write(SEGMENT_SKETCHES, rows, replaced))
         counts = scanned.tally.counts() | {f"days_{outcome}": len(dates) for outcome, dates in vars(plan).items()}
         _report(plan, found, store, days)
@@ -151,7 +152,7 @@ def _describe_days(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.Re
     return batch
 
 
-def _with_history(rows: Stream, table: str, plan: Plan, definitions: dict[str, str]) -> Stream | DataFrame:
+def _with_history(rows: Stream, table: Snapshot, plan: Plan, definitions: dict[str, str]) -> Stream | DataFrame:
     """A day's files are replaced whole, so the dimensions and rules that the config has dropped are copied."""
     dropped = {day: stored.definitions.keys() - definitions for day, stored in plan.written.items()}
     if not (names := sorted(set().union(*dropped.values()))):
@@ -164,8 +165,12 @@ def _with_history(rows: Stream, table: str, plan: Plan, definitions: dict[str, s
         ", ".join(names),
     )
     defined_by = f"if(dimension = '{RULES}', concat(dimension, ':', value), dimension)"
-    history = rows.frame.sparkSession.read.format("delta").load(storage.spark_path(table))
-    kept = history.where(F.col("day").isin(days) & F.expr(defined_by).isin(names))
+    history = frame_of(
+        rows.frame.sparkSession,
+        [file for file in table.files if file.partition["day"] in days],
+        SEGMENT_SKETCHES.schema,
+    )
+    kept = history.where(F.expr(defined_by).isin(names))
     return rows.map(iter, SEGMENT_SKETCHES.schema).unionByName(kept.sortWithinPartitions(KEY))
 
 

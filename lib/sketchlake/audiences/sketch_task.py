@@ -59,7 +59,7 @@ def collect_partials(
     position = 0
     for batch in batches:
         events = parser.parse(batch, ledger)
-        labels = _labels(events)
+        labels = labels_of(events)
         position += len(events.users)
         for day, rows in events.rows_by_day.items():
             if day not in collectors:
@@ -76,7 +76,7 @@ def collect_partials(
         yield from flush(day)
 
 
-def _labels(events: Events) -> list[Labels]:
+def labels_of(events: Events) -> list[Labels]:
     everyone = [] if events.is_repeat else [Labels.flagged(*ALL, np.ones(len(events.users), bool))]
     dimensions = [Labels.of(name, values) for name, values in events.values.items()]
     return everyone + dimensions + [Labels.flagged(RULES, name, flags) for name, flags in events.rules.items()]

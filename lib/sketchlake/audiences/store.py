@@ -29,7 +29,7 @@ class StoredDay(NamedTuple):
 class Sketch:
     """One segment on one day."""
 
-    hll: bytes
+    hll: bytes  # empty if the sample alone stands for it
     sample: Sample
 
     @property

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 
@@ -24,29 +25,37 @@ def _register(panel: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=panel)(command)
 
 
-_register("Getting started", project.demo, project.init, project.check)
+_register("Getting started", project.demo, project.init, project.check, project.serve)
 _register(
     "Jobs, on Spark",
     audiences.sketch,
     audiences.export,
     similarity.overlap,
     similarity.recommend,
+    similarity.cluster,
     similarity.articles,
     places.places,
     places.nearby_join,
     merchants.merchants,
+    project.publish,
+    project.maintain,
     project.run,
 )
 _register(
     "Questions, without a JVM",
     audiences.count,
     audiences.segments,
+    audiences.profile,
+    audiences.save,
+    audiences.saved,
+    similarity.clusters,
     similarity.overlaps,
     similarity.recommendations,
     similarity.related,
     similarity.duplicates,
     places.nearby,
     project.tables,
+    project.runs,
 )
 _register(
     "Merchants, without a JVM",
@@ -84,6 +93,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="sketchlake")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:
+        if not re.search("No space left on device|Disk quota exceeded", str(error)):
+            raise
+        print(f"Error: A disk is full: {error}. Free some space and run it again.", file=sys.stderr)
         sys.exit(2)
 
 

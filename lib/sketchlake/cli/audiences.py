@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
-from sketchlake.cli.output import show
+from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, Who, load_for_job
+from sketchlake.cli.output import show, show_found
 from sketchlake.config import load_config
 from sketchlake.days import DayRange
 
@@ -92,3 +92,48 @@ def segments(
         log.info("No segment matches %r.", pattern)
     elif most and len(found) > most:
         log.info("These are the largest %d. Give a pattern, or --limit 0 for all.", most)
+
+
+def profile(
+    expression: Annotated[
+        str, typer.Argument(help=f"{_EXAMPLE} `all` gives the whole site's largest segments.")
+    ] = "all",
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show the segments that are most over-represented in an audience."""
+    from sketchlake.audiences.queries import Audiences
+
+    found = Audiences(load_config(config)).profile(expression, DayRange.parse(date, first, last), limit)
+    show_found(found, as_json, "The audience has too few users to describe.", ["segment", "users", "share", "lift"])
+
+
+def save(
+    name: str,
+    expression: Annotated[str, typer.Argument(help=_EXAMPLE)],
+    config: ConfigFile = DEFAULT_CONFIG,
+    who: Who = None,
+) -> None:
+    """Save an expression, for use in others as segment:NAME."""
+    from sketchlake.audiences.queries import Audiences
+
+    Audiences(load_config(config)).save(name, expression, who)
+
+
+def saved(
+    config: ConfigFile = DEFAULT_CONFIG,
+    forget: Annotated[str | None, typer.Option(metavar="NAME", help="Forget this one first.")] = None,
+    who: Who = None,
+    as_json: Json = False,
+) -> None:
+    """List the saved segments."""
+    from sketchlake.audiences.queries import Audiences
+
+    audiences = Audiences(load_config(config))
+    if forget:
+        audiences.save(forget, None, who)
+    show_found(audiences.saved.listed(), as_json, "There are none. `sketchlake save NAME EXPRESSION` adds one.")

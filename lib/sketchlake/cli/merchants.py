@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config import load_config
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Record = Annotated[str, typer.Argument(metavar="SOURCE:ID")]
-Who = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default the login name.")]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
 _LABELS = typer.Option(metavar="FILE", help="With source_a, id_a, source_b, id_b and match.")
 _SHOWN, _IN_A_SHEET = 50, 10_000
@@ -37,12 +36,15 @@ def merchants(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count each route's pairs and the largest blocks.")
     ] = False,
+    rescore: Annotated[bool, typer.Option("--rescore", help="Score every pair, with the stored frequencies.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
     from sketchlake.merchants import job
 
-    for number, rows in enumerate(job.merchants(load_for_job(config), job.Options(full, allow_shrink, dry_run))):
+    for number, rows in enumerate(
+        job.merchants(load_for_job(config), job.Options(full, allow_shrink, dry_run, rescore))
+    ):
         if number and rows and not as_json:
             print("\nThe largest blocks, each with one of its records:\n")
         show(rows, as_json)

@@ -14,9 +14,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line
 Date = Annotated[str | None, typer.Option("--date", metavar="DAY", help="One day, as YYYY-MM-DD.")]
 From = Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first day, inclusive.")]
 To = Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last day, inclusive.")]
-AllowShrink = Annotated[
-    bool, typer.Option("--allow-shrink", help="Replace the given days even if the log now has fewer events.")
-]
+Who = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides; by default the login name.")]
+AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Go on though the input has shrunk.")]
 
 
 def load_for_job(path: Path) -> Config:

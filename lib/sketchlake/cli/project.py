@@ -10,7 +10,7 @@ import typer
 
 from sketchlake.cli import audiences, merchants, places, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
-from sketchlake.cli.output import show
+from sketchlake.cli.output import show, show_found
 from sketchlake.config import load_config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
@@ -55,6 +55,51 @@ def _age(seconds: int) -> str:
     return f"{seconds // length} {unit}"
 
 
+def runs(
+    config: ConfigFile = DEFAULT_CONFIG,
+    run_id: Annotated[
+        str | None, typer.Option("--id", help="Only this run; it is an error if it has not finished.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show the finished runs, newest first."""
+    from sketchlake.tables.runs import finished_runs
+
+    found = [run for run in finished_runs(load_config(config).warehouse) if run_id in (None, run["run_id"])][:limit]
+    if run_id and not found:
+        raise UserError(f"No run with the id {run_id} has finished. Look at its log, and run it again.")
+    show_found(
+        found, as_json, "No run has finished yet.", ["job", "finished_at", "seconds", "from_day", "to_day", "run_id"]
+    )
+
+
+def maintain(
+    config: ConfigFile = DEFAULT_CONFIG,
+    keep_days: Annotated[int, typer.Option(min=0, max=36_500, help="How long old versions stay readable.")] = 7,
+    as_json: Json = False,
+) -> None:
+    """Compact the tables, and delete the files that no reader and no run needs."""
+    from sketchlake.tables import maintenance
+
+    show_found(maintenance.maintain(load_config(config), keep_days), as_json, "There are no tables yet.")
+
+
+def publish(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, those of [publish].")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """Copy result tables to MySQL or MariaDB, and swap them in at once."""
+    from sketchlake import publish as job
+
+    show(
+        [{"table": name, "rows": rows} for name, rows in job.publish(load_config(config), names or []).items()], as_json
+    )
+
+
 def run(
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
@@ -71,17 +116,33 @@ def run(
         raise UserError("The config has no section for a job. `sketchlake init` shows them.")
     Lake(loaded).check(DayRange.parse(date, first, last))
     if loaded.events:
-        audiences.sketch(config, date, first, last, allow_shrink, as_json)
+        is_for_merchants = loaded.merchants and not (date or first or last)  # sketches shrink only on given days
+        audiences.sketch(config, date, first, last, allow_shrink and not is_for_merchants, as_json)
     if loaded.overlap:
         similarity.overlap(config, date, first, last, as_json)
     if loaded.recommend:
         similarity.recommend(config, date, first, last, as_json)
+    if loaded.cluster:
+        similarity.cluster(config, date, first, last, as_json)
     if loaded.articles:
         similarity.articles(config, as_json=as_json)
     if loaded.places:
         places.places(config, as_json)
     if loaded.merchants:
         merchants.merchants(config, allow_shrink=allow_shrink, as_json=as_json)
+    if loaded.publish and loaded.publish.tables:
+        publish(None, config, as_json)
+
+
+def serve(
+    config: ConfigFile = DEFAULT_CONFIG,
+    host: Annotated[str, typer.Option(help="Any but a loopback address needs SKETCHLAKE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8750,
+) -> None:
+    """Serve a web page and a JSON API over the tables."""
+    from sketchlake.web import server
+
+    server.serve(load_config(config), host, port)
 
 
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
@@ -96,6 +157,8 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     audiences.count(EXPRESSIONS, config)
     print("\nThe audiences that overlap with site:recipes.example:\n")
     similarity.overlaps("site:recipes.example", config)
+    print("\nThe clusters that were found:\n")
+    similarity.clusters(config)
     print("\nRecommended with the teapot:\n")
     similarity.recommendations("teapot", config)
     print("\nThe near-duplicates of the article weather-1, and its related articles:\n")
@@ -110,3 +173,4 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     merchants.explain(*ONE_SHOP, config)
     example = ["sketchlake", "count", "-c", str(config), "site:travel.example AND NOT device:mobile"]
     print(f"\nTry your own:\n\n  {shlex.join(example)}")
+    print(f"\nOr open the page:\n\n  {shlex.join(['sketchlake', 'serve', '-c', str(config)])}")

@@ -6,13 +6,15 @@ import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Date, From, Json, To, load_for_job
 from sketchlake.cli.output import show, show_found
-from sketchlake.config import OverlapConfig, RecommendConfig, load_config
+from sketchlake.config import ClusterConfig, OverlapConfig, RecommendConfig, load_config
 from sketchlake.days import DayRange
 
 ArticleId = Annotated[str, typer.Argument(metavar="ID")]
 
 
-def _days(section: OverlapConfig | RecommendConfig | None, date: Date, first: From, last: To) -> DayRange:
+def _days(
+    section: OverlapConfig | RecommendConfig | ClusterConfig | None, date: Date, first: From, last: To
+) -> DayRange:
     days = DayRange.parse(date, first, last)
     return days.window(section.window_days if section else None) if date else days
 
@@ -35,6 +37,25 @@ def recommend(
 
     loaded = load_for_job(config)
     show([{"job": "recommend", **job.recommend(loaded, _days(loaded.recommend, date, first, last))}], as_json)
+
+
+def cluster(
+    config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
+) -> None:
+    """Group the users by what they visited. Each group is then a segment, cluster:N."""
+    from sketchlake.audiences import cluster_job as job
+
+    loaded = load_for_job(config)
+    show([{"job": "cluster", **job.cluster(loaded, _days(loaded.cluster, date, first, last))}], as_json)
+
+
+def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """List the clusters, largest first."""
+    from sketchlake.audiences.clusters import Clusters
+
+    show_found(
+        Clusters(load_config(config).warehouse).listed(), as_json, "There are none yet. Run `sketchlake cluster`."
+    )
 
 
 def articles(

@@ -66,9 +66,12 @@ class Catalog:
             raise UserError(
                 f"{name!r} does not name a record. Write SOURCE:ID, such as {self.settings.sources[0]}:123."
             )
+        self.check_source(source)
+        return source, own
+
+    def check_source(self, source: str) -> None:
         if source not in self.settings.sources:
             raise UserError(f"There is no source {source!r}. {suggestion(source, self.settings.sources)}")
-        return source, own
 
     def keys_of(self, names: Sequence[RecordName]) -> Array:
         parts = list(map(self.split, names))
@@ -80,7 +83,7 @@ class Catalog:
         if closed_too and not lineages.all():
             rows = self._registry.read(["key", "lineage"], [("key", "in", keys.tolist())])
             lineages = np.append(numbers(rows["lineage"]), 0)[find(rows["key"], keys)]
-        for place in np.flatnonzero(lineages == 0):
+        for place in np.flatnonzero(lineages == 0).tolist():
             raise UserError(
                 f"The last run has no record {':'.join(self.split(names[place]))}. Check the id in `merchant_links`: "
                 "the record may be newer than that run, closed, or in `rejects`."

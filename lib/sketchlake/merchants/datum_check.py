@@ -62,7 +62,7 @@ def check(settings: Settings, totals: Counter[str]) -> None:
             if {first, second} == set(suspects)
         ]
         raise UserError(
-            f"{pairs:,} pairs from {' and '.join(names[each] for each in suspects)} are surely one shop, but stand apart "
-            f"by the shift between two datums, so nothing was written. Give {', or else '.join(ways)}. "
+            f"{pairs:,} pairs from {' and '.join(names[each] for each in suspects)} are surely one shop, but "
+            f"stand apart by the shift between two datums, so nothing was written. Give {', or else '.join(ways)}. "
             "Amap, Tencent, Meituan and Dianping use gcj02, Baidu uses bd09, and GPS wgs84."
         )

@@ -142,8 +142,8 @@ def in_force(warehouse: str) -> InForce:
 
 def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
     """All of them in one commit, or none if any is refused. Returns those that were not in force already."""
-    with locked(warehouse, "decisions", quietly=True):
-        standing, added, problems = in_force(warehouse), [], []
+    with locked(warehouse, "people", quietly=True):
+        standing, added, problems = in_force(warehouse), list[Decision](), []
         for decision in decisions:
             try:
                 added += filter(None, [standing.add(decision)])

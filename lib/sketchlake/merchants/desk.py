@@ -1,10 +1,14 @@
 """The questions about merchants and the decisions on them, over the tables of the last run."""
 
 import functools
+import operator
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import pyarrow.compute as pc
 
 from sketchlake.errors import UserError
 from sketchlake.geo.datums import Datum
@@ -71,3 +75,26 @@ class Desk(Catalog):
             row | {"coverage": row["listed"] / row["merchants"]}
             for row in sums.rename_columns(["source", *counts]).to_pylist()
         ]
+
+    def search(self, pattern: str, limit: int) -> list[dict[str, Any]]:
+        """Merchants whose id, name or address contains the pattern, each with its records as `links`."""
+        tests = (
+            pc.match_substring(pc.field(name), pattern, ignore_case=True) for name in ("name", "address", "merchant_id")
+        )
+        found = self.table(tables.MERCHANTS).scanner(functools.reduce(operator.or_, tests)).head(limit)
+        links = self.table(tables.MERCHANT_LINKS).scanner(
+            pc.field("merchant_id").isin(found["merchant_id"].combine_chunks())
+        )
+        records = defaultdict(list)
+        for link in links.to_table().to_pylist():
+            records[link["merchant_id"]].append(f"{link['source']}:{link['id']}")
+        return [row | {"links": sorted(records[row["merchant_id"]])} for row in found.to_pylist()]
+
+    def comparison(self, differing: bool, limit: int) -> list[dict[str, Any]]:
+        wanted = pc.field("differs") if differing else None
+        return self.table(tables.MERCHANT_COMPARISON).scanner(wanted).head(limit).to_pylist()
+
+    def leads(self, missing_from: str) -> Any:
+        """An Arrow scanner of the merchants that a source lacks."""
+        self.check_source(missing_from)
+        return self.table(tables.MERCHANT_EXCLUSIVE).scanner(pc.field("missing_from") == missing_from)

@@ -64,7 +64,9 @@ def parses(parser: Parser, records: pa.RecordBatch) -> list[dict[str, Any]]:
             "road": readable(addresses.symbols[road], addresses.starts[road]),
             "number": str(number) * (number >= 0),
         }
-        numbered += [place + 1 for place in numbered if place + 1 in address and addresses.symbols[place + 1] == ord("号")]
+        numbered += [
+            place + 1 for place in numbered if place + 1 in address and addresses.symbols[place + 1] == ord("号")
+        ]
         rest = np.setdiff1d(address, [*road, *numbered]).astype(np.int64)
         parts["landmark"] = readable(addresses.symbols[rest], addresses.starts[rest])
         phones = zip(record["phones"], record["lines"], strict=True)
@@ -88,9 +90,9 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
         changed(records.take(find(records["key"], keys)), fresh=True),
         catalog.registered(keys, "merchant"),
     )
-    found = recall.candidates(records, settings.sides(records))
+    found = compare(settings, catalog.parser, records, recall.candidates(records, settings.sides(records))).pairs
     pair = recall.Candidates(*np.sort(keys)[:, None], *np.zeros((2, 1), np.int8))
-    features = compare(settings, catalog.parser, records, pair).features
+    features = compare(settings, catalog.parser, records, pair, screens=False).features
     scored = settings.model.scored(features, pair.a, pair.b, least=-np.inf)
     own, score = scored.to_pylist()[0], _score(catalog, scored)
     routes = [name for place, name in enumerate(blocks.ROUTES) if found.routes.sum() >> place & 1]

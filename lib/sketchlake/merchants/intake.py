@@ -29,6 +29,7 @@ from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.repeats import Marker, settle
 from sketchlake.sources.source import Batch
 from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+from sketchlake.tables.writer import TableWriter
 
 _SAMPLE = Channel("sample", **{name: RECORDS.columns[name] for name in PARSED_FROM})
 _PHONES = Channel("phones", key=pa.int64())
@@ -52,22 +53,26 @@ class Intake:
     rows: int  # in all the sources
     stored: RecordFiles
     parser: Parser | None  # the last run's, if this one builds on it
+    rescores: bool
+    writer: TableWriter
 
     def settle(self, inbox: Inbox) -> Outbox:
-        """RECORDS in the order of their keys, with those that have just vanished. A full run describes them later."""
+        """The records in key order, with those just vanished: as FILES, or in a full run as RECORDS to describe."""
         read, winners = inbox[READ], []
         for name, marker in self.markers.items():
             settled = settle(read.filter(pc.equal(read["source"], name)), "_digest", "_length")
             winners.append(settled.winners.select(GIVEN))
             yield from marker.account(settled)
-        rows, stored = pa.concat_batches(winners), self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
+        rows = pa.concat_batches(winners)
+        rows = rows.take(np.argsort(numbers(rows["key"])))  # as the stored ones, so that they are read in order
+        stored = self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
         stored = stored.filter(~as_mask(stored["is_gone"])) if stored["is_gone"].true_count else stored
         places = find(stored["key"], rows["key"])
         is_same = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] == numbers(rows["digest"]))
         is_gone = np.bincount(places[places >= 0], minlength=len(stored)) == 0
         yield from count(new=(places < 0).sum(), changed=((places >= 0) & ~is_same).sum(), removed=is_gone.sum())
 
-        is_kept = is_same & (self.parser is not None)
+        is_kept = is_same & (self.parser is not None and not self.rescores)
         kept = changed(
             stored.take(places[is_kept]), compare=rows["compare"].filter(is_kept), fresh=False, is_replaced=False
         )
@@ -86,7 +91,8 @@ class Intake:
             yield from _PHONES.by("key", self.parts, {"key": blocks.phone_keys(unlist(fresh["lines"])[1])})
             yield from _SAMPLE.to(0, fresh.filter(statistics.is_sampled(numbers(fresh["key"]), self.rows)))
         records = RECORDS.whole([kept, fresh, gone])
-        yield from RECORDS.to(inbox.part, records.take(np.argsort(numbers(records["key"]))))
+        records = records.take(np.argsort(numbers(records["key"]), kind="stable"))
+        yield from self.writer.write([records]) if self.parser else RECORDS.to(inbox.part, records)
 
     def learn(self, settled: Parcels) -> Parser:
         """The frequencies are bounded by the sample's size and by `MOST_COMMON_PHONES`."""

@@ -66,6 +66,7 @@ class Options:
     full: bool = False
     allow_shrink: bool = False
     dry_run: bool = False
+    rescore: bool = False
 
 
 def merchants(config: Config, options: Options) -> list[Rows]:
@@ -133,10 +134,10 @@ class _Job:
     def _last_parser(self) -> Parser | None:
         """If this run can build on the last. One that died between its writes has left tables ahead of `runs`."""
         versions = dict(self._previous["versions"])
-        needed = [self._stored[each.name] for each in _IN_ORDER[-3:]]
-        is_whole = [table and table.version for table in needed] == [
-            versions.get(each.name, -1) for each in _IN_ORDER[-3:]
-        ]
+        is_whole = all(
+            (table := self._stored[each.name]) and table.is_as_of(versions.get(each.name, -1))
+            for each in _IN_ORDER[-3:]
+        )
         if (
             self.options.full
             or self.options.dry_run
@@ -158,7 +159,16 @@ class _Job:
             raise UserError(f"There are {rows:,} records, and the limit is {MOST_RECORDS:,}. Match each country apart.")
         markers = {name: reader.marker for name, reader in readers.items()}
         files = RecordFiles(stored.files, stored.bounds("key")) if stored else RecordFiles([], [])
-        intake = Intake(self.settings, markers, self.parts, rows, files, self._last_parser())
+        intake = Intake(
+            self.settings,
+            markers,
+            self.parts,
+            rows,
+            files,
+            self._last_parser(),
+            self.options.rescore,
+            self.record.writer(tables.MERCHANT_RECORDS),
+        )
         with self.record.step("settle", "Finding new, changed and removed records"):
             settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
             totals = settled.totals()
@@ -166,6 +176,7 @@ class _Job:
         drift = self._before["drift"] + totals["new"] + totals["changed"] + totals["removed"]
         if intake.parser and drift > max(_DRIFT * rows, _LEAST_DRIFT):
             log.info("Much has changed since the last full run, so this is one too.")
+            self.record.discard(settled.collect(FILES)[0])
             intake = replace(intake, parser=None)
             settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
         self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
@@ -207,14 +218,19 @@ class _Job:
         self._counts |= whole.counts() | {"records": whole.accepted}
 
     def _recall(self, stages: pairing.Pairing, settled: Parcels) -> tuple[Parcels, RecordFiles]:
+        """With the FILES of the records."""
         writer = self.record.writer(tables.MERCHANT_RECORDS)
         with self.record.step("recall", "Finding the pairs to compare"):
-            sent = settled.stream(RECORDS, 1 << 17).map(functools.partial(stages.store_and_send, writer), PARCEL_SCHEMA)
-            recalled = Parcels(sent, self.held).gather(self.parts, stages.recall).keep()
-            written = recalled.collect(FILES)[0].to_pylist()
-        stats = [json.loads(file["stats"]) for file in written]
-        files = [DataFile(f"{writer.location}/{file['path']}", {}, 0, file["size"]) for file in written]
-        return recalled, RecordFiles(files, [(each["minValues"]["key"], each["maxValues"]["key"]) for each in stats])
+            if stages.touched:
+                send = functools.partial(stages.send_stored, _record_files(writer.location, settled))
+                sent = settled[FILES] + parcels_of(self.spark, iter([]), self.held).to_every_part(self.parts).gather(
+                    self.parts, send
+                )
+            else:
+                store = functools.partial(stages.store_and_send, writer)
+                sent = Parcels(settled.stream(RECORDS, 1 << 17).map(store, PARCEL_SCHEMA), self.held)
+            recalled = sent.gather(self.parts, stages.recall).keep()
+            return recalled, _record_files(writer.location, recalled)
 
     def _score(self, stages: pairing.Pairing, recalled: Parcels, files: RecordFiles) -> Parcels:
         """With the stored pairs and the registry, and the edges of all."""
@@ -233,16 +249,18 @@ class _Job:
             ).keep()
             totals = scored.totals()
         datum_check.check(self.settings, totals)
-        self._counts |= {name: totals[name] for name in ("compared", *(f"by_{route}" for route in ROUTES))}
+        self._counts |= {name: totals[name] for name in ("compared", "scored", *(f"by_{route}" for route in ROUTES))}
         routes = ", ".join(f"{totals[f'by_{route}']:,} by {route}" for route in ROUTES)
         log.info("Compared %s pairs: %s.", f"{totals['compared']:,}", routes)
         return scored
 
     def _resolve(self, scored: Parcels, files: RecordFiles) -> Parcels:
-        self._generation = self.record.table(tables.MERCHANT_REGISTRY).version + 1
+        registry = self.record.table(tables.MERCHANT_REGISTRY)
+        # History from after the registry's last write is that of runs that died, and is replaced.
+        self._generations = range(registry.last_write[0] + 1, registry.version + 2)
         record, parts = self.record, self.parts
         stages = finishing.Finishing(
-            self.settings, files, self._decided, parts, record.warehouse, self._generation, record.started_at
+            self.settings, files, self._decided, parts, record.warehouse, self._generations[-1], record.started_at
         )
         with record.step("resolve", "Making merchants"):
             labelled = (components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]).to_every_part(parts)
@@ -256,13 +274,24 @@ class _Job:
         if learnt:
             files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
             written += parcels_of(self.spark, files, self.held)
-        with self.record.lock(), self.record.step("write", "Committing the tables"):
-            self.record.write(Write(tables.MERCHANT_HISTORY, partitions=[self._generation]), *writes, written=written)
+        with self.record.lock():
+            with self.record.step("write", "Committing the tables"):
+                self.record.write(
+                    Write(tables.MERCHANT_HISTORY, partitions=self._generations), *writes, written=written
+                )
             self.record.table(tables.MERCHANT_STATISTICS)
             self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
-            self.record.finish(
-                {name: int(value) for name, value in self._counts.items()}, settings=self.settings.identity
-            )
+            counts = {name: int(value) for name, value in self._counts.items()}
+            self.record.finish(counts, settings=self.settings.identity)
+
+
+def _record_files(location: str, parcels: Parcels) -> RecordFiles:
+    written = parcels.collect(FILES)[0].to_pylist()
+    files, stats = (
+        [DataFile(f"{location}/{file['path']}", {}, 0, file["size"]) for file in written],
+        [json.loads(file["stats"]) for file in written],
+    )
+    return RecordFiles(files, [(each["minValues"]["key"], each["maxValues"]["key"]) for each in stats])
 
 
 def _largest_blocks(recalled: Parcels, files: RecordFiles) -> Rows:

@@ -88,7 +88,8 @@ def evaluate(catalog: Catalog, path: str | Path) -> dict[str, float]:
     right, true = int((is_found & labels.is_match).sum()), int(labels.is_match.sum())
     records = changed(catalog.take(np.append(labels.a[labels.is_match], labels.b[labels.is_match])), fresh=True)
     pairs = recall.candidates(records, catalog.settings.sides(records))
-    routes = pairs.routes[labels.of(pairs.a, pairs.b) == 1]
+    true_pairs = pairs.where(labels.of(pairs.a, pairs.b) == 1)
+    routes = local.compare(catalog.settings, catalog.parser, records, true_pairs).pairs.routes
     by_route = {
         f"recall_{name}": np.count_nonzero(routes >> place & 1) / max(true, 1) for place, name in enumerate(ROUTES)
     }
@@ -105,7 +106,7 @@ def examples(settings: Settings, parser: Parser, records: pa.RecordBatch, labels
     """The candidate pairs of the labelled records, or of all if the labels are complete."""
     is_wanted = labels.is_complete | is_among(np.append(labels.a, labels.b), records["key"])
     pairs = recall.candidates(changed(records, fresh=is_wanted), settings.sides(records))
-    _, features, sources = local.compare(settings, parser, records, pairs)
+    pairs, features, sources = local.compare(settings, parser, records, pairs)
     return Examples(features, labels.of(pairs.a, pairs.b), (pairs.a, pairs.b), sources, settings.is_unique)
 
 

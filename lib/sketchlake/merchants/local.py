@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.errors import UserError
 from sketchlake.merchants.matching import recall, statistics
 from sketchlake.merchants.matching.features import Comparer
 from sketchlake.merchants.opening import open_merchants
@@ -30,6 +31,8 @@ def read_sources(settings: Settings) -> pa.RecordBatch:
     rows = []
     for name, config in settings.section.sources.items():
         source, point = open_merchants(name, config)
+        if source.request.needs_sql:
+            raise UserError(f"Only Spark evaluates `columns` and `where` of {name}. Run `sketchlake merchants` first.")
         reader = RecordReader(name, config, point, source.untyped, Marker(source.origins()))
         read = [reader.read(batch, Ledger()) for batch in source.local_batches() if isinstance(batch, Batch)]
         rows.append(settle(READ.whole(read), "_digest", "_length").winners.select(GIVEN))
@@ -42,10 +45,14 @@ def learn_and_describe(settings: Settings, rows: pa.RecordBatch) -> tuple[pa.Rec
     return described(records, parser), parser
 
 
-def compare(settings: Settings, parser: Parser, records: pa.RecordBatch, pairs: recall.Candidates) -> Compared:
-    """Only the records of the pairs are parsed."""
+def compare(
+    settings: Settings, parser: Parser, records: pa.RecordBatch, pairs: recall.Candidates, screens: bool = True
+) -> Compared:
+    """Those that pass the screen, or all. Only the records of the pairs are parsed."""
     needed, rows = np.unique(find(records["key"], np.append(pairs.a, pairs.b)), return_inverse=True)
     records, (a, b) = records.select(PARSED_FROM).take(needed), rows.reshape(2, -1)
-    features = np.concatenate([run for _, run in Comparer(parser.parse(records), parser.common).runs(a, b)])
-    sources = settings.source_numbers(records["source"])
-    return Compared(pairs, features, (sources[a], sources[b]))
+    comparer, sources = Comparer(parser.parse(records), parser.common), settings.source_numbers(records["source"])
+    if screens:
+        passes = comparer.screen(a, b)
+        pairs, a, b = pairs.where(passes), a[passes], b[passes]
+    return Compared(pairs, np.concatenate([run for _, run in comparer.runs(a, b)]), (sources[a], sources[b]))

@@ -60,7 +60,7 @@ class Lookup:
         )
         pairs = recall.candidates(near, np.zeros(len(near), np.int8))
         records = catalog.files.take(pairs.b, [*PARSED_FROM, "id"])
-        _, features, sources = compare(
+        pairs, features, sources = compare(
             settings, catalog.parser, pa.concat_batches([records, new.select(records.schema.names)]), pairs
         )
         scored = settings.model.scored(features, pairs.a, pairs.b)
@@ -90,7 +90,8 @@ class Lookup:
         texts = text_of(pa.array([name, address, phone], pa.string()), 3)
         if not texts[0].is_valid:
             raise UserError(f"{name!r} is not a name. Give the shop's with --name.")
-        lat, lon = to_wgs84(*np.array([at if at and any(at) else (np.nan, np.nan)], float).T, datum)
+        point = np.array([at if at and any(at) else (np.nan, np.nan)], float)
+        lat, lon = to_wgs84(point[:, 0], point[:, 1], datum)
         given = {
             "key": [_NEW],
             "source": [""],

@@ -50,17 +50,22 @@ class Pairing:
     touched: Sieve | None  # the blocks of the fresh records, unless all are fresh
 
     def store_and_send(self, writer: TableWriter, batches: Iterable[pa.RecordBatch]) -> Outbox:
-        """Writes RECORDS, and sends them to their blocks and their neighbourhoods."""
+        """Describes and writes RECORDS, and sends them to their blocks and their neighbourhoods."""
         waiting: list[pa.RecordBatch] = []
 
         def records() -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                batch = batch if self.touched else described(batch, self.parser)
+                batch = described(batch, self.parser)
                 waiting.extend(self._send(batch))
                 yield batch
 
         yield from writer.write(records())
         yield from waiting
+
+    def send_stored(self, files: RecordFiles, inbox: Inbox) -> Outbox:
+        return self._send(
+            files.part(inbox.part, self.parts, ["key", "source", "lat", "lon", *blocks.COLUMNS, "fresh", "is_gone"])
+        )
 
     def _part_of_area(self, codes: Array) -> Array:
         return part_of(scramble(codes >> 2 * (geohash.LEVELS - _AREA_LEVEL)), self.parts)
@@ -109,6 +114,8 @@ class Pairing:
         keys = numbers(records["key"])
         a, b = find(keys, np.append(found.a, found.b)).reshape(2, -1)
         order, comparer = np.argsort(a), Comparer(self.parser.parse(records), self.parser.common)
+        order = order[comparer.screen(a[order], b[order])]
+        yield from count(scored=len(order))
         a, b, tally, scored = a[order], b[order], Counter[str](), []
         for run, features in comparer.runs(a, b):
             tally += datum_check.tally(self.settings, records, a[run], b[run], features, tally)
@@ -127,10 +134,8 @@ def send_stored_pairs(parts: int, pairs: pa.RecordBatch) -> Outbox:
 
 
 def _candidates(inbox: Inbox) -> Candidates:
-    rows = inbox[CANDIDATES]
-    return Candidates.united(
-        [Candidates(*(np.asarray(column) for column in rows.columns), np.zeros(len(rows), np.int32))]
-    )
+    a, b, routes = map(np.asarray, inbox[CANDIDATES].columns)
+    return Candidates.united([Candidates(a, b, routes, np.zeros(len(a), np.int32))])
 
 
 def _count_routes(found: Candidates) -> Outbox:

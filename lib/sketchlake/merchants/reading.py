@@ -31,7 +31,8 @@ _PLACEHOLDER = (
     r"(?i)^[^\pL\pN]*(null|none|nan|nil|n/a|undefined|unknown|(暂|暫)?(无|無)(地址|电话|信息|数据|名称)?|未知|不详|待定|空)?"
     r"[^\pL\pN]*$"
 )
-_JUNK = r"(?i)^\s*(test|测试|測試)[\s_-]*(shop|store|merchant|店铺?|数据)?[\s\d_-]*$|测试(商[户家]|门?店|账号)|请勿下单|商户没有被收录"
+_JUNK = r"(?i)^\s*(test|测试|測試)[\s_-]*(shop|store|merchant|店铺?|数据)?[\s\d_-]*$"
+_JUNK += r"|测试(商[户家]|门?店|账号)|请勿下单|商户没有被收录"
 
 
 def text_of(column: pa.Array | None, rows: int) -> pa.Array:
@@ -66,7 +67,9 @@ class RecordReader:
             f"name is longer than {LONGEST} characters": pc.greater(pc.utf8_length(fields["name"]), LONGEST),
         }
         usable = ledger.reject_each(batch, usable, ((reason, as_mask(test)) for reason, test in faults.items()))
-        found = self.point.read(batch) if self.point else points.Points(*np.full((2, rows), np.nan), {})
+        found = (
+            self.point.read(batch) if self.point else points.Points(np.full(rows, np.nan), np.full(rows, np.nan), {})
+        )
         ledger.summary = (ledger.summary or Counter()) + Counter(
             {why: int((own & usable).sum()) for why, own in found.faults.items()}
         )

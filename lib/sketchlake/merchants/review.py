@@ -1,8 +1,6 @@
 """`review`: the doubtful pairs, as a list or a sheet, and the answers that come back."""
 
-import csv
 import io
-import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from sketchlake.merchants.catalog import Catalog, whole
 from sketchlake.merchants.decisions import Decision
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.settings import record_keys
+from sketchlake.sheets import csv_lines
 from sketchlake.sketches.keys import dense_ids, numbers
 from sketchlake.sources.small_files import read_rows, verdict
 from sketchlake.tables.merchant_contracts import MERCHANT_PAIRS
@@ -98,7 +97,9 @@ def write_sheet(found: list[Doubt], path: Path) -> None:
             | {"reasons": "; ".join(doubt.reasons), "score": round(doubt.score, 2), "distance_m": metres}
         )
         rows.append([cells.get(name) for name in _COLUMNS])
-    storage.write(str(path.absolute()), _workbook(rows) if path.suffix.lower() == ".xlsx" else _csv(rows))
+    storage.write(
+        str(path.absolute()), _workbook(rows) if path.suffix.lower() == ".xlsx" else b"".join(csv_lines([rows]))
+    )
 
 
 def _workbook(rows: list[list[object]]) -> bytes:
@@ -120,17 +121,6 @@ def _workbook(rows: list[list[object]]) -> bytes:
             1, 0, len(rows), 0, {"validate": "list", "source": ["yes", "no", "?"], "show_error": False}
         )
     return content.getvalue()
-
-
-def _csv(rows: list[list[object]]) -> bytes:
-    """An apostrophe keeps a spreadsheet from running a text, also where it splits cells at semicolons or tabs."""
-    text = io.StringIO()
-    safe = [
-        [re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])", r"\1'", cell) if isinstance(cell, str) else cell for cell in row]
-        for row in rows
-    ]
-    csv.writer(text).writerows(safe)
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel takes it for the system's encoding
 
 
 def read_answers(catalog: Catalog, path: Path, who: str | None, encoding: str) -> list[Decision]:

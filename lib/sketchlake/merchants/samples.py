@@ -38,6 +38,7 @@ _CHARACTERS = (
 )
 _ROADS_ENDS = ["路", "路", "路", "街", "大道", "东路", "西路", "南路", "北路"]
 _MALL_ENDS, _DECORATIONS = ["广场", "大厦", "购物中心", "商城"], ["正宗", "特色", "秘制", "精品"]
+_NAMESAKES = [("兰州", "拉面"), ("沙县", "小吃"), ("东北", "饺子"), ("重庆", "小面"), ("大众", "快餐")]
 _SHOPS_A_ROAD, _METRE = 80, 1 / 111_000
 
 
@@ -97,8 +98,10 @@ class _Maker:
         self._dish_odds = list(
             itertools.accumulate(1 / (5 + rank * 37 % len(self._dishes)) for rank in range(len(self._dishes)))
         )
-        self._chains = [self._brand(has_hotline=rank % 2 == 0) for rank in range(max(5, shops // 200))]
+        self._chains = [self._brand(has_hotline=rank % 2 == 0) for rank in range(max(30, shops // 200))]
         self._chain_odds = list(itertools.accumulate(1 / (rank + 3) for rank in range(len(self._chains))))
+        self._namesakes = [_Brand(name, [dish] * 3, None) for name, dish in _NAMESAKES]
+        self._namesakes += [self._brand() for _ in range(shops // 100)]
         self._roads = [self._road() for _ in range(shops // _SHOPS_A_ROAD + 2)]
         self._traditional = opencc.OpenCC("s2t").convert
 
@@ -127,6 +130,8 @@ class _Maker:
         pick = self.random
         is_chain, road = pick.random() < 0.33, pick.choice(self._roads)
         brand = pick.choices(self._chains, cum_weights=self._chain_odds)[0] if is_chain else self._brand()
+        if not is_chain and pick.random() < 0.06:  # unrelated shops of one name
+            brand = self._namesakes[int(len(self._namesakes) * pick.random() ** 2)]
         phones = [f"1{pick.choice(['35', '38', '39', '50', '58', '86'])}{pick.randrange(10**8):08}"]
         phones.append(f"{road.city[2]}-{pick.choice('68')}{pick.randrange(10**7):07}")
         pick.shuffle(phones)

@@ -35,10 +35,10 @@ def _codes(bounds: list[tuple[str | None, str | None]]) -> Array:
 
 
 @functools.lru_cache(_FOOTERS_KEPT)
-def _footer(location: str) -> tuple[pq.FileMetaData, Array]:
+def _footer(file: DataFile) -> tuple[pq.FileMetaData, Array]:
     """A table's files never change."""
-    system, path = storage.filesystem(location)
-    footer = pq.read_metadata(path, filesystem=system)
+    with file.open() as parquet:
+        footer = parquet.metadata
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     # Not by `footer.schema`, whose reference cycle keeps evicted footers in memory.
     place = [groups[0].column(place).path_in_schema for place in range(footer.num_columns)].index("geohash")
@@ -69,7 +69,7 @@ class PlaceStore:
         """The rows in these united ranges that meet the condition."""
         for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
             file = self.snapshot.files[number]
-            footer, (least, most) = _footer(file.location)
+            footer, (least, most) = _footer(file)
             groups = np.flatnonzero(overlap(low, high, least, most)).tolist()
             if groups and where is not None:
                 groups = _groups_that_may_meet(where, file, groups)

@@ -22,6 +22,8 @@ from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
 from sketchlake.sources.source import (
+    FILE,
+    MALFORMED,
     Batch,
     DirectReader,
     DirectSource,
@@ -79,6 +81,13 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
                 [],
             )
             candidates.append(Header([name.strip() for name in names], delimiter, number))
+    if not config.header:
+        first = min(
+            (each for each in candidates if any(each.names)),
+            key=lambda each: (each.lines, -len(each.names)),
+            default=None,
+        )
+        return first and Header([f"c{place + 1}" for place in range(len(first.names))], first.delimiter, 0)
     header = best_header(candidates, wanted, file)
     if (
         header
@@ -94,10 +103,10 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
 
 @dataclass
 class DelimitedSource(DirectSource):
-    untyped = True
+    untyped, malformed = True, "line has more or fewer fields than the header, or is not in the file's encoding"
 
     def __post_init__(self) -> None:
-        self.columns = list(dict.fromkeys(self.request.columns + self.request.condition_columns))
+        self.columns = self.request.stored_columns
         with ThreadPoolExecutor(16) as pool:
             headers = pool.map(self.find_header, self.files)
             self._pieces = [
@@ -122,13 +131,18 @@ class DelimitedSource(DirectSource):
         # Spark ignores letter case in names, so a column that is spelt two ways must come once.
         schema = pa.schema({name.casefold(): pa.field(name, pa.string()) for name in self.columns}.values())
 
-        def read(pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
-            for piece in pieces:
-                for batch in reader.read(piece):
-                    if isinstance(batch, Batch):
-                        yield pa.record_batch([batch.columns[name] for name in schema.names], schema=schema)
+        whole = pa.schema([*schema, pa.field(FILE, pa.string()), pa.field(MALFORMED, pa.string())])
 
-        return [(map_pieces(spark, self._pieces, read, schema), schema)]
+        def read(pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
+            for batch in (batch for piece in pieces for batch in reader.read(piece)):
+                own = batch.columns if isinstance(batch, Batch) else {MALFORMED: pa.array(batch.lines, pa.string())}
+                rows = len(next(iter(own.values())))
+                own = own | {FILE: pa.repeat(batch.file, rows)}
+                yield pa.record_batch(
+                    [own.get(name, pa.nulls(rows, pa.string())) for name in whole.names], schema=whole
+                )
+
+        return [(map_pieces(spark, self._pieces, read, whole), schema)]
 
 
 @dataclass
@@ -170,7 +184,7 @@ class _Reader(DirectReader):
         reading_options = arrow_csv.ReadOptions(
             use_threads=False,
             block_size=_BLOCK_BYTES,
-            skip_rows=header.lines - 1,
+            skip_rows=max(header.lines - 1, 0),
             column_names=[str(place) for place in range(len(header.names))],
             encoding=self.config.encoding,
         )
@@ -187,7 +201,9 @@ class _Reader(DirectReader):
             strings_can_be_null=True,
         )
         for number, batch in enumerate(arrow_csv.open_csv(stream, reading_options, parsing, converting)):
-            yield batch if number else batch.slice(1)  # Arrow cannot skip a header that is the last line
+            yield (
+                batch if number or not header.lines else batch.slice(1)
+            )  # Arrow cannot skip a header that is the last line
 
     def _check_quotes(self, last_column: pa.Array, header: Header, file: InputFile) -> None:
         for value in last_column.filter(as_mask(pc.match_substring(last_column, "\n"))).to_pylist():

@@ -15,7 +15,7 @@ import pyarrow as pa
 from sketchlake.errors import UserError, near_spellings
 from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import FILE, MALFORMED, Batch, Source, pick_columns, reading, with_partitions
+from sketchlake.sources.source import MALFORMED, Batch, Source, pick_columns, reading, with_partitions
 from sketchlake.sources.spark_files import load_files
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class JsonSource(Source):
     untyped = True
 
     def __post_init__(self) -> None:
-        self._wanted = self.request.columns + self.request.condition_columns
+        self._wanted = self.request.stored_columns
         self._shape: dict[str, Any] = {}
         self._saw_all = len(self.files) <= _SAMPLED_FILES
         step = -(-len(self.files) // _SAMPLED_FILES) or 1
@@ -91,7 +91,6 @@ class JsonSource(Source):
                     yield Batch(pick_columns(batch, file, found), file.location)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        from pyspark.sql import functions as F
         from pyspark.sql.pandas.types import from_arrow_schema
 
         if not self.files:
@@ -107,7 +106,7 @@ class JsonSource(Source):
         reader = reader.options(columnNameOfCorruptRecord=MALFORMED, allowNonNumericNumbers=True)
         if self.config.encoding != "utf-8":
             reader = reader.options(encoding=_java_charset(self.config.encoding), lineSep="\n")
-        frame = load_files(reader, self.files, self).withColumn(FILE, F.col("_metadata.file_path"))
+        frame = load_files(reader, self.files, self)
         return [(frame, self._schema())]
 
 

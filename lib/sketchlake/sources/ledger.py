@@ -69,10 +69,10 @@ class Tally:
         if faults.total() - excused > max_rejected * self.read:
             reason, count = faults.most_common(1)[0]
             raise UserError(
-                f"{faults.total():,} of {self.read:,} rows{name and f' of {name}'} were rejected, which is over the limit of "
-                f"{100 * max_rejected:g}%, so no result was replaced. The commonest reason ({count:,} rows): "
-                f"{reason}. For example, {self.examples[reason]}. Mend the input or the config, or raise "
-                "`max_rejected`."
+                f"{faults.total():,} of {self.read:,} rows{name and f' of {name}'} were rejected, which is "
+                f"over the limit of {100 * max_rejected:g}%, so no result was replaced. The commonest reason "
+                f"({count:,} rows): {reason}. For example, {self.examples[reason]}. Mend the input or the config, "
+                "or raise `max_rejected`."
             )
 
 

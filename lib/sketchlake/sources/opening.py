@@ -1,5 +1,6 @@
 """Opens a source without Spark, and checks it against what a job asks of it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
@@ -8,11 +9,13 @@ from sketchlake.config import GeoFormat, LocatedConfig, SourceConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.sources import points
 from sketchlake.sources.columns import column_names, find_column
+from sketchlake.sources.conditions import Condition
 from sketchlake.sources.delimited import DelimitedSource
 from sketchlake.sources.delta import DeltaSource
 from sketchlake.sources.files import common_format, is_delta_table, list_files
 from sketchlake.sources.geo_files import FeatureSource, GeoParquetSource
 from sketchlake.sources.ids import is_list_of_values, is_single_value
+from sketchlake.sources.jdbc import JdbcSource
 from sketchlake.sources.json_lines import JsonSource
 from sketchlake.sources.libsvm import LibsvmSource
 from sketchlake.sources.parquet import ParquetSource
@@ -23,15 +26,25 @@ from sketchlake.sources.workbooks import WorkbookSource
 
 def open_source(section: str, config: SourceConfig, request: Request) -> Source:
     """Raises Mistakes with every column and condition that does not fit. `section` is the config's."""
-    problems, sound = [], {}
-    for name, condition in request.conditions.items():
-        try:
-            condition.columns()
-            sound[name] = condition
-        except UserError as error:
-            problems.append(f"{section}, rule {name}: {error}")
+    problems: list[str] = []
+
+    def sound(what: str, expressions: Mapping[str, Condition]) -> dict[str, Condition]:
+        found = {}
+        for name, expression in expressions.items():
+            try:
+                expression.parse()
+                found[name] = expression
+            except UserError as error:
+                problems.append(f"{section}, {what}{name}: {error}")
+        return found
+
+    computed = {name: Condition("NULL") for name in config.columns}
+    computed |= sound("column ", {name: Condition(text) for name, text in config.columns.items()})
+    where = sound("", {"where": Condition(config.where)} if config.where else {}).get("where")
     try:
-        source = _open(config, replace(request, conditions=sound))
+        source = _open(
+            config, replace(request, conditions=sound("rule ", request.conditions), computed=computed, where=where)
+        )
     except UserError as error:
         raise Mistakes([*problems, f"{section}.path: {error}"]) from None
     problems += [f"{section}: {problem}" for problem in _column_problems(source)]
@@ -44,7 +57,11 @@ def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
     """Those of the names that the input has. An input that cannot be opened has none: `open_source` says why."""
     with suppress(UserError):
         schemas = _open(config, Request([], [*names, *points.NAMES])).schemas()
-        return {name for name in [*names, *points.NAMES] if any(find_column(schema, name) for schema in schemas)}
+        return {
+            name
+            for name in [*names, *points.NAMES]
+            if name in config.columns or any(find_column(schema, name) for schema in schemas)
+        }
     return set()
 
 
@@ -59,6 +76,8 @@ def open_located(
 
 
 def _open(config: SourceConfig, request: Request) -> Source:
+    if config.path.startswith("jdbc:"):
+        return JdbcSource(config, request, [])
     with reading(config.path):
         if config.format == "delta" or is_delta_table(config.path):
             return DeltaSource(config, request, [])
@@ -83,8 +102,12 @@ def _open(config: SourceConfig, request: Request) -> Source:
 def _column_problems(source: Source) -> list[str]:
     request, schemas = source.request, source.schemas()
     known = list(dict.fromkeys(name for schema in schemas for name in column_names(schema)))
-    problems = []
-    for name in dict.fromkeys(request.columns + request.condition_columns):
+    problems = [
+        f"the input has a column {name!r} already. Give the computed one another name."
+        for name in request.computed
+        if any(find_column(schema, name) for schema in schemas)
+    ]
+    for name in request.stored_columns:
         found = {place: find_column(schema, name) for schema, place in schemas.items()}
         lacking = [place for place, column in found.items() if column is None]
         types = [column.value_type for column in found.values() if column]

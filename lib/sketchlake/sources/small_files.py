@@ -18,7 +18,7 @@ def read_rows(what: str, path: str | Path, columns: list[str], encoding: str = "
     config = SourceConfig.model_validate({"path": storage.absolute(str(path), Path.cwd())}).model_copy(
         update={"encoding": encoding}
     )
-    source, rows = open_source(what, config, Request(columns)), []
+    source, rows = open_source(what, config, Request(columns)), list[tuple[str | None, ...]]()
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
             raise UserError(f"{what}: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")

@@ -35,14 +35,24 @@ class Request:
     lists: list[str] = field(default_factory=list)  # those of the required that hold lists
     conditions: dict[str, Condition] = field(default_factory=dict)
     window: Window | None = None
+    computed: dict[str, Condition] = field(default_factory=dict)  # columns that SQL makes of the stored ones
+    where: Condition | None = None
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(self.required + self.labels))
 
     @property
-    def condition_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for test in self.conditions.values() for name in test.columns()))
+    def stored_columns(self) -> list[str]:
+        """All that must be read: for the job, its conditions, and the computed columns."""
+        expressions = filter(None, [*self.conditions.values(), *self.computed.values(), self.where])
+        names = dict.fromkeys([*self.columns, *(name for each in expressions for name in each.columns())])
+        return [name for name in names if name not in self.computed]
+
+    @property
+    def needs_sql(self) -> bool:
+        """For every row, so that PyArrow cannot supply any."""
+        return bool(self.computed or self.where)
 
 
 @dataclass
@@ -62,6 +72,13 @@ class Malformed:
     reason: str
 
 
+@dataclass
+class Filtered:
+    """Rows that the source's `where` has left out."""
+
+    rows: int
+
+
 @dataclass(frozen=True)
 class Piece:
     """A part of a file that one task reads."""
@@ -78,6 +95,7 @@ class Source(ABC):
     files: list[InputFile]  # those that the request's window needs
 
     searched_rows = 0  # if a dated reading finds the bad times of more rows than it reads: how many
+    malformed = "line is not a JSON object of the usual shape"  # the reason for a frame's MALFORMED
     untyped = False  # whether every value comes as text
 
     @abstractmethod
@@ -135,6 +153,10 @@ def reading(location: str) -> Iterator[None]:
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
+        if "straddl" in str(error):  # Arrow's word for a row that is longer than a block
+            raise UserError(
+                f"{location} has a row of over 8 MB, or a quote that is never closed. Mend it, or use Parquet."
+            ) from None
         raise UserError(
             f"Cannot read {location}: {' '.join(str(error).split()).rstrip('.')}. "
             "Repair or remove the file, or check `format`."

@@ -29,7 +29,7 @@ def _sheets(file: InputFile, wanted: str | None) -> Iterator[tuple[str, Iterator
             raise UserError(f"{file.location} has no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}")
         for sheet in book.sheets_metadata:
             if sheet.name == wanted or (not wanted and sheet.visible == SheetVisibleEnum.Visible):
-                cells = book.get_sheet_by_name(sheet.name)
+                cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
                 yield sheet.name, cells.iter_rows() if cells.height else iter([])
     except CalamineError as error:
         raise UserError(f"Cannot read {file.location}: {error}. Save it again, without a password.") from None
@@ -48,7 +48,7 @@ class WorkbookSource(DelimitedSource):
     """A header's `delimiter` holds the name of its sheet."""
 
     def find_header(self, file: InputFile) -> Header | None:
-        found = []
+        found: list[Header] = []
         for name, rows in _sheets(file, self.config.sheet):
             lines = enumerate(islice(rows, HEADER_WITHIN_LINES), 1)
             headers = [Header(list(map(_text, cells)), name, number) for number, cells in lines]

@@ -1,4 +1,4 @@
-"""Delta's jars: resolved once by Spark's own Ivy, reused offline, and added to a JVM that already runs."""
+"""Jars for Delta and databases: resolved once by Spark's Ivy, reused offline, and added to the running JVM."""
 
 import logging
 from importlib.metadata import version
@@ -26,36 +26,40 @@ def _coordinates() -> list[str]:
 
 
 def add_delta(jvm: Any, conf: SparkConf) -> list[str]:
-    """Make Delta loadable on the driver. Returns the jars that executors need; none if it came with Spark."""
+    return add_jars(jvm, conf, DELTA_EXTENSION, _coordinates())
+
+
+def add_jars(jvm: Any, conf: SparkConf, needed_class: str, coordinates: list[str]) -> list[str]:
+    """Make a class loadable on the driver. Returns the jars that executors need; none if it was there already."""
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    if loader.getResource(DELTA_EXTENSION.replace(".", "/") + ".class"):
+    if loader.getResource(needed_class.replace(".", "/") + ".class"):
         return []
     ivy = Path(conf.get("spark.jars.ivy") or Path.home() / ".ivy2.5.2").absolute()
-    jars = [ivy / "jars" / "{}_{}-{}.jar".format(*name.split(":")) for name in _coordinates()]
+    jars = [ivy / "jars" / "{}_{}-{}.jar".format(*name.split(":")) for name in coordinates]
     if not all(jar.exists() for jar in jars):
         ivy.mkdir(parents=True, exist_ok=True)
         with FileLock(ivy / "sketchlake.lock"):
-            _resolve(jvm, conf, ivy)
+            _resolve(jvm, conf, ivy, coordinates)
     for jar in jars:
         loader.addURL(jvm.java.net.URL(jar.as_uri()))
     return [jar.as_uri() for jar in jars]
 
 
-def _resolve(jvm: Any, conf: SparkConf, ivy: Path) -> None:
-    log.info("Fetching Delta's jars into %s. Later runs need no network.", ivy)
+def _resolve(jvm: Any, conf: SparkConf, ivy: Path, coordinates: list[str]) -> None:
+    log.info("Fetching %s into %s. Later runs need no network.", coordinates[0], ivy)
     messages = jvm.org.apache.ivy.util
     messages.Message.setDefaultLogger(messages.DefaultMessageLogger(-1))
     try:
         jvm.org.apache.spark.util.DependencyUtils.resolveMavenDependencies(
             False,
             None,
-            ",".join(_coordinates()),
+            ",".join(coordinates),
             conf.get("spark.jars.repositories"),
             str(ivy),
             jvm.scala.Option.apply(conf.get("spark.jars.ivySettings")),
         )
     except Py4JJavaError as error:
         raise UserError(
-            f"Cannot fetch Delta's jars from Maven Central: {error.java_exception.getMessage()}. Connect once, "
+            f"Cannot fetch {coordinates[0]} from Maven Central: {error.java_exception.getMessage()}. Connect once, "
             "or name a mirror in spark.jars.repositories, or pass the jars with spark-submit --jars."
         ) from None

@@ -15,6 +15,7 @@ from pyspark.errors import PySparkException
 from pyspark.logger import PySparkLogger
 from pyspark.sql import DataFrame, SparkSession
 
+from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.spark.jars import DELTA_EXTENSION, add_delta
 from sketchlake.spark.java import launch_jvm
@@ -102,6 +103,8 @@ def _start() -> SparkSession:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         defaults |= _LOCAL_DEFAULTS | {"spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1))}
         defaults["spark.sql.warehouse.dir"] = str(Path(tempfile.gettempdir(), "spark-warehouse"))
+    if endpoint := storage.s3_endpoint():
+        defaults |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     if conf.get("spark.app.name") in (None, "pyspark-shell"):
@@ -133,11 +136,19 @@ def _append(conf: SparkConf, key: str, items: list[str]) -> None:
 def _mendable_cause(failure: str) -> str | None:
     if ours := re.search(r"^sketchlake\.errors\.\w+: (.+)", failure, re.MULTILINE):
         return ours[1]
+    if "No space left on device" in failure:
+        return "A disk of Spark's is full, and no table was changed. Free some space, or set `spark.local.dir`."
+    if "fs.s3a.S3AFileSystem not found" in failure:
+        return (
+            "Spark needs its S3 jars for this input. Add --packages org.apache.hadoop:hadoop-aws:3.5.0 to spark-submit."
+        )
+    if "No module named 'sketchlake'" in failure:
+        return "The executors' Python has no sketchlake. Ship the environment with --archives, or set PYSPARK_PYTHON."
     if unreadable := re.search(r"\[FAILED_READ_FILE[\w.]*] (.+?) *SQLSTATE", failure):
         return f"{unreadable[1]} Repair or remove the file."
     if unknown := re.search(r"\[PARQUET_TYPE_\w+] (.+?) *SQLSTATE", failure):
         return f"Rules need Spark to read the files, and it cannot: {unknown[1]} Save that column as text."
     # SQL states of class 22 and P0001 are faults in the data, and only a rule computes on that.
     if in_rule := re.search(r"\[[A-Z_.]+] (.+?) *SQLSTATE: (?:22|P0001)", failure):
-        return f"A rule failed on a row: {in_rule[1]}"
+        return f"A rule or a computed column failed on a row: {in_rule[1]}"
     return None

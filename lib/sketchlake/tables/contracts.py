@@ -68,6 +68,49 @@ RECOMMENDATIONS = Contract(
     ],
 )
 
+_CLUSTER = ("cluster", pa.int32(), "Its number, which stays with its audience from run to run")
+
+USER_CLUSTERS = Contract(
+    "user_clusters",
+    grain="One row for each user with a value in one of the `features`.",
+    columns=[("user", pa.string(), "The user's id"), _CLUSTER, *_RANGE],
+    distinct=("user",),
+)
+
+CLUSTER_PROFILES = Contract(
+    "cluster_profiles",
+    grain="One row for each cluster and each of its 100 most typical segments.",
+    columns=[
+        _CLUSTER,
+        ("name", pa.string(), "The values of its most typical segments"),
+        ("users", pa.int64(), "The cluster's users"),
+        ("rank", pa.int32(), "From 1, by how typical the segment is"),
+        *((key, pa.string(), "As in `segment_sketches`") for key in ("dimension", "value")),
+        ("share", pa.float64(), "Of the cluster's users, those in the segment; exact"),
+        ("lift", pa.float64(), "That share over the one among all clustered users"),
+        *_RANGE,
+    ],
+)
+
+CLUSTER_SKETCHES = Contract(
+    "cluster_sketches",
+    grain="One row for each cluster, with sketches that combine with those of `segment_sketches`.",
+    columns=[_CLUSTER, ("users", pa.int64(), "Its users, exact"), *SEGMENT_SKETCHES.columns[5:8], *_RANGE],
+    distinct=SEGMENT_SKETCHES.distinct,
+)
+
+SAVED_SEGMENTS = Contract(
+    "saved_segments",
+    grain="One row for each time that a segment was saved or forgotten. A name's latest row is in force.",
+    columns=[
+        ("name", pa.string(), "As in `segment:NAME`"),
+        ("expression", pa.string(), "Null if it was forgotten"),
+        ("who", pa.string(), "From `--who`, or else the login name"),
+        ("at", INSTANT, "When"),
+        ("sequence", pa.int64(), "The order of the rows"),
+    ],
+)
+
 ARTICLE_PAIRS = Contract(
     "article_pairs",
     grain="One row for each pair of near-duplicates.",
@@ -158,7 +201,7 @@ RUNS = Contract(
     "runs",
     grain="One row for each finished run.",
     columns=[
-        ("run_id", pa.string(), "Also the `userMetadata` of the run's commits"),
+        ("run_id", pa.string(), "From `SKETCHLAKE_RUN_ID` or else random, and the `userMetadata` of its commits"),
         ("job", pa.string(), "The job's name"),
         ("from_day", pa.date32(), "The first day asked for, or else found"),
         ("to_day", pa.date32(), "The last day asked for, or else found"),
@@ -177,6 +220,10 @@ CONTRACTS = [
     SEGMENT_SKETCHES,
     AUDIENCE_OVERLAP,
     RECOMMENDATIONS,
+    USER_CLUSTERS,
+    CLUSTER_PROFILES,
+    CLUSTER_SKETCHES,
+    SAVED_SEGMENTS,
     ARTICLE_PAIRS,
     ARTICLE_GROUPS,
     RELATED_ARTICLES,

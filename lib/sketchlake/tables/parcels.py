@@ -1,25 +1,42 @@
-"""Reads a warehouse table inside Spark tasks, straight into parcels."""
+"""Reads a warehouse table inside Spark tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sketchlake.spark.parcels import PARCEL_SCHEMA, Outbox
 from sketchlake.spark.tasks import map_pieces
-from sketchlake.tables.reader import DataFile
+from sketchlake.tables.reader import DataFile, reading_table
 
 _BATCH_BYTES, _BATCH_ROWS = 16 << 20, 1 << 20
+
+
+def _batches(files: list[DataFile], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    for file in files:
+        rows = min(max(1, file.rows * _BATCH_BYTES // file.size), _BATCH_ROWS)
+        with reading_table(file.location), file.open() as parquet:
+            for batch in parquet.iter_batches(
+                rows, columns=[name for name in columns if name not in file.partition], use_threads=False
+            ):
+                for name in file.partition.keys() & columns:
+                    batch = batch.append_column(name, pa.repeat(file.partition[name], len(batch)))
+                yield batch
 
 
 def read_files(
     spark: SparkSession, files: list[DataFile], columns: list[str], send: Callable[[pa.RecordBatch], Outbox]
 ) -> DataFrame:
-    def read(own: list[DataFile]) -> Outbox:
-        for file in own:
-            rows = min(max(1, file.rows * _BATCH_BYTES // file.size), _BATCH_ROWS)
-            with file.open() as parquet:
-                for batch in parquet.iter_batches(rows, columns=columns, use_threads=False):
-                    yield from send(batch)
+    return map_pieces(spark, files, lambda own: chain.from_iterable(map(send, _batches(own, columns))), PARCEL_SCHEMA)
 
-    return map_pieces(spark, files, read, PARCEL_SCHEMA)
+
+def frame_of(spark: SparkSession, files: list[DataFile], schema: pa.Schema) -> DataFrame:
+    """Without Spark's own readers, which on an object store would need jars of their own."""
+    schema = pa.schema([field.remove_metadata() for field in schema])
+    return map_pieces(
+        spark,
+        files,
+        lambda own: (each.select(schema.names).cast(schema) for each in _batches(own, schema.names)),
+        schema,
+    )

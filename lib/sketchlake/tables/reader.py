@@ -1,9 +1,11 @@
 """Reads the warehouse's Delta tables without a JVM."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,6 +17,22 @@ from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.tables.contract import FORMAT_PROPERTY, FORMAT_VERSION, Contract
 from sketchlake.tables.contracts import CONTRACTS
+
+Made = TypeVar("Made")
+
+_FEW_FILES = 100
+_MAINTENANCE = ("OPTIMIZE", "VACUUM START", "VACUUM END")
+
+
+@contextmanager
+def reading_table(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(
+            f"Cannot read {location}: {str(error).rstrip('.')}. If `maintain` has just run, try again. "
+            "Otherwise restore the table from a backup."
+        ) from None
 
 
 class DataFile(NamedTuple):
@@ -28,7 +46,8 @@ class DataFile(NamedTuple):
 
     def open(self, **options: Any) -> pq.ParquetFile:
         system, path = storage.filesystem(self.location)
-        return pq.ParquetFile(system.open_input_file(path), pre_buffer=False, **options)
+        with reading_table(self.location):
+            return pq.ParquetFile(system.open_input_file(path), pre_buffer=False, **options)
 
 
 class Snapshot:
@@ -73,9 +92,22 @@ class Snapshot:
         """Without the partition columns. Statistics skip the row groups that the filters rule out."""
         if not self.files:
             return self.schema.empty_table().select(columns or self.schema.names)
+        if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
+            return pa.concat_tables([file.open().read(columns) for file in self.files], promote_options="permissive")
         system = storage.filesystem(self.location)[0]
         paths = [storage.filesystem(file.location)[1] for file in self.files]
-        return pq.read_table(paths, columns=columns, filesystem=system, filters=filters, partitioning=None)
+        with reading_table(self.location):
+            return pq.read_table(paths, columns=columns, filesystem=system, filters=filters, partitioning=None)
+
+    def scanner(self, wanted: Any, columns: list[str] | None = None) -> Any:
+        """For the rows that meet an Arrow expression, as they are needed."""
+        import pyarrow.dataset as ds  # imports pandas
+
+        paths, system = (
+            [storage.filesystem(file.location)[1] for file in self.files],
+            storage.filesystem(self.location)[0],
+        )
+        return ds.dataset(paths, self.schema, "parquet", system).scanner(columns, wanted)
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
         """The rows that have all the values of any of these."""
@@ -83,15 +115,25 @@ class Snapshot:
             None, [[(name, "=", value) for name, value in each.items()] for each in alternatives]
         ).to_pylist()
 
-    def changed_at(self) -> datetime:
-        return datetime.fromtimestamp(next(iter(self._table.history(1)))["timestamp"] / 1000, UTC)
+    @functools.cached_property
+    def last_write(self) -> tuple[int, datetime]:
+        """The version and the time of the last commit that changed rows, which maintenance does not."""
+        for limit in (1, None):
+            for commit in self._table.history(limit):
+                if commit["version"] <= self.version and commit.get("operation") not in _MAINTENANCE:
+                    return commit["version"], datetime.fromtimestamp(commit["timestamp"] / 1000, UTC)
+        return self.version, datetime.fromtimestamp(self._stamp / 1e9, UTC)
+
+    def is_as_of(self, version: int) -> bool:
+        """Whether it has the rows that it had at that version."""
+        return self.last_write[0] <= version <= self.version
 
 
 def open_table(warehouse: str, contract: Contract) -> Snapshot | None:
     location = f"{warehouse}/{contract.name}"
-    if not storage.exists(f"{location}/_delta_log"):
-        return None
     try:
+        if not storage.exists(f"{location}/_delta_log"):
+            return None
         table = DeltaTable(location)
     except TableNotFoundError:
         return None
@@ -108,6 +150,21 @@ def open_table(warehouse: str, contract: Contract) -> Snapshot | None:
             "or column mapping. Remove them with ALTER TABLE ... DROP FEATURE."
         )
     return Snapshot(location, table)
+
+
+class Watched(Generic[Made]):
+    """Something that is made of a table, and made again when the table has changed."""
+
+    def __init__(self, warehouse: str, contract: Contract, make: Callable[[Snapshot | None], Made]) -> None:
+        self._warehouse, self._contract, self._make = warehouse, contract, make
+        self._held: tuple[Snapshot | None, Made] | None = None
+
+    def __call__(self) -> Made:
+        held = self._held
+        if held is None or held[0] is None or not held[0].is_current():
+            snapshot = open_table(self._warehouse, self._contract)
+            held = self._held = snapshot, self._make(snapshot)
+        return held[1]
 
 
 def result_table(warehouse: str, contract: Contract, job: str) -> Snapshot:
@@ -132,7 +189,7 @@ def describe_tables(warehouse: str) -> list[TableInfo]:
     for contract in CONTRACTS:
         if snapshot := open_table(warehouse, contract):
             rows, size = snapshot.rows, sum(file.size for file in snapshot.files)
-            updated = snapshot.changed_at()
+            updated = snapshot.last_write[1]
             age = max(0, int((datetime.now(UTC) - updated).total_seconds()))
             described.append(TableInfo(contract.name, rows, size, snapshot.version, updated, age))
     return described

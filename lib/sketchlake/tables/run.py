@@ -1,6 +1,7 @@
 """One run of a job: it takes the warehouse's lock, replaces rows in tables, and ends with its row in `runs`."""
 
 import functools
+import os
 import re
 import time
 import uuid
@@ -24,7 +25,9 @@ from sketchlake.tables.appending import append, table_of
 from sketchlake.tables.contract import Contract
 from sketchlake.tables.contracts import REJECTS, RUNS
 from sketchlake.tables.locks import locked
-from sketchlake.tables.reader import Snapshot, open_table
+from sketchlake.tables.parcels import frame_of
+from sketchlake.tables.reader import Snapshot
+from sketchlake.tables.runs import latest_runs
 from sketchlake.tables.writer import FILES, TableWriter
 
 
@@ -41,7 +44,7 @@ class Run:
     def __init__(self, warehouse: str, job: str) -> None:
         self.warehouse, self.job = warehouse, job
         self.step = Steps()
-        self._id = uuid.uuid4().hex
+        self._id = os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
         self.started_at = datetime.now(UTC)
         self._tables: dict[str, Contract] = {}
 
@@ -102,7 +105,7 @@ class Run:
             return
         frames = [frame.withColumn("source", F.lit(source)) for source, frame in rejects.items()]
         if files is not None and (kept := origins.difference(files)):
-            earlier = frames[0].sparkSession.read.parquet(*(storage.spark_pattern(part.location) for part in stored))
+            earlier = frame_of(frames[0].sparkSession, stored, REJECTS.schema)
             frames.append(earlier.where(F.col("file").isin(kept)).drop("job"))
         rows = functools.reduce(DataFrame.unionByName, frames).withColumn("job", F.lit(self.job))
         with self.step("rejects", "Writing rejects"):
@@ -110,9 +113,7 @@ class Run:
 
     def previous(self) -> dict[str, Any] | None:
         """The job's last finished run."""
-        runs = open_table(self.warehouse, RUNS)
-        own = runs.select({"job": self.job}) if runs else []
-        return max(own, key=lambda row: row["finished_at"], default=None)
+        return next((row for row in latest_runs(self.warehouse) if row["job"] == self.job), None)
 
     def finish(self, counts: Mapping[str, int], days: DayRange = ALL_DAYS, **more: object) -> None:
         row = more | {

@@ -11,6 +11,7 @@ from numba import njit
 from sketchlake.geo import geohash
 from sketchlake.merchants.parsing.cleaning import IDEOGRAPH, LETTER, LONGEST, class_of, extend, hash_of
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, Names
 from sketchlake.merchants.parsing.parser import Parsed, degrees
 from sketchlake.merchants.parsing.phones import LOCAL_MASK
@@ -39,12 +40,12 @@ _TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD = range(2, 10)  # 
 _AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 24
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _key(kind: int, value: int) -> int:
     return extend(extend(kind, value), kind) & ~ROUTE_MASK
 
 
-@njit(cache=True, inline="always")
+@kernel
 def phone_key(line: int) -> int:
     """The same with an area code as without."""
     return _key(_PHONE, line & LOCAL_MASK)
@@ -77,9 +78,11 @@ def describe(
     codes = codes_of(records)
     fields = HAS_POINT * (codes >= 0) | HAS_ADDRESS * (np.diff(parsed.addresses.offsets) > 0)
     fields |= HAS_PHONE * (np.diff(parsed.line_offsets) > 0)
-    offsets, blocks = _blocks(parsed, numbers(records["key"]), codes, fields | even_alone, common)
+    offsets, blocks = np.zeros(len(codes) + 1, np.int32), np.empty(_MOST_BLOCKS * len(codes), np.int64)
+    room = np.empty(2 + _MOST_TOKENS + _MOST_PHONES, np.int64), np.empty(LONGEST, np.int64), np.empty(LONGEST)
+    _blocks(parsed, numbers(records["key"]), codes, fields | even_alone, common, room, (offsets, blocks))
     return {
-        "blocks": pa.ListArray.from_arrays(offsets, blocks),
+        "blocks": pa.ListArray.from_arrays(offsets, blocks[: offsets[-1]].copy()),
         "fields": fields.astype(np.int8),
         "reach": np.where(codes >= 0, _reaches(cell_keys(codes), common), 0).astype(np.int16),
         **dict(zip(SIGNATURES, _signatures(parsed), strict=True)),
@@ -123,20 +126,24 @@ def _signatures(parsed: Parsed) -> Array:
     return bits
 
 
-@njit(cache=True)
-def _blocks(parsed: Parsed, keys: Array, codes: Array, fields: Array, common: Frequencies) -> tuple[Array, Array]:
-    names, addresses = parsed.names, parsed.addresses
-    offsets, out, count = np.zeros(len(keys) + 1, np.int32), np.empty(_MOST_BLOCKS * len(keys), np.int64), 0
-    own, tokens, weights = (
-        np.empty(2 + _MOST_TOKENS + _MOST_PHONES, np.int64),
-        np.empty(LONGEST, np.int64),
-        np.empty(LONGEST),
-    )
+@kernel
+def _blocks(
+    parsed: Parsed,
+    keys: Array,
+    codes: Array,
+    fields: Array,
+    common: Frequencies,
+    room: tuple[Array, ...],
+    lists: tuple[Array, Array],
+) -> None:
+    names, addresses, (own, tokens, weights), (offsets, out), count = parsed.names, parsed.addresses, room, lists, 0
     for row in range(len(keys)):
         brand, branch, token_count = _name_keys(names, row, tokens, weights)
         own[0], size, rarest = _key(_TEXT, brand) | BY_BRAND, 1, brand
         for rank in range(min(token_count, _MOST_TOKENS)):
-            best = weights[:token_count].argmax()
+            best = 0
+            for token in range(token_count):
+                best = token if weights[token] > weights[best] else best
             weights[best], rarest = -1, rarest if rank else tokens[best]
             if tokens[best] == brand:
                 own[0] |= BY_TOKENS
@@ -163,20 +170,19 @@ def _blocks(parsed: Parsed, keys: Array, codes: Array, fields: Array, common: Fr
                         finer = _finer(finer, _key(_SHARD, keys[row] % int(1 + _crowding(finer, common))))
                     out[count], count = finer, count + 1
         offsets[row + 1] = count
-    return offsets, out[:count].copy()
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _crowding(block: int, common: Frequencies) -> float:
     return frequency(common, block & ~ROUTE_MASK) / (CROWDED_PHONE if block & BY_PHONE else CROWDED_BLOCK)
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _finer(block: int, by: int) -> int:
     return _key(_TEXT, (block & ~ROUTE_MASK) + by) | block & ROUTE_MASK
 
 
-@njit(cache=True)
+@kernel
 def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[int, int, int]:
     """Hashes of the brand and the branch, and how many tokens the brand has: words of letters, or pairs of symbols."""
     brand = branch = count = 0

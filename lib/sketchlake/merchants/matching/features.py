@@ -1,9 +1,9 @@
 """What the scorers see of a pair. It is the same in either order, and NaN where a record lacks the field."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
@@ -14,6 +14,7 @@ from sketchlake.merchants.parsing import names as roles
 from sketchlake.merchants.parsing.addresses import Addresses
 from sketchlake.merchants.parsing.cleaning import LETTER, LONGEST, NUMBER, Texts, class_of, hashes, sounds
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.names import Names, part, words_of
 from sketchlake.merchants.parsing.parser import Parsed
 from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, KIND_SHIFT, LOCAL_MASK
@@ -45,6 +46,7 @@ FEATURES = {
     "name_region_conflict": -1,
     "facility_left": -1,
     "letters": 0,
+    "sibling_branches": -1,
     "address_covered_less": 1,
     "address_covered_more": 1,
     "address_substring": 1,
@@ -65,8 +67,17 @@ FEATURES = {
 }
 PLACES = {name: place for place, name in enumerate(FEATURES)}
 _NAME, _ADDRESS, _PHONE = PLACES["name_shared"], PLACES["address_covered_less"], PLACES["phone"]
+_SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
+_DIRECTIONS = tuple(map(ord, "东南西北中总分"))
 _PAIRS_AT_ONCE = 1 << 13
 _MOST_DISHES, _OWN_PHONE, _USELESS_PHONE = 4, 3, 12  # the last two count the records that share a number
+
+
+class _Room(NamedTuple):
+    credits: Array
+    in_address: Array
+    runs: Array
+    sums: Array
 
 
 class Comparer:
@@ -75,6 +86,8 @@ class Comparer:
     def __init__(self, parsed: Parsed, common: Frequencies) -> None:
         names, addresses = parsed.names, parsed.addresses
         self._parsed, self._common = parsed, common
+        credits = np.empty((2, 2, LONGEST), np.float32)
+        self._room = _Room(credits[0], credits[1], room_for_runs(), np.empty((2, _LETTERS + 1)))
         self._texts = {
             "name": part(names, 1 << roles.BRAND | 1 << roles.DISH),
             "brand": part(names, 1 << roles.BRAND),
@@ -82,6 +95,7 @@ class Comparer:
             "address": Texts(addresses.offsets, addresses.symbols),
         }
         self._strings = {name: texts.strings() for name, texts in self._texts.items()}
+        self._lengths = {name: np.diff(texts.offsets) for name, texts in self._texts.items()}
         self._dish_starts, dishes = words_of(names, names.roles == roles.DISH)
         self._dishes = dishes.strings()
         self._order = hashes(Texts(names.offsets, names.symbols)) + 3 * hashes(self._texts["address"])
@@ -89,25 +103,39 @@ class Comparer:
         symbols = np.append(names.symbols, addresses.symbols)
         self._text = Text(symbols, sounds(symbols), np.append(names.starts, addresses.starts))
 
+    def screen(self, a: Array, b: Array) -> Array:
+        """Whether the names have enough in common, or a phone is shared. Signatures let as many through by chance."""
+        passes = np.empty(len(a), bool)
+        _screen(self._parsed, self._text, self._common, *self._oriented(a, b), self._room, passes)
+        return passes
+
+    def _oriented(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Ties among common runs then fall the same way in either order."""
+        is_swapped = self._order[a] > self._order[b]
+        return np.where(is_swapped, b, a).astype(np.int64), np.where(is_swapped, a, b).astype(np.int64)
+
     def runs(self, a: Array, b: Array) -> Iterator[tuple[slice, Array]]:
-        """The features of many pairs, so few at a time that they stay in the processor's cache. There is one run at least."""
+        """The features in one run or more, each so short that it stays in the processor's cache."""
         for start in range(0, len(a) or 1, _PAIRS_AT_ONCE):
             run = slice(start, start + _PAIRS_AT_ONCE)
             yield run, self.features(a[run], b[run])
 
     def features(self, a: Array, b: Array) -> Array:
         """A row for each pair of these rows."""
-        is_swapped = self._order[a] > self._order[b]  # ties among common runs then fall the same way in either order
-        a, b = np.where(is_swapped, b, a).astype(np.int64), np.where(is_swapped, a, b).astype(np.int64)
+        a, b = self._oriented(a, b)
         out, points = np.full((len(a), len(FEATURES)), np.nan, np.float32), self._parsed.points
-        _compare(self._parsed, self._text, self._common, a, b, out)
+        _compare(self._parsed, self._text, self._common, a, b, self._room, out)
         out[:, PLACES["distance"]] = sphere.between(points.take(a, 0), points.take(b, 0))
         for name, strings in self._strings.items():
-            lengths = np.diff(self._texts[name].offsets)
+            lengths = self._lengths[name]
             both = np.flatnonzero(np.minimum(lengths[a], lengths[b]))
             out[both, PLACES[f"{name}_edit"]] = _edit_similarity(strings[a[both]], strings[b[both]])
             if name in ("brand", "branch"):
-                out[both, PLACES[f"{name}_substring"]] = _substring_similarity(self._texts[name], a[both], b[both])
+                (offsets, symbols), found = self._texts[name], np.empty(len(both), np.float32)
+                _substring_similarity(
+                    offsets, Text(symbols, symbols, self._text.starts), a[both], b[both], self._room, found
+                )
+                out[both, PLACES[f"{name}_substring"]] = found
         self._best_dishes(a, b, out[:, PLACES["dish_edit"]])
         return out
 
@@ -126,22 +154,42 @@ def _edit_similarity(a: Array, b: Array) -> Array:
     return process.cpdist(a.tolist(), b.tolist(), scorer=Indel.normalized_similarity, dtype=np.float32)
 
 
-@njit(cache=True)
-def _substring_similarity(texts: Texts, a: Array, b: Array) -> Array:
+@kernel
+def _substring_similarity(offsets: Array, text: Text, a: Array, b: Array, room: _Room, out: Array) -> None:
     """The longest common substring's share of both lengths."""
-    offsets, symbols = texts
-    out, credits, runs = np.empty(len(a), np.float32), np.empty((2, LONGEST), np.float32), room_for_runs()
-    text = Text(symbols, symbols, np.zeros(len(symbols), np.bool_))
+    credits, _, runs, _ = room
     for pair in range(len(a)):
         one, other = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
         out[pair] = 2 * tile(text, one, other, credits, runs) / (one[1] - one[0] + other[1] - other[0])
-    return out
 
 
-@njit(cache=True)
-def _compare(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, out: Array) -> None:
-    credits, in_address, runs = np.empty((2, LONGEST), np.float32), np.empty((2, LONGEST), np.float32), room_for_runs()
-    sums, shift = np.empty((2, _LETTERS + 1)), len(parsed.names.symbols)
+@kernel
+def _screen(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: _Room, passes: Array) -> None:
+    names, offsets = parsed.names, parsed.names.offsets
+    for pair in range(len(a)):
+        spans = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
+        _tile_names(text, spans, room.credits, room.runs)
+        passes[pair] = _phones(parsed.line_offsets, parsed.lines, (a[pair], b[pair]), common) > 0
+        for side in range(2):
+            brand = name = 0.0  # what is covered, beyond the share that is asked
+            for at in range(spans[side][0], spans[side][1]):
+                role, credit = names.roles[at], room.credits[side, at - spans[side][0]]
+                brand += names.weights[at] * (credit - _SCREENED_BRAND) * (role == roles.BRAND)
+                name += names.weights[at] * (credit - _SCREENED_NAME) * (role in (roles.BRAND, roles.DISH))
+            passes[pair] |= brand >= 0 or name >= 0
+
+
+@kernel
+def _tile_names(text: Text, spans: tuple[tuple[int, int], tuple[int, int]], credits: Array, runs: Array) -> int:
+    longest = tile(text, spans[0], spans[1], credits, runs)
+    for side in range(2):
+        credit_initials(text, spans[side], spans[1 - side], credits, side)
+    return longest
+
+
+@kernel
+def _compare(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: _Room, out: Array) -> None:
+    (credits, in_address, runs, sums), shift = room, len(parsed.names.symbols)
     for pair in range(len(a)):
         rows = (a[pair], b[pair])
         _names(parsed.names, parsed.addresses.offsets, text, rows, credits, in_address, runs, sums, out, pair)
@@ -150,10 +198,10 @@ def _compare(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array
 
 
 _ALL, _COVERED, _LEFT, _BRAND, _BRAND_COVERED, _BRAND_LEFT, _DISH_LEFT, _BRANCH, _BRANCH_COVERED = range(9)
-_NUMBERS_LEFT, _IN_ADDRESS, _NUMBERS_SHARED, _FACILITY_LEFT, _LETTERS = range(9, 14)
+_NUMBERS_LEFT, _IN_ADDRESS, _NUMBERS_SHARED, _FACILITY_LEFT, _SIBLING, _LETTERS = range(9, 15)
 
 
-@njit(cache=True, _nrt=False, error_model="numpy")
+@kernel
 def _names(
     names: Names,
     address_offsets: Array,
@@ -168,9 +216,7 @@ def _names(
 ) -> None:
     """A part of one name that stands in the other's address, such as a mall, is not held against the pair."""
     spans = (names.offsets[rows[0]], names.offsets[rows[0] + 1]), (names.offsets[rows[1]], names.offsets[rows[1] + 1])
-    longest = tile(text, spans[0], spans[1], credits, runs)
-    for side in range(2):
-        credit_initials(text, spans[side], spans[1 - side], credits, side)
+    longest = _tile_names(text, spans, credits, runs)
     for side in range(2):
         first, other, shift = spans[side][0], rows[1 - side], len(names.symbols)
         address = (shift + address_offsets[other], shift + address_offsets[other + 1])
@@ -184,6 +230,9 @@ def _names(
             sums[side, _FACILITY_LEFT] += weight * (1 - credit) * names.is_facility[at]
             sums[side, _LETTERS] += class_of(text.symbols[at]) == LETTER
             if role == roles.BRANCH:
+                is_ordinal = class_of(text.symbols[at]) == NUMBER or text.symbols[at] in _DIRECTIONS
+                if not credit:
+                    sums[side, _SIBLING] += 1 if is_ordinal else 10
                 sums[side, _BRANCH] += weight
                 sums[side, _BRANCH_COVERED] += weight - left
             elif role == roles.BRAND or role == roles.DISH:
@@ -212,9 +261,10 @@ def _names(
     out[pair, _NAME + 18] = level_of_conflict(names.regions[rows[0]], names.regions[rows[1]]) > 0
     out[pair, _NAME + 19] = sums[0, _FACILITY_LEFT] + sums[1, _FACILITY_LEFT]
     out[pair, _NAME + 20] = sums[0, _LETTERS] + sums[1, _LETTERS] > 0.9 * length
+    out[pair, _NAME + 21] = sums[0, _SIBLING] == sums[1, _SIBLING] == 1  # 东方1店 and 东方2店
 
 
-@njit(cache=True, _nrt=False, error_model="numpy")
+@kernel
 def _less_and_more(sums: Array, column: int, whole: int, out: Array, pair: int, place: int) -> None:
     """Both records' sums, as shares of a whole if there is one. A share of nothing leaves the greater value NaN."""
     one, other = sums[0, column], sums[1, column]
@@ -226,9 +276,9 @@ def _less_and_more(sums: Array, column: int, whole: int, out: Array, pair: int, 
         out[pair, place], out[pair, place + 1] = min(one, other), max(one, other)
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _edge_credit(names: Names, spans: tuple[tuple[int, int], tuple[int, int]], credits: Array, step: int) -> float:
-    """The credit of the first symbols of brand and dishes, or of the last: a name that ends otherwise is often a part."""
+    """The credit of the names' first symbols, or of their last. A name that ends otherwise is often a part."""
     total = 0.0
     for side in range(2):
         first, end = spans[side]
@@ -239,7 +289,7 @@ def _edge_credit(names: Names, spans: tuple[tuple[int, int], tuple[int, int]], c
     return total
 
 
-@njit(cache=True, _nrt=False, error_model="numpy")
+@kernel
 def _addresses(
     addresses: Addresses,
     text: Text,
@@ -278,7 +328,7 @@ def _addresses(
     out[pair, _ADDRESS + 6] = min(sums[0, _NUMBERS_LEFT], sums[1, _NUMBERS_LEFT])
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
     """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
 

@@ -29,8 +29,8 @@ class Examples:
     def context(self, model: Model) -> tuple[Array, Array]:
         """Which pairs are plausible, and their context."""
         is_plausible = model.logits(self.features) > PLAUSIBLE
-        sources = (each[is_plausible] for each in self.sources)
-        return is_plausible, context_of(model.scored(self.features, *self.keys), *sources, self.is_unique)
+        a, b = (each[is_plausible] for each in self.sources)
+        return is_plausible, context_of(model.scored(self.features, *self.keys), a, b, self.is_unique)
 
     def scores(self, model: Model) -> Array:
         scores, (is_plausible, context) = np.zeros(len(self.labels)), self.context(model)

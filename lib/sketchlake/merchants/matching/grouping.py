@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import group
 
@@ -36,7 +37,7 @@ def _singles(rows: int) -> _Groups:
     return _Groups(np.arange(rows), np.arange(rows), np.ones(rows, np.int64))
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _unite(groups: _Groups, a: int, b: int) -> None:
     roots, rings, sizes = groups
     large, small = (roots[a], roots[b]) if sizes[roots[a]] >= sizes[roots[b]] else (roots[b], roots[a])
@@ -48,7 +49,7 @@ def _unite(groups: _Groups, a: int, b: int) -> None:
         sizes[large] += sizes[small]
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array) -> tuple[int, int]:
     """How many pairs across two groups are linked, and how many share a field that says where they are."""
     linked = comparable = 0

@@ -105,7 +105,7 @@ class Registry:
         is_fresh, was_open = births == generation, old["merchant"][:-1][old["state"][:-1] == CURRENT]
         was_open = was_open[dense_ids(was_open)[1]]
         is_redirected = (left["state"] == RETIRED) & (left["merchant"] != before)
-        events = [
+        events: list[tuple[Array, Array | int, Array | int]] = [
             (ids[is_fresh], np.where(parents[is_fresh], SPLIT, CREATED), parents[is_fresh]),
             (merchant[merged], MERGED, ids[group[merged]]),
             (left["key"][is_redirected], MERGED, left["merchant"][is_redirected]),

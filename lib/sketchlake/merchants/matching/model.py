@@ -51,7 +51,7 @@ class Model:
         return cls.parse((resources.files(__package__) / "model.json").read_bytes(), "The shipped model")
 
     def text(self) -> str:
-        steps = {name: trees.rows() if trees else [] for name, trees in vars(self).items()}
+        steps = {name: (trees or Trees.of([])).rows() for name, trees in vars(self).items()}
         data = {"format": FORMAT, "features": list(FEATURES), "context": list(CONTEXT), **steps}
         return json.dumps(data, separators=(",", ":")).replace("]],", "]],\n") + "\n"
 

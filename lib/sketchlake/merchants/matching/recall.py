@@ -1,4 +1,4 @@
-"""The pairs worth scoring: records in one block or within each other's reach, whose signatures leave a match possible."""
+"""The pairs worth scoring: records in one block or in each other's reach, whose signatures allow a match."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from sketchlake.merchants.matching.blocks import (
     ROUTE_MASK,
     SIGNATURES,
 )
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
@@ -50,6 +51,9 @@ class Candidates(NamedTuple):
         a, b = np.where(is_in_order, one, other)[is_pair], np.where(is_in_order, other, one)[is_pair]
         hosts = np.where(homes[a] >= 0, homes[a], np.where(homes[b] >= 0, homes[b], ~homes[a]))
         return cls(keys[a], keys[b], routes[is_pair].astype(np.int8), hosts)
+
+    def where(self, wanted: Array) -> "Candidates":
+        return Candidates(*(values[wanted] for values in self))
 
     @classmethod
     def united(cls, parts: "list[Candidates]") -> "Candidates":
@@ -103,7 +107,7 @@ def _ones(_context: Any, bits: Any) -> Any:
     return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _overlap(a: int, b: int, more_a: int, more_b: int) -> float:
     """The share of the smaller signature that the other has too."""
     least = min(_ones(a) + _ones(more_a), _ones(b) + _ones(more_b))
@@ -116,7 +120,7 @@ def overlaps(a: Array, b: Array) -> Array:
     return ones[2] / np.maximum(np.minimum(ones[0], ones[1]), 1)
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _square(points: Array, a: int, b: int) -> float:
     return (points[a, 0] - points[b, 0]) ** 2 + (points[a, 1] - points[b, 1]) ** 2 + (points[a, 2] - points[b, 2]) ** 2
 
@@ -202,10 +206,10 @@ def _in_reach(
                 is_possible = brand >= 0.55 or name >= 0.7 or (brand >= 0.3 and name >= 0.5)
             else:
                 is_possible = brand + name >= 1.25 or name >= 0.9
-            if is_possible and not (side and side == others[other, 4]):
-                if others[other, 5] > reach or (others[other, 5] == reach and others[other, 6] > key):
-                    out[0, count], out[1, count] = row, other
-                    count += 1
+            is_its_turn = others[other, 5] > reach or (others[other, 5] == reach and others[other, 6] > key)
+            if is_possible and is_its_turn and not (side and side == others[other, 4]):
+                out[0, count], out[1, count] = row, other
+                count += 1
         at += 1
     return at, count
 

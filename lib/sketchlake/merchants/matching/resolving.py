@@ -44,7 +44,12 @@ class Resolver:
 
     def scores(self, pairs: pa.RecordBatch, source_a: Array, source_b: Array) -> Array:
         scores = self.model.scores(context_of(pairs, source_a, source_b, self.is_unique))
-        return np.where(numbers(pairs["reason_bits"]) & NEVER_A_MATCH, np.minimum(scores, 0.99 * self.match), scores)
+        reasons = numbers(pairs["reason_bits"])
+        # Two sources may name one branch in two ways, but one source hardly does.
+        is_listed_twice = (source_a == source_b) & (
+            reasons & (REASON["branches differ"] | REASON["same phone"]) == REASON["branches differ"]
+        )
+        return np.where((reasons & NEVER_A_MATCH > 0) | is_listed_twice, np.minimum(scores, 0.99 * self.match), scores)
 
     def resolve(
         self, records: pa.RecordBatch, sources: Array, lineages: Array, pairs: pa.RecordBatch, decided: Decided

@@ -22,14 +22,16 @@ REASONS = (
     "within 50 m",
     "over 500 m apart",
     "may be two branches of a chain",
-    "only the names can be compared",
+    "nothing puts them at one place",
+    "their branches are two",
     "one of them has a better match",
     "their merchants conflict",
     "one merchant through other records",
     "bound by a person",
 )
 REASON = {text: 1 << place for place, text in enumerate(REASONS)}
-NEVER_A_MATCH = REASON["regions conflict"] | REASON["only the names can be compared"]
+# With any of these a pair needs a person, whatever it scores.
+NEVER_A_MATCH = REASON["regions conflict"] | REASON["nothing puts them at one place"] | REASON["their branches are two"]
 
 _NAME_WEIGHTS = {"brand": 0.6, "dish": 0.25, "branch": 0.15}
 _SAME_SPOT, _ELSEWHERE = 40, 1000  # metres at which the distance's score is 1, and 0
@@ -83,10 +85,16 @@ def weighted_logits(features: Array) -> Array:
 
 
 def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
-    of = {name: features[:, PLACES[name]] for name in ("name_edit", "distance", "phone")}
-    region_conflict = features[:, PLACES["name_region_conflict"]] + (
-        features[:, PLACES["address_region_conflict"]] == 2
+    of = {name: features[:, place] for name, place in PLACES.items()}
+    region_conflict = of["name_region_conflict"] + (of["address_region_conflict"] == 2)
+    is_at_one_address = (scores["address"] >= 0.6) & ~((of["same_road"] == 0) & (scores["address"] < 0.8))
+    is_at_one_address |= (of["same_road"] == 1) & np.isnan(of["house_number_gap"]) & (scores["branch"] >= 0.8)
+    is_other_branch = (
+        (of["branch_covered_less"] < 0.75)
+        & (scores["branch"] < 0.75)
+        & ((of["house_number_gap"] > 0) | (of["same_road"] == 0))
     )
+    is_vouched_for = (scores["address"] >= 0.9) & (of["phone"] > 0)
     tests = {
         "same name": of["name_edit"] == 1,
         "same brand": (scores["brand"] >= 0.9) & (of["name_edit"] < 1),
@@ -102,9 +110,10 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
         "within 50 m": of["distance"] <= 50,
         "over 500 m apart": of["distance"] > 500,
         "may be two branches of a chain": _is_chain(scores),
-        "only the names can be compared": np.isnan(_place(scores)) & ~(of["phone"] > 0),
+        "nothing puts them at one place": ~((of["distance"] <= _ELSEWHERE) | is_at_one_address | (of["phone"] > 0)),
+        "their branches are two": ((of["sibling_branches"] > 0) | is_other_branch) & ~is_vouched_for,
     }
-    return np.sum([test * np.int32(REASON[text]) for text, test in tests.items()], axis=0, dtype=np.int32)
+    return np.array([REASON[text] for text in tests], np.int32) @ np.stack(list(tests.values()))
 
 
 def reason_lists(bits: Array) -> pa.Array:

@@ -13,7 +13,7 @@ from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import dense_ids, is_among, numbers, unlist
 
-SAMPLED = 300_000  # records
+SAMPLED = 200_000  # records
 MOST_COMMON_PHONES = 1_000_000
 LEAST_COMMON_PHONE = 4  # records
 

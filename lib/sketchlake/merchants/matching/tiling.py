@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.merchants.parsing.cleaning import IDEOGRAPH, LETTER, class_of
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
 
 _MOST_RUNS = 256
@@ -20,12 +20,11 @@ class Text(NamedTuple):
     starts: Array  # whether a word starts at the symbol
 
 
-@njit(cache=True)
 def room_for_runs() -> Array:
     return np.empty(_MOST_RUNS, np.int64)
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def tile(text: Text, a: tuple[int, int], b: tuple[int, int], credits: Array, runs: Array) -> int:
     """Sets the credit, up to 1, of each symbol of the spans `a` and `b`. Returns the longest common run's length.
 
@@ -64,7 +63,7 @@ def tile(text: Text, a: tuple[int, int], b: tuple[int, int], credits: Array, run
     return longest
 
 
-@njit(cache=True, _nrt=False)
+@kernel
 def credit_initials(text: Text, a: tuple[int, int], b: tuple[int, int], credits: Array, side: int) -> None:
     """A word of `a` without credit that abbreviates such words of `b`, as CC does Community Club. `side` is a's row."""
     symbols, _, starts = text

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.merchants.parsing.cleaning import (
     BREAK,
@@ -12,11 +11,14 @@ from sketchlake.merchants.parsing.cleaning import (
     LETTER,
     MARK,
     NUMBER,
+    SPACE,
     UNIT,
     Texts,
     class_of,
     hash_of,
+    place_of,
 )
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
 from sketchlake.merchants.parsing.names import is_road_name
 from sketchlake.sketches.buffers import Array
@@ -40,13 +42,23 @@ class Addresses(NamedTuple):
     numbers: Array  # the house number, or -1
 
 
-@njit(cache=True)
 def parse_addresses(texts: Texts, lexicon: Array, road_words: Array) -> Addresses:
-    size, count = len(texts.symbols), len(texts.offsets) - 1
-    offsets, symbols, starts = np.zeros(count + 1, np.int64), np.empty(size + 1, np.int32), np.empty(size + 1, np.bool_)
-    regions, spans = np.zeros(count, np.int32), np.zeros((count, 2), np.int32)
-    roads, numbers, at = np.zeros(count, np.int64), np.full(count, -1, np.int32), 0
-    for row in range(count):
+    size, count = len(texts.symbols) + 1, len(texts.offsets) - 1
+    text = np.zeros(count + 1, np.int64), np.empty(size, np.int32), np.empty(size, np.bool_)
+    parts = (
+        np.zeros(count, np.int32),
+        np.zeros((count, 2), np.int32),
+        np.zeros(count, np.int64),
+        np.zeros(count, np.int32),
+    )
+    _parse(texts, lexicon, road_words, out := Addresses(*text, *parts))
+    return out._replace(symbols=out.symbols[: out.offsets[-1]], starts=out.starts[: out.offsets[-1]])
+
+
+@kernel
+def _parse(texts: Texts, lexicon: Array, road_words: Array, out: Addresses) -> None:
+    (offsets, symbols, starts, regions, spans, roads, numbers), at = out, 0
+    for row in range(len(regions)):
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
         regions[row], first = _regions(text, lexicon)
         text = text[first:]
@@ -62,10 +74,9 @@ def parse_addresses(texts: Texts, lexicon: Array, road_words: Array) -> Addresse
                 spans[row, 0] += place < start
                 spans[row, 1] += place < end
         offsets[row + 1] = at
-    return Addresses(offsets, symbols[:at], starts[:at], regions, spans, roads, numbers)
 
 
-@njit(cache=True)
+@kernel
 def _regions(text: Array, lexicon: Array) -> tuple[int, int]:
     """Only from the front, so that no road is taken for a province. Returns the code, and where the rest starts."""
     code = at = 0
@@ -86,7 +97,7 @@ def _regions(text: Array, lexicon: Array) -> tuple[int, int]:
     return code, at
 
 
-@njit(cache=True)
+@kernel
 def _town_end(text: Array, start: int) -> int:
     """Past a name that ends in 街道, 镇 or 开发区, which no package lists."""
     for at in range(start + 1, min(start + _LONGEST_TOWN + 1, len(text))):
@@ -100,7 +111,7 @@ def _town_end(text: Array, start: int) -> int:
     return start
 
 
-@njit(cache=True)
+@kernel
 def _chinese_road(text: Array) -> tuple[int, int, int, int]:
     """The first road that has a number, or else the first: its start, end and hash, and the number's place."""
     start = end = road = 0
@@ -124,7 +135,7 @@ def _chinese_road(text: Array) -> tuple[int, int, int, int]:
     return start, end, road, -1
 
 
-@njit(cache=True)
+@kernel
 def _latin_road(text: Array, road_words: Array, number: int) -> tuple[int, int, int, int]:
     """The word before "rd" and the like, or else the longest word. The number is the first that is no unit's."""
     start = end = road_end = at = last_start = last_end = 0
@@ -136,7 +147,7 @@ def _latin_road(text: Array, road_words: Array, number: int) -> tuple[int, int, 
         if class_of(text[at]) == LETTER:
             while stop < len(text) and class_of(text[stop]) == LETTER:
                 stop += 1
-            if not is_found and last_end and hash_of(text, at, stop) in road_words:
+            if not is_found and last_end and _is_among(road_words, hash_of(text, at, stop)):
                 start, end, is_found, road_end = last_start, last_end, True, stop
             elif not is_found and stop - at > end - start:
                 start, end = at, stop
@@ -144,8 +155,15 @@ def _latin_road(text: Array, road_words: Array, number: int) -> tuple[int, int, 
             last_start, last_end = at - is_ordinal, stop
         elif class_of(text[at]) == NUMBER and not is_unit and first_number < 0:
             is_ordinal = stop + 1 < len(text) and class_of(text[stop]) == class_of(text[stop + 1]) == LETTER
-            is_in_road = is_found and at == last_end + 1  # Tampines Ave 8
-            first_number = -1 if is_ordinal or is_in_road else at
+            if is_found and at == road_end + 1 and text[road_end] == SPACE:  # as in Tampines Ave 8, if no other comes
+                number = at
+            elif not is_ordinal:
+                first_number = at
         is_unit = text[at] == UNIT or (is_unit and text[at] != BREAK and class_of(text[at]) != LETTER)
         at = stop
-    return start, max(end, road_end), hash_of(text, start, end), first_number
+    return start, max(end, road_end), hash_of(text, start, end), first_number if first_number >= 0 else number
+
+
+@kernel
+def _is_among(ordered: Array, key: int) -> bool:
+    return ordered[place_of(ordered, key)] == key

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from anyascii import anyascii
 from numba import njit
 
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array, offsets_of
 from sketchlake.sketches.keys import numbers
 
@@ -39,8 +40,17 @@ class Texts(NamedTuple):
 
     def strings(self) -> Array:
         """One character a symbol, for RapidFuzz."""
-        joined = np.insert(self.symbols[: self.offsets[-1]], self.offsets[1:], 0).tobytes().decode("utf-32-le")
-        return np.array(joined.split("\0")[:-1], object)
+        return np.array(_separated(self).tobytes().decode("utf-32-le").split("\0")[:-1], object)
+
+
+@njit(cache=True)
+def _separated(texts: Texts) -> Array:
+    offsets, symbols = texts
+    out = np.zeros(offsets[-1] + len(offsets) - 1, np.int32)
+    for row in range(len(offsets) - 1):
+        for place in range(offsets[row], offsets[row + 1]):
+            out[place + row] = symbols[place]
+    return out
 
 
 def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
@@ -55,15 +65,16 @@ def readable(symbols: Array, starts: Array | None = None, every_word: bool = Fal
 
 def sounds(symbols: Array) -> Array:
     """For each Han character a number that its homophones share, and for any other symbol itself."""
-    return np.where(
-        (symbols >= _HAN.start) & (symbols < _HAN.stop), _han_sounds().take(symbols - _HAN.start, mode="clip"), symbols
-    )
+    return _sounds().take(symbols)
 
 
 @functools.cache
-def _han_sounds() -> Array:
-    syllables = np.unique([anyascii(chr(symbol)) or chr(symbol) for symbol in _HAN], return_inverse=True)[1]
-    return (_HAN.start + syllables).astype(np.int32)
+def _sounds() -> Array:
+    table = np.arange(len(_FORMS), dtype=np.int32)
+    table[_HAN] = (
+        _HAN.start + np.unique([anyascii(chr(symbol)) or chr(symbol) for symbol in _HAN], return_inverse=True)[1]
+    )
+    return table
 
 
 def word_list(name: str) -> list[str]:
@@ -79,8 +90,14 @@ def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
         form = _form(chr(new))[:_WIDEST]
         _FORMS[new, 1 : 1 + len(form)] = form
         _FORMS[new, 0] = 1 + len(form)
-    long_forms = _abbreviations() if abbreviates else (np.empty(0, np.int64), np.empty((0, 8), np.int32))
-    return Texts(*_clean(offsets_of(numbers(pc.utf8_length(texts))), characters, _FORMS, *long_forms))
+    long_forms = _abbreviations() if abbreviates else (np.zeros(1, np.int64), np.zeros((1, 8), np.int32))
+    raw = Texts(offsets_of(numbers(pc.utf8_length(texts))), characters)
+    out = Texts(
+        np.zeros(len(texts) + 1, np.int64),
+        np.empty(min(_WIDEST * len(characters), LONGEST * len(texts)) + 8 * LONGEST, np.int32),
+    )
+    _clean(raw, _FORMS, *long_forms, np.zeros(_WIDEST * LONGEST + 1, np.int32), out)
+    return Texts(out.offsets, out.symbols[: out.offsets[-1]])
 
 
 @njit(cache=True)
@@ -129,21 +146,21 @@ def _abbreviations() -> tuple[Array, Array]:
     return np.sort(keys), forms[np.argsort(keys)]
 
 
-@njit(cache=True, inline="always")
+@kernel
 def class_of(symbol: int) -> int:
     if symbol >= FIRST_NUMBER:
         return NUMBER
     return IDEOGRAPH if symbol >= 0x2E80 else LETTER if symbol >= 0x61 else MARK
 
 
-@njit(cache=True, inline="always")
+@kernel
 def extend(key: int, symbol: int) -> int:
     """The hash of a text with one more symbol. The empty text has 0."""
     mixed = (key + symbol) * -0x61C8864680B583EB
     return mixed ^ (mixed >> 29 & 0x7FFFFFFFF)
 
 
-@njit(cache=True, inline="always")
+@kernel
 def hash_of(symbols: Array, start: int, stop: int) -> int:
     key = 0
     for place in range(start, stop):
@@ -162,13 +179,19 @@ def hashes(texts: Texts) -> Array:
     return keys
 
 
-@njit(cache=True)
-def _clean(offsets: Array, characters: Array, forms: Array, long: Array, short: Array) -> tuple[Array, Array]:
-    size = 8
-    for character in characters:
-        size += max(forms[character, 0] - 1, 0)
-    out, starts = np.empty(2 * size, np.int32), np.zeros(len(offsets), np.int64)
-    plain, count = np.zeros(_WIDEST * LONGEST + 1, np.int32), 0
+@kernel
+def place_of(ordered: Array, key: int) -> int:
+    """Where a key is among ordered ones, if it is. There must be one at least."""
+    low, high = 0, len(ordered) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < key else (low, middle)
+    return low
+
+
+@kernel
+def _clean(raw: Texts, forms: Array, long: Array, short: Array, plain: Array, cleaned: Texts) -> None:
+    (offsets, characters), (starts, out), count = raw, cleaned, 0
     for row in range(len(offsets) - 1):
         length = 0
         for place in range(offsets[row], offsets[row + 1]):
@@ -178,10 +201,9 @@ def _clean(offsets: Array, characters: Array, forms: Array, long: Array, short: 
         plain[length] = 0
         count = min(_join(plain, length, long, short, out, count), starts[row] + LONGEST)
         starts[row + 1] = count
-    return starts, out[:count].copy()
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _join(plain: Array, length: int, long: Array, short: Array, out: Array, count: int) -> int:
     """Makes numbers of digits and numerals, abbreviates words, and leaves one space between them."""
     first, at = count, 0
@@ -195,8 +217,8 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
             while class_of(plain[end]) == LETTER:
                 end += 1
             key = hash_of(plain, at, end)
-            found = np.searchsorted(long, key)
-            is_known = found < len(long) and long[found] == key
+            found = place_of(long, key)
+            is_known = long[found] == key
             for part in range(8 if is_known else end - at):
                 out[count] = short[found, part] if is_known else plain[at + part]
                 count += out[count] != 0
@@ -210,7 +232,7 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
     return count - (count > first and out[count - 1] == SPACE)
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _number(plain: Array, start: int) -> tuple[int, int]:
     """The value and the end of a run of digits, or of a short run of numerals: 十八, 二十一, 一〇一."""
     value, at = 0, start

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
 
 
@@ -28,7 +29,7 @@ def frequencies(keys: Array, values: Array) -> Frequencies:
     return table
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _slot(keys: Array, key: int) -> int:
     slot = key >> 8 & len(keys) - 1
     while keys[slot] and keys[slot] != key:
@@ -36,7 +37,7 @@ def _slot(keys: Array, key: int) -> int:
     return slot
 
 
-@njit(cache=True, inline="always")
+@kernel
 def frequency(table: Frequencies, key: int) -> float:
     """0 for a key that is not common."""
     return table.values[_slot(table.keys, key)]

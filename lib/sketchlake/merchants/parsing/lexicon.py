@@ -16,6 +16,7 @@ import pyarrow.csv as arrow_csv
 from numba import njit
 
 from sketchlake.merchants.parsing.cleaning import LETTER, MARK, SPACE, Texts, class_of, clean, extend, word_list
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.regions import regions
 from sketchlake.sketches.buffers import Array
 
@@ -86,7 +87,7 @@ def _fill(table: Array, words: Texts, log_frequencies: Array, meanings: Array) -
             table[slot].kind_and_code = meanings[word] or table[slot].kind_and_code
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _slot(table: Array, key: int) -> int:
     """The key's own, or else an empty one."""
     slot = key >> 8 & len(table) - 1
@@ -95,17 +96,17 @@ def _slot(table: Array, key: int) -> int:
     return slot
 
 
-@njit(cache=True, inline="always")
+@kernel
 def kind_of(table: Array, slot: int) -> int:
     return table[slot].kind_and_code & 7 if slot >= 0 else OTHER
 
 
-@njit(cache=True, inline="always")
+@kernel
 def code_of(table: Array, slot: int) -> int:
     return table[slot].kind_and_code >> 3
 
 
-@njit(cache=True, inline="always")
+@kernel
 def region_at(table: Array, symbols: Array, start: int, stop: int) -> tuple[int, int]:
     """The end and the slot of the longest region's name that starts here, or the start and -1."""
     key, end, found = 0, start, -1
@@ -119,12 +120,11 @@ def region_at(table: Array, symbols: Array, start: int, stop: int) -> tuple[int,
     return end, found
 
 
-@njit(cache=True)
 def room_for_words(length: int) -> Words:
     return Words(np.empty(length + 1, np.int64), np.empty(length + 1, np.int64), np.empty(length + 1))
 
 
-@njit(cache=True)
+@kernel
 def cut(table: Array, text: Array, words: Words) -> None:
     """A run of letters is never cut, and a listed phrase may span the spaces between such runs."""
     ends, slots, scores = words

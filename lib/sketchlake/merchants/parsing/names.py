@@ -20,6 +20,7 @@ from sketchlake.merchants.parsing.cleaning import (
     hash_of,
 )
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.lexicon import Words, code_of, cut, kind_of, room_for_words
 from sketchlake.sketches.buffers import Array
 
@@ -29,6 +30,8 @@ LATER = 1  # extends a word's key to that of its count after a name's first word
 _SHOP = ord("店")
 _ROAD_ENDS = tuple(map(ord, "路街道巷"))
 _DIRECTIONS = tuple(map(ord, "东南西北中"))
+# What follows one of these in a name is an outlet within it.
+_HOSTS = tuple(ord(first) << 16 | ord(second) for first, second in ("酒店", "宾馆", "大厦", "广场"))
 _RAREST = 3e-4  # a word weighs no more for being rarer, so that weights mean the same in a small input and a large one
 _PRIORS = (0.0, 0.01, 0.01, 0.02, 0.2, 0.0, 0.02)  # the least share of names with a word of each kind
 _DISH_SHARE = 0.003
@@ -41,37 +44,43 @@ class Names(NamedTuple):
     symbols: Array
     starts: Array  # whether a word starts at the symbol
     roles: Array
-    is_facility: Array  # such as a car park or a gate
+    is_facility: Array  # such as a car park, a gate, or a hotel's restaurant
     weights: Array  # a rare ideograph has 1, and a rare word of letters 2 in all
     regions: Array  # a code for each name
 
 
-@njit(cache=True)
 def parse_names(texts: Texts, lexicon: Array, common: Frequencies) -> Names:
     size, count = len(texts.symbols), len(texts.offsets) - 1
-    offsets, regions = np.zeros(count + 1, np.int64), np.zeros(count, np.int32)
-    symbols, starts, is_facility = np.empty(size, np.int32), np.zeros(size, np.bool_), np.empty(size, np.bool_)
-    all_roles, weights = np.empty(size, np.int8), np.empty(size, np.float32)
-    words, roles, at = room_for_words(LONGEST), np.empty(LONGEST + 1, np.int8), 0
-    for row in range(count):
+    each = (np.zeros(size, kind) for kind in (np.int32, np.bool_, np.int8, np.bool_, np.float32))
+    names = Names._make([np.zeros(count + 1, np.int64), *each, np.zeros(count, np.int32)])
+    _parse(texts, lexicon, common, room_for_words(LONGEST), np.empty(LONGEST + 1, np.int8), names)
+    return Names._make([names.offsets, *(values[: names.offsets[-1]] for values in names[1:-1]), names.regions])
+
+
+@kernel
+def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, roles: Array, out: Names) -> None:
+    (offsets, symbols, starts, all_roles, is_facility, weights, regions), at = out, 0
+    for row in range(len(regions)):
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
         cut(lexicon, text, words)
         regions[row] = _assign_roles(text, words, lexicon, common, roles)
-        start = 0
+        start, is_inside = 0, False
         while start < len(text):
             end = words.ends[start]
             if roles[start] != DROPPED:
                 weight, starts[at] = _weight(text, start, end, words.slots[start], lexicon, common), True
                 for place in range(start, end):
                     symbols[at], all_roles[at], weights[at] = text[place], roles[start], weight
-                    is_facility[at] = kind_of(lexicon, words.slots[start]) == kinds.FACILITY
+                    is_facility[at] = kind_of(lexicon, words.slots[start]) == kinds.FACILITY or (
+                        is_inside and roles[start] < NOISE
+                    )
                     at += class_of(text[place]) != MARK
+            is_inside |= start >= 2 and end - start >= 2 and text[end - 2] << 16 | text[end - 1] in _HOSTS
             start = end
         offsets[row + 1] = at
-    return Names(offsets, symbols[:at], starts[:at], all_roles[:at], is_facility[:at], weights[:at], regions)
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common: Frequencies) -> float:
     share = max(frequency(common, hash_of(text, start, end)), _PRIORS[kind_of(lexicon, slot)], _RAREST)
     if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # a name has about four words
@@ -80,7 +89,7 @@ def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common
     return rarity * min(2, 0.6 * length) / length if class_of(text[start]) == LETTER else rarity
 
 
-@njit(cache=True)
+@kernel
 def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies, roles: Array) -> int:
     """A role at the start of each word. Returns the region's code."""
     has_ideographs = False
@@ -118,7 +127,7 @@ def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies
     return region
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_dish: bool, common: Frequencies) -> int:
     is_ideograph = class_of(text[start]) == IDEOGRAPH
     if kind == kinds.BRAND:
@@ -135,7 +144,7 @@ def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_
     return DISH if is_common and brand >= 2 else BRAND
 
 
-@njit(cache=True, inline="always")
+@kernel
 def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, roles: Array) -> None:
     """In 海底捞火锅西二旗店, what follows the last known word is a branch, since it ends in 店."""
     last = len(text) - 1
@@ -149,7 +158,7 @@ def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, role
                 roles[place] = DROPPED if is_idle else BRANCH
 
 
-@njit(cache=True, inline="always")
+@kernel
 def is_road_name(text: Array, end: int) -> bool:
     """Whether the region's name that ends here only names a road, as in 陕西南路."""
     end += end < len(text) and text[end] in _DIRECTIONS

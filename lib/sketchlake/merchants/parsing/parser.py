@@ -33,7 +33,7 @@ def degrees(records: pa.RecordBatch) -> tuple[Array, Array]:
 
 @functools.cache
 def _road_words() -> Array:
-    return hashes(clean(pa.array(ROAD_WORDS.split())))
+    return np.sort(hashes(clean(pa.array(ROAD_WORDS.split()))))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The numbers in a phone field. `phonenumbers` is asked once for each kind of number, as a call takes 30 microseconds."""
+"""The numbers in a phone field. `phonenumbers` is asked once for each kind, as a call takes 30 microseconds."""
 
 import functools
 import re
@@ -56,13 +56,15 @@ def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]
     """Each number's digits, shape and extension. Groups of digits join until they make a valid number."""
     digits, shape, extension = "", None, ""
     for gap, plus, group in _GROUPS.findall(field):
-        is_whole = bool(shape) or len(digits) >= 7
-        if is_whole and not extension and len(group) <= _LONGEST_EXTENSION and _EXTENDS.fullmatch(gap):
-            if shape or not _shape_of(digits + group, country):
-                extension = group
-                continue
+        is_whole, is_joined = bool(shape) or len(digits) >= 7, bool(_JOINS.fullmatch(gap))
+        # Some countries' numbers have many lengths, so a valid one may yet go on.
+        goes_on = is_joined and not (plus or extension) and len(digits) < 9 and _shape_of(digits + group, country)
+        may_extend = is_whole and not (goes_on or extension) and len(group) <= _LONGEST_EXTENSION
+        if may_extend and _EXTENDS.fullmatch(gap) and (shape or not _shape_of(digits + group, country)):
+            extension = group
+            continue
         is_next = shape or plus or extension or (is_whole and len(group) >= 7)
-        if digits and (is_next or (len(digits) >= _LEAST_DIGITS and not _JOINS.fullmatch(gap))):
+        if digits and not goes_on and (is_next or (len(digits) >= _LEAST_DIGITS and not is_joined)):
             yield digits, shape, extension
             digits = extension = ""
         digits += plus + group
@@ -72,8 +74,9 @@ def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]
 
 def phone_numbers(field: str, country: str) -> dict[int, str]:
     """Each line, with its text: as E.164 if the number is whole, and else as its digits."""
-    if field.isascii() and field.isdigit():
-        found = [(field, _shape_of(field, country), "")]
+    digits = field.replace("-", "", 1)
+    if digits.isascii() and digits.isdigit() and ((shape := _shape_of(digits, country)) or digits == field):
+        found = [(digits, shape, "")]  # most fields, which need no splitting
     else:
         found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
     lines: dict[int, str] = {}
@@ -96,13 +99,12 @@ def parse_phones(fields: pa.Array, country: str) -> dict[str, pa.Array]:
     """The columns `lines` and `phones`."""
     lines: list[int] = []
     texts: list[str] = []
-    offsets = [0]
-    for field in fields.to_pylist():
-        if field:
-            found = phone_numbers(field, country)
-            lines += found
-            texts += found.values()
+    offsets, distinct = [0], fields.fill_null("").dictionary_encode()
+    for field in distinct.dictionary.to_pylist():
+        found = phone_numbers(field, country)
+        lines += found
+        texts += found.values()
         offsets.append(len(lines))
     bounds = pa.array(offsets, pa.int32())
     items = {"lines": pa.array(lines, pa.int64()), "phones": pa.array(texts, pa.string())}
-    return {name: pa.ListArray.from_arrays(bounds, values) for name, values in items.items()}
+    return {name: pa.ListArray.from_arrays(bounds, values).take(distinct.indices) for name, values in items.items()}

@@ -6,7 +6,8 @@ from importlib import metadata
 
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-from numba import njit
+
+from sketchlake.merchants.parsing.kernels import kernel
 
 _LEVELS = ("province", "city", "county")
 _FIRST_YEAR = 2010  # addresses go on using a district's name long after it has changed
@@ -50,7 +51,7 @@ def _shared(codes: set[int]) -> int:
     return 0
 
 
-@njit(cache=True, inline="always")
+@kernel
 def level_of_conflict(a: int, b: int) -> int:
     """2 if the codes are of different provinces or cities, 1 if of different districts, and else 0."""
     if not (a and b):

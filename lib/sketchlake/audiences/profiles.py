@@ -1,0 +1,70 @@
+"""What sets an audience apart, from a panel: one sample of the users, with the segments that each is in."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from sketchlake.audiences.algebra import Sketches
+from sketchlake.audiences.expression import ALL, Expression, Term, evaluate, terms
+from sketchlake.audiences.store import SketchStore
+from sketchlake.sketches import estimate
+from sketchlake.sketches.estimate import FULL_THETA, Sample
+
+PROFILED = 20_000  # the largest segments
+_PANEL_USERS, _LEAST_SHARE = 500_000, 0.01
+
+
+@dataclass(frozen=True)
+class Trait:
+    segment: str
+    dimension: str
+    value: str
+    users: int  # of the audience, in the segment
+    share: float  # of the audience
+    lift: float  # over the segment's share of all users
+    exact: bool
+
+
+class Panel:
+    def __init__(self, store: SketchStore, days: list[date], segments: list[Term]) -> None:
+        everyone = [store.sketches(day, [ALL])[ALL].sample for day in days]
+        self._theta = min(day.theta for day in everyone)
+        self._users = estimate.unite([day.under(self._theta) for day in everyone])
+        if len(self._users) > _PANEL_USERS:
+            self._theta, self._users = int(self._users[_PANEL_USERS]), self._users[:_PANEL_USERS]
+        self._segments, members = [term for term in segments if term != ALL], dict[Term, np.ndarray]()
+        for day in days:
+            for term, (stored,) in store.rows(day, set(self._segments), ["theta"]):
+                own = Sample.read(stored).under(self._theta)
+                members[term] = estimate.unite([members[term], own]) if term in members else own.copy()
+        lists = [self._users.searchsorted(members[term]).astype(np.int32) for term in self._segments]
+        self._members = np.concatenate([np.empty(0, np.int32), *lists])
+        self._ends = np.cumsum([0, *map(len, lists)])
+
+    def _in_each(self, is_counted: np.ndarray) -> np.ndarray:
+        return np.diff(np.append(0, np.cumsum(is_counted.take(self._members, mode="clip"), dtype=np.int32))[self._ends])
+
+    def profile(self, expression: Expression, sketches: Sketches, limit: int) -> list[Trait]:
+        """By the least lift that chance leaves likely, so that a few users make no trait. For everyone, by share."""
+        theta = min([self._theta, *(sketch.sample.theta for own in sketches.values() for sketch in own)])
+        is_sampled = self._users < theta
+
+        def is_member(term: Term) -> np.ndarray:
+            return (
+                is_sampled
+                if term == ALL
+                else estimate.contains([each.sample.under(theta) for each in sketches[term]], self._users)
+            )
+
+        in_audience = evaluate(expression, is_member) & is_sampled
+        size, both = int(in_audience.sum()), self._in_each(in_audience)
+        base, share = self._in_each(is_sampled) / max(is_sampled.sum(), 1), both / max(size, 1)
+        least = estimate.share_interval(both, np.full(len(both), max(size, 1)), np.zeros(len(both)))[0]
+        is_everyone, own = size == is_sampled.sum(), set(terms(expression))
+        merit = share if is_everyone else least / np.maximum(base, 1e-12) * (share > base) * (share >= _LEAST_SHARE)
+        best = [row for row in np.argsort(-merit, kind="stable") if merit[row] > 0 and self._segments[row] not in own]
+        users = np.round(both * (FULL_THETA / theta)).astype(np.int64)
+        measures = zip(users.tolist(), share.tolist(), (share / np.maximum(base, 1e-12)).tolist(), strict=True)
+        traits = [(str(term), *term, *own) for term, own in zip(self._segments, measures, strict=True)]
+        return [Trait(*traits[row], theta == FULL_THETA) for row in best[:limit]]

@@ -1,0 +1,1 @@
+"""The web page and its JSON API, over the same code as the commands that start no JVM."""

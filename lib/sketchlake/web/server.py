@@ -1,0 +1,102 @@
+"""Starts the server, and keeps other sites and other people out of it."""
+
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+
+from sketchlake.config import Config
+from sketchlake.errors import UserError
+from sketchlake.lake import Lake
+from sketchlake.web import api
+
+log = logging.getLogger(__name__)
+
+TOKEN_VARIABLE = "SKETCHLAKE_TOKEN"
+_SHORTEST_TOKEN, _LARGEST_BODY, _COOKIE = 16, 4 << 20, "sketchlake_token"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _refusal(request: Request, token: str | None) -> tuple[int, str] | None:
+    """Without a token, a name that another site has pointed at this machine is told by the Host header."""
+    headers = request.headers
+    if token is None and not _is_loopback(request.url.hostname or ""):
+        return 403, f"Open this page as localhost, or set {TOKEN_VARIABLE} to serve it under other names."
+    is_foreign = "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    if is_foreign or (
+        request.url.path.startswith("/api/") and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    ):
+        return 403, "Requests from other sites are refused."
+    given = [
+        headers.get("authorization", "").removeprefix("Bearer "),
+        request.cookies.get(_COOKIE, ""),
+        request.query_params.get("token", ""),
+    ]
+    if token and not any(secrets.compare_digest(each.encode(), token.encode()) for each in given):
+        return 401, "This server needs its token. Open it as /?token=..., or send Authorization: Bearer."
+    if request.method == "POST" and not 0 < int(headers.get("content-length", 0)) <= _LARGEST_BODY:
+        return 413, f"Send a body of up to {_LARGEST_BODY >> 20} MB, with its length."
+    return None
+
+
+def make_app(config: Config, token: str | None = None) -> FastAPI:
+    # FastAPI's own pages of documentation load scripts from other sites.
+    app = FastAPI(title="sketchlake", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
+    app.state.lake = Lake(config)
+    app.include_router(api.router)
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
+    app.add_exception_handler(UserError, lambda _, error: JSONResponse({"error": str(error)}, 400))
+
+    @app.middleware("http")
+    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        response: Response
+        if refusal := _refusal(request, token):
+            response = JSONResponse({"error": refusal[1]}, refusal[0])
+        elif token and "token" in request.query_params:  # it moves from the address bar to a cookie
+            response = RedirectResponse("/", 303)
+            response.set_cookie(_COOKIE, token, httponly=True, samesite="lax", secure=request.url.scheme == "https")
+        else:
+            response = await answer(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    return app
+
+
+def serve(config: Config, host: str, port: int) -> None:
+    token = os.environ.get(TOKEN_VARIABLE) or None
+    if (token or not _is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
+        raise UserError(
+            f"To listen on {host} with a token, set {TOKEN_VARIABLE} to {_SHORTEST_TOKEN} characters or more. Any "
+            f"address but loopback needs one. For example: export {TOKEN_VARIABLE}=$(openssl rand -hex 24)"
+        )
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+    log.info("Serving %s%s", address, f"?token=${TOKEN_VARIABLE}" if token else "")
+    settings = uvicorn.Config(make_app(config, token), log_level="warning", access_log=False)
+    uvicorn.Server(settings).run([listener])
