@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from deltalake import DeltaTable
 
 import sketchlake
 from sketchlake.cli import main
+from sketchlake.demo import write_demo
 
 CONFIG = """
 warehouse = "warehouse"
@@ -93,3 +95,26 @@ def spark():
 
     with spark_session("UTC", Steps()) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def demo_folder(spark, tmp_path_factory):
+    """The demo's input, after every job has run on it."""
+    folder = tmp_path_factory.mktemp("demo")
+    config = write_demo(folder)
+    for arguments in (
+        ["run"],
+        ["nearby-join", "--stops", folder / "places.parquet", "--radius", 20],
+        ["save", "s", "all"],
+    ):
+        with pytest.raises(SystemExit, match="0"):
+            main([*map(str, arguments), "-c", str(config)])
+    sketchlake.open(config).bind("guide:1", "delivery:1")
+    return folder
+
+
+@pytest.fixture
+def demo(demo_folder, project):
+    """A copy of it."""
+    shutil.copytree(demo_folder, project.folder, dirs_exist_ok=True)
+    return project

@@ -1,11 +1,12 @@
 """The reference pages against the code."""
 
+import re
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
-from sketchlake.config import Config, Section, load_config
+from sketchlake.config import Config, MerchantSourceConfig, Section, load_config
 from sketchlake.tables.contracts import CONTRACTS
 
 ROOT = Path(__file__).parent.parent
@@ -19,16 +20,28 @@ def section(contract):
         f"| `{name}` | `{from_arrow_type(kind).simpleString()}` | {text} |\n" for name, kind, text in contract.columns
     ]
     head = "| column | type | meaning |\n| --- | --- | --- |\n"
-    return f"## {contract.name}\n\n{contract.grain}{layout}\n\n{head}{''.join(rows)}"
+    return f"# {contract.name}\n\n{contract.grain}{layout}\n\n{head}{''.join(rows)}"
 
 
 @pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
-def test_each_table_is_documented_as_its_contract_has_it(contract):
-    assert section(contract) in (ROOT / "docs/tables.md").read_text()
+def test_each_table_has_a_page_that_follows_its_contract(contract):
+    assert (ROOT / f"docs/tables/{contract.name}.md").read_text().startswith(section(contract))
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for path, anchor in re.findall(r"]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ], (page, anchor)
 
 
 def test_each_config_key_is_documented():
     page = (ROOT / "docs/config.md").read_text()
+    assert [key for key in MerchantSourceConfig.model_fields if f"`{key}`" not in page] == []
     for name, field in Config.model_fields.items():
         model = next(iter(get_args(field.annotation)), field.annotation)
         keys = [f"[{name}]", *model.model_fields] if issubclass(model, Section) else [name]

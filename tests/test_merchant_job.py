@@ -83,7 +83,7 @@ def test_spark_gives_what_one_process_does_and_the_tables_agree(matched, project
         for field in ("name", "address", "lat", "lon"):
             assert merchant[field] == next((row[field] for row in own if row.get(field)), None)
     compared = {
-        row["merchant_id"]: (dict(row["values"]), row["differs"]) for row in project.table("merchant_comparison")
+        row["merchant_id"]: (dict(row["by_source"]), row["differs"]) for row in project.table("merchant_comparison")
     }
     both = {key: {row["source"]: row["hours"] for row in own} for key, own in members.items() if len(own) == 2}
     assert compared == {key: (hours, len(set(hours.values())) > 1) for key, hours in both.items()}

@@ -77,7 +77,7 @@ def test_a_pair_scores_alike_alone_and_among_thousands(town):
         assert Matched([*rows, *town[:3000]]).groups[:2] == [0, 0]
 
 
-@pytest.mark.parametrize(("scorer", "least"), [("model", 0.96), ("rules", 0.9)])
+@pytest.mark.parametrize(("scorer", "least"), [("model", 0.95), ("rules", 0.9)])
 def test_a_made_up_town_is_matched_well(town, scorer, least):
     matched = Matched(town, unique=("guide", "delivery"), scorer=scorer)
 

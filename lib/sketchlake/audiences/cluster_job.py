@@ -64,7 +64,7 @@ def cluster(config: Config, days: DayRange) -> dict[str, int]:
         parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
         with run.step("fit", "Finding clusters in a sample"):
             sets = Parcels(scanned.rows, held).gather(parts, functools.partial(_collapse, parts)).keep()
-            items, fitted = _fit(sets.collect(_SAMPLE)[0], settings.clusters, settings.max_clusters)
+            items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
         with run.step("assign", "Assigning every user"):
             assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
             counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).keep().collect(_COUNTED, _NAMES)
@@ -115,9 +115,18 @@ def _collapse(parts: int, inbox: Inbox) -> Outbox:
     visits, users = distinct_rows(inbox[_VISITS], "user", "item"), distinct_rows(inbox[_USERS], "user")
     for channel, rows in ((_VISITS, visits), (_USERS, users), (_NAMES, distinct_rows(inbox[_NAMES], "item"))):
         yield from channel.to(inbox.part, rows)
-    share = min(_SAMPLED_USERS / max(len(users), 1), _SAMPLED_VISITS / max(len(visits), 1)) / parts
-    draws = numbers(visits["user"]) & 0xFFFFFF
-    yield from _SAMPLE.to(0, visits.filter(draws <= max(share * 0xFFFFFF, draws.min(initial=0xFFFFFF))))
+    # More than its share of the sample, so that the sample does not depend on the number of parts.
+    yield from _SAMPLE.to(0, _first_users(visits, 1.2 / parts + 0.001))
+
+
+def _first_users(visits: pa.RecordBatch, share: float) -> pa.RecordBatch:
+    """In a fixed random order, as many as fill this share of the sample."""
+    draws = numbers(visits["user"]) & 0xFFFFFFFF
+    distinct, counts = np.unique(draws, return_counts=True)
+    taken = min(
+        int(share * _SAMPLED_USERS), int(np.cumsum(counts).searchsorted(share * _SAMPLED_VISITS)) + 1, len(distinct)
+    )
+    return visits.filter(draws <= distinct[taken - 1]) if taken else visits
 
 
 def _matrix(rows: Array, count: int, items: Array, visited: pa.Array) -> sparse.csr_array:

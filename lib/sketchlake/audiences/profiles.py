@@ -12,7 +12,7 @@ from sketchlake.sketches import estimate
 from sketchlake.sketches.estimate import FULL_THETA, Sample
 
 PROFILED = 20_000  # the largest segments
-_PANEL_USERS, _LEAST_SHARE = 500_000, 0.01
+_PANEL_USERS, _LEAST_SHARE, _LEAST_LIFT = 500_000, 0.01, 1.05
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,15 @@ class Panel:
         base, share = self._in_each(is_sampled) / max(is_sampled.sum(), 1), both / max(size, 1)
         least = estimate.share_interval(both, np.full(len(both), max(size, 1)), np.zeros(len(both)))[0]
         is_everyone, own = size == is_sampled.sum(), set(terms(expression))
-        merit = share if is_everyone else least / np.maximum(base, 1e-12) * (share > base) * (share >= _LEAST_SHARE)
+        merit = (
+            share
+            if is_everyone
+            else least / np.maximum(base, 1e-12) * (share > _LEAST_LIFT * base) * (share >= _LEAST_SHARE)
+        )
         best = [row for row in np.argsort(-merit, kind="stable") if merit[row] > 0 and self._segments[row] not in own]
         users = np.round(both * (FULL_THETA / theta)).astype(np.int64)
-        measures = zip(users.tolist(), share.tolist(), (share / np.maximum(base, 1e-12)).tolist(), strict=True)
-        traits = [(str(term), *term, *own) for term, own in zip(self._segments, measures, strict=True)]
-        return [Trait(*traits[row], theta == FULL_THETA) for row in best[:limit]]
+        lift, traits = share / np.maximum(base, 1e-12), []
+        for row in best[:limit]:
+            term, measures = self._segments[row], (int(users[row]), float(share[row]), float(lift[row]))
+            traits.append(Trait(str(term), term.dimension, term.value, *measures, theta == FULL_THETA))
+        return traits

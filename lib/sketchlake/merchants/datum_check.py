@@ -23,8 +23,9 @@ def tally(
 ) -> Counter[str]:
     """For each source, other source and datum: the sure pairs that would meet if the first had that datum."""
     of = {name: features[:, place] for name, place in PLACES.items()}
-    is_sure = (of["name_edit"] >= 0.9) & (of["distance"] < _FARTHEST_SHIFT) & ~(of["branch_edit"] < 0.5)
-    is_sure &= (of["phone"] == 1) | ~(of["address_covered_more"] < 0.7)
+    is_vouched_for = (of["phone"] == 1) | (of["address_covered_more"] >= 0.7)
+    is_sure = np.where(is_vouched_for, of["brand_edit"] == 1, (of["name_edit"] >= 0.9) & np.isnan(of["address_edit"]))
+    is_sure &= (of["distance"] < _FARTHEST_SHIFT) & ~(of["branch_edit"] < 0.5)
     sure = np.flatnonzero(is_sure)
     here, there = (
         records.select(["source", "lat", "lon"]).take(np.append(x[sure], y[sure])) for x, y in ((a, b), (b, a))

@@ -107,6 +107,12 @@ class _Job:
         self._before = Counter(dict(self._previous["counts"]))
         self._stored = {contract.name: open_table(self.record.warehouse, contract) for contract in _IN_ORDER}
         self._counts: dict[str, int] = {}
+        links = self._stored[tables.MERCHANT_LINKS.name]
+        if links and links.rows and not self._stored[tables.MERCHANT_REGISTRY.name]:
+            raise UserError(
+                f"{self.record.warehouse}/merchant_registry is missing, and without it every merchant would get a new "
+                "id. Restore it from a backup or, to start anew, delete the other merchant tables too."
+            )
 
     def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> list[Rows]:
         settled, parser, is_full = self._take_in(sources, readers)

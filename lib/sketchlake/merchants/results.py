@@ -139,7 +139,7 @@ class Results:
         offsets = np.append(starts, len(rows)).astype(np.int32)
         differs = np.bincount(owners(offsets), meaning != np.repeat(meaning[starts], np.diff(offsets))) > 0
         columns = columns_of(self.merchants.select(["merchant_id", "name"]).take(groups[starts]))
-        columns["values"] = pa.MapArray.from_arrays(offsets, self._names.take(self.sources[rows]), values)
+        columns["by_source"] = pa.MapArray.from_arrays(offsets, self._names.take(self.sources[rows]), values)
         columns |= {"field": pa.repeat(field, len(starts)), "differs": pa.array(differs, mask=np.diff(offsets) < 2)}
         return pa.record_batch(columns)
 

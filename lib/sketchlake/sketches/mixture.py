@@ -38,12 +38,14 @@ def _seeds(sets: sparse.csr_array, count: int) -> Array:
     from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
+    from threadpoolctl import threadpool_limits
 
-    weighted = TfidfTransformer().fit_transform(sets)
-    directions = randomized_svd(weighted[:_SEEDED_SETS], min(count, *sets.shape), n_iter=4, random_state=1)[2]
-    points = normalize(weighted @ directions.T)
-    count = min(count, len(np.unique(points[:_SEEDED_SETS].round(4), axis=0)))
-    return KMeans(count, n_init=1, max_iter=30, random_state=1).fit(points[:_SEEDED_SETS]).predict(points)
+    with threadpool_limits(1):  # threads add up in any order, and the result would differ from run to run
+        weighted = TfidfTransformer().fit_transform(sets)
+        directions = randomized_svd(weighted[:_SEEDED_SETS], min(count, *sets.shape), n_iter=4, random_state=1)[2]
+        points = normalize(weighted @ directions.T)
+        count = min(count, len(np.unique(points[:_SEEDED_SETS].round(4), axis=0)))
+        return KMeans(count, n_init=1, max_iter=30, random_state=1).fit(points[:_SEEDED_SETS]).predict(points)
 
 
 def _improved(sets: sparse.csr_array, counts: Array, sizes: Array, steps: int) -> tuple[Array, Array]:

@@ -42,7 +42,9 @@ def talking_to(url: str) -> Iterator[None]:
         yield
     except (PySparkException, Py4JJavaError) as error:
         causes = re.findall(
-            r"^(?:Caused by)?: [\w.]*(?:SQL|JDBC)\w*Exception: (?:\(conn=\d+\) )?(.+)", str(error), re.MULTILINE
+            r"^(?:Caused by)?: [\w.]*(?:SQL|JDBC)\w*Exception: (?:\(conn=\d+\) )?(.+)",
+            f"{error}\n{getattr(error, '_stackTrace', '')}",
+            re.MULTILINE,
         )
         if not causes:
             raise

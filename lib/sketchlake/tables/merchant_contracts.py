@@ -98,7 +98,7 @@ MERCHANT_COMPARISON = Contract(
         _MERCHANT_ID,
         ("name", pa.string(), "As in `merchants`"),
         ("field", pa.string(), "The name in `compare`"),
-        ("values", pa.map_(pa.string(), pa.string()), "By source, for those that have one"),
+        ("by_source", pa.map_(pa.string(), pa.string()), "Its value in each source that has one"),
         ("differs", pa.bool_(), "Whether they differ in more than spelling and order; null if there is only one"),
     ],
     distinct=("merchant_id", "name"),

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sketchlake.spark.parcels import PARCEL_SCHEMA, Outbox
 from sketchlake.spark.tasks import map_pieces
-from sketchlake.tables.reader import DataFile, reading_table
+from sketchlake.tables.reader import DataFile, reading_table, without_views
 
 _BATCH_BYTES, _BATCH_ROWS = 16 << 20, 1 << 20
 
@@ -22,7 +22,7 @@ def _batches(files: list[DataFile], columns: list[str]) -> Iterator[pa.RecordBat
             ):
                 for name in file.partition.keys() & columns:
                     batch = batch.append_column(name, pa.repeat(file.partition[name], len(batch)))
-                yield batch
+                yield without_views(batch)
 
 
 def read_files(

@@ -35,6 +35,17 @@ def reading_table(location: str) -> Iterator[None]:
         ) from None
 
 
+def without_views(rows: Any) -> Any:
+    """A file that delta-rs has compacted is read with view types, which few of Arrow's functions take."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_map(kind):
+            return pa.map_(plain(kind.key_type), plain(kind.item_type))
+        return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+
+    return rows.cast(pa.schema([(field.name, plain(field.type)) for field in rows.schema]))
+
+
 class DataFile(NamedTuple):
     location: str
     partition: dict[str, Any]
@@ -93,11 +104,13 @@ class Snapshot:
         if not self.files:
             return self.schema.empty_table().select(columns or self.schema.names)
         if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
-            return pa.concat_tables([file.open().read(columns) for file in self.files], promote_options="permissive")
+            return pa.concat_tables([without_views(file.open().read(columns)) for file in self.files])
         system = storage.filesystem(self.location)[0]
         paths = [storage.filesystem(file.location)[1] for file in self.files]
         with reading_table(self.location):
-            return pq.read_table(paths, columns=columns, filesystem=system, filters=filters, partitioning=None)
+            return pq.read_table(
+                paths, columns=columns, schema=self.schema, filesystem=system, filters=filters, partitioning=None
+            )
 
     def scanner(self, wanted: Any, columns: list[str] | None = None) -> Any:
         """For the rows that meet an Arrow expression, as they are needed."""

@@ -33,7 +33,8 @@ async def _days(first: Annotated[date | None, Query(alias="from")] = None, to: d
     return {"from_day": first, "to_day": to}
 
 
-Opened, Days = Annotated[Lake, Depends(_lake)], Annotated[dict[str, Any], Depends(_days)]
+Opened = Annotated[Lake, Depends(_lake)]
+Days = Annotated[dict[str, Any], Depends(_days)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Name = Annotated[str | None, Field(max_length=200)]
 

@@ -26,7 +26,7 @@ export default async function articles(state) {
         load(node, async () => make(Object.hasOwn(await texts, of) ? (await texts)[of] : []));
         return node;
       };
-      const preview = (of) => text(of, (parts) => h("span.detail", parts.join(" · ").slice(0, 110)));
+      const preview = (of) => text(of, (parts) => h("span.detail.clipped", parts.join(" · ")));
       return [
         card(id, text(id, (parts) => parts.map((part, place) => h(place || parts.length === 1 ? "p" : "h3.title", part)))),
         card(`Near-duplicates (${duplicates.length})`, table(copies, [["Article", link], ["Text", preview]], "It has none.")),

@@ -64,7 +64,7 @@ export default async function audiences(state) {
       return [h("p.figure", h("output", number(found.users)), " users"),
         h("p.detail", `${percent(found.users / Math.max(everyone.users, 1))} of all users · ${interval}`), found.warnings.map(note)];
     });
-    load(daily, () => onceCounted(async () => trend(await api("trend", query))));
+    load(daily, () => onceCounted(async () => [h("h3", "Users each day"), trend(await api("trend", query))]));
     load(profile, () => onceCounted(async () => table(await api("profile", { ...query, limit: 8 }), [
       ["Segment", (row) => link(row.segment)], ["Share", (row) => bar(row.share)], ["Lift", (row) => `${row.lift.toFixed(1)}×`, 1],
     ], "Nothing sets this audience apart.")));

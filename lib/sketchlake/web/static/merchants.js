@@ -34,7 +34,7 @@ async function comparison() {
     ], "There are no merchants.")),
     card("Where the platforms differ", table(rows, [
       ["Merchant", (row) => row.name], ["Field", (row) => row.field],
-      ...coverage.map(({ source }) => [source, (row) => new Map(row.values).get(source)]),
+      ...coverage.map(({ source }) => [source, (row) => new Map(row.by_source).get(source)]),
     ], "Nothing differs. Fields are compared if two sources name them in `compare`.")));
 }
 

@@ -26,6 +26,7 @@ export async function pair(a, b) {
         [[one, other], [other, one]].map(([own, theirs]) => h("td", marked(text(own, key), text(theirs, key)))))))),
     h("p.tags", h("span.tag.score", `score ${told.score.toFixed(2)}`), told.distance_m != null && h("span.tag", `${metres(told.distance_m)} apart`),
       told.reasons.map((reason) => h(/^same|^within|^bound/.test(reason) ? "span.tag.good" : "span.tag.bad", reason))),
+    points.length === 1 && h("p.detail", `Only ${points[0].text} has coordinates.`),
     told.decisions.map((decision) => h("p.detail", decision))),
   points.length ? map(points, { height: 400 }) : note("Neither has coordinates."));
 }
