@@ -20,6 +20,7 @@ LAT_NAMES = ["lat", "latitude", "stop_lat", "纬度", "緯度", "breddegrad", "y
 LON_NAMES = ["lon", "lng", "long", "longitude", "stop_lon", "经度", "経度", "lengdegrad", "x"]
 NAMES = [geo_files.LAT, *LAT_NAMES, *LON_NAMES]
 
+NOTHING = r"^(-*|#?n/?a|nan|null|none)$"
 MISSING, AT_ZERO = "coordinates are missing", "coordinates are (0, 0), a placeholder"
 SWAPPED = "latitude is past 90, so latitude and longitude seem to be swapped"
 
@@ -76,8 +77,8 @@ def _degrees(column: pa.Array) -> tuple[Array, Mask]:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return numbers, ~np.isnan(numbers)
-    text = pc.utf8_trim(as_text(column), " \t\xa0°")
+    text = pc.utf8_trim(pc.utf8_normalize(as_text(column), "NFKC"), " \t°")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\N{MINUS SIGN}", "-")
     is_number = pc.match_substring_regex(text, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
     numbers = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return numbers, as_mask(pc.not_equal(text, ""))
+    return numbers, as_mask(pc.invert(pc.match_substring_regex(text, NOTHING, ignore_case=True)))
