@@ -223,6 +223,37 @@ def test_ids_last_through_edits_closures_and_decisions(spark, project):
     assert third["a:4"] not in second.values()
 
 
+def test_an_id_never_passes_to_another_shop(spark, project):
+    def branch(number, lat):
+        return {"name": f"沙县小吃(东方{number}店)", "lat": lat, "lon": 116.3}
+
+    configure(project, a={}, b={"id": None})
+    stay = [{"id": f"s{n}", "name": f"小店{n}"} for n in range(4)]
+    grill, laundry = {"name": "品尚烤肉城", "phone": "010-82345678"}, {"name": "蓝天洗衣", "phone": "021-64380000"}
+    write(project, a=[*stay, DUMPLINGS | {"id": "1"}, TEA | {"id": "2"}, grill | {"id": "3"}], b=[branch("一", 40.0)])
+    project("merchants")
+    first = links(project)
+    project("bind", "a:s0", "a:3")
+    write(project, a=[*stay, laundry | {"id": "3"}], b=[branch("二", 40.0003)])
+    for _ in range(2):
+        project("merchants")
+    project("undo", "a:s0", "a:3")
+    write(
+        project, a=[*stay, NOODLES | {"id": "1"}, TEA | {"id": "2"}, laundry | {"id": "3"}], b=[branch("二", 40.0003)]
+    )
+    project("merchants")
+    lasting = {name for name, merchant in links(project).items() if merchant in first.values()}
+    assert lasting == {"a:2", "a:s0", "a:s1", "a:s2", "a:s3"}
+
+
+def test_a_block_that_outgrows_the_frequencies_makes_the_run_a_full_one(matched, project):
+    crowd = [row | {"id": f"new{row['id']}", "phone": "010-62980000"} for row in town(2000, 9)["guide"][:650]]
+    write(project, guide=matched["guide"] + crowd)
+    project("merchants")
+    assert last_counts(project)["full"]
+    assert last_counts(project)["compared"] < 5000
+
+
 @pytest.mark.parametrize("commits", [1, 2, 9])
 def test_a_crash_between_commits_loses_and_reissues_no_id(spark, project, monkeypatch, commits):
     configure(project, a={})

@@ -181,10 +181,14 @@ def train(
     """Fit a model to your labels and to people's decisions."""
     from sketchlake.merchants import labels as labelled
 
-    show([labelled.train(load_config(config), labels, out)], as_json)
-    log.info(
-        "%s", "Set `model` in [merchants] to use it." if out else "The next run uses it. Delete the file to go back."
-    )
+    loaded = load_config(config)
+    show([labelled.train(loaded, labels, out)], as_json)
+    if loaded.merchants and loaded.merchants.scorer == "rules":
+        log.info('Remove `scorer = "rules"` from [merchants] to use it.')
+    elif out:
+        log.info("Set `model` in [merchants] to use it.")
+    else:
+        log.info("The next run uses it. Delete the file to go back.")
 
 
 def history(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

@@ -64,6 +64,6 @@ def check(settings: Settings, totals: Counter[str]) -> None:
         ]
         raise UserError(
             f"{pairs:,} pairs from {' and '.join(names[each] for each in suspects)} are surely one shop, but "
-            f"stand apart by the shift between two datums, so nothing was written. Give {', or else '.join(ways)}. "
+            f"stand apart by the shift between two datums, so no merchant was changed. Give {', or else '.join(ways)}. "
             "Amap, Tencent, Meituan and Dianping use gcj02, Baidu uses bd09, and GPS wgs84."
         )

@@ -100,6 +100,14 @@ class InForce:
                     return "unbind", (*way, decision, *theirs[other])
         return None, ()
 
+    def named(self, *names: str | tuple[str, str]) -> tuple[Known, Known] | None:
+        """The records of the latest decision in force that was made under these names."""
+        wanted = {name if isinstance(name, str) else f"{name[0]}:{name[1]}" for name in names}
+        for each in reversed(self.by_pair.values()):
+            if wanted == {f"{each.source_a}:{each.id_a}", f"{each.source_b}:{each.id_b}"}:
+                return Known(each.source_a, each.id_a, each.lineage_a), Known(each.source_b, each.id_b, each.lineage_b)
+        return None
+
     def add(self, decision: Decision) -> Decision | None:
         """It, numbered, or None if it is in force already."""
         if len(decision.pair) < 2:

@@ -51,7 +51,9 @@ class Desk(Catalog):
     def decide(
         self, action: Action, one: RecordName, other: RecordName, who: str | None, note: str | None
     ) -> Decision | None:
-        a, b = self.known([one, other], closed_too=True)
+        # An id may have passed to another shop since, or its source be gone.
+        earlier = decisions.in_force(self.config.warehouse).named(one, other) if action == "undo" else None
+        a, b = earlier or self.known([one, other], closed_too=True)
         return next(iter(decisions.record(self.config.warehouse, [Decision.of(action, a, b, who, note)])), None)
 
     def history(self, merchant_id: str) -> list[Event]:

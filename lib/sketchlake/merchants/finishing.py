@@ -102,10 +102,13 @@ class Finishing:
         a, b, logits = numbers(pairs["a"]), numbers(pairs["b"]), numbers(pairs["logit"], np.float32)
         gone, rows = np.where(is_a_gone, a, b), find(records["key"], np.where(is_a_gone, b, a))
         source = self.settings.source_numbers(records["source"].take(rows))
-        is_same_source = source == self.settings.source_numbers(everyone["source"].take(find(everyone["key"], gone)))
+        former = self.settings.source_numbers(everyone["source"].take(find(everyone["key"], gone)))
+        scores = self.settings.resolver.scores(
+            pairs, np.where(is_a_gone, former, source), np.where(is_a_gone, source, former)
+        )
         has_no_ids = np.array([each.id is None for each in self.settings.section.sources.values()])
-        is_edit = is_same_source & has_no_ids[source]
-        found = np.flatnonzero(registry.is_new[rows] & (logits >= 0))
+        is_edit = (source == former) & has_no_ids[source]
+        found = np.flatnonzero(registry.is_new[rows] & (scores >= self.settings.section.match_threshold))
         found = found[
             one_to_one(rows[found], gone[found], logits[found] + 100 * is_edit[found], numbers(records["key"]))
         ]

@@ -24,7 +24,7 @@ from sketchlake.merchants.records import (
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.sieve import SIEVED
 from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import find, numbers, scramble, unlist
+from sketchlake.sketches.keys import find, is_among, numbers, scramble, unlist
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.repeats import Marker, settle
 from sketchlake.sources.source import Batch
@@ -57,7 +57,7 @@ class Intake:
     writer: TableWriter
 
     def settle(self, inbox: Inbox) -> Outbox:
-        """The records in key order, with those just vanished: as FILES, or in a full run as RECORDS to describe."""
+        """The records in key order, with the closed ones: as FILES, or in a full run as RECORDS to describe."""
         read, winners = inbox[READ], []
         for name, marker in self.markers.items():
             settled = settle(read.filter(pc.equal(read["source"], name)), "_digest", "_length")
@@ -66,27 +66,30 @@ class Intake:
         rows = pa.concat_batches(winners)
         rows = rows.take(np.argsort(numbers(rows["key"])))  # as the stored ones, so that they are read in order
         stored = self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
-        stored = stored.filter(~as_mask(stored["is_gone"])) if stored["is_gone"].true_count else stored
-        places = find(stored["key"], rows["key"])
-        is_same = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] == numbers(rows["digest"]))
-        is_gone = np.bincount(places[places >= 0], minlength=len(stored)) == 0
-        yield from count(new=(places < 0).sum(), changed=((places >= 0) & ~is_same).sum(), removed=is_gone.sum())
+        places, was_gone = find(stored["key"], rows["key"]), as_mask(stored["is_gone"])
+        was_open, is_absent = np.append(~was_gone, False)[places], ~is_among(rows["key"], stored["key"])
+        is_edited = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] != numbers(rows["digest"]))
+        is_same, removed = was_open & ~is_edited, (is_absent & ~was_gone).sum()
+        yield from count(new=(~was_open).sum(), changed=(was_open & is_edited).sum(), removed=removed)
 
         is_kept = is_same & (self.parser is not None and not self.rescores)
         kept = changed(
             stored.take(places[is_kept]), compare=rows["compare"].filter(is_kept), fresh=False, is_replaced=False
         )
         fresh = new_records(rows.filter(~is_kept), self.settings.section.country)
-        edited = np.flatnonzero(((places >= 0) & ~is_same)[~is_kept])
+        edited = np.flatnonzero(is_edited[~is_kept])
         is_replaced, plain = np.zeros(len(fresh), bool), Parser(self.settings.words)
         versions = stored.take(places[~is_kept][edited]), fresh.take(edited)
         is_replaced[edited] = is_another_shop(*(described(each, plain) for each in versions))
         fresh = changed(fresh, is_replaced=is_replaced)
         if self.parser:
             fresh = described(fresh, self.parser)
-        gone = changed(stored.filter(is_gone), fresh=True, is_gone=True)
+        # A closed record stays, to tell whether one that comes back under its id is the same shop.
+        gone = changed(stored.filter(is_absent), fresh=~was_gone[is_absent], is_gone=True)
         if self.parser:
-            yield from SIEVED.to(0, {"key": sieve_keys(unlist(RECORDS.whole([fresh, gone])["blocks"])[1])})
+            yield from SIEVED.to(
+                0, {"key": sieve_keys(unlist(RECORDS.whole([fresh, gone.filter(gone["fresh"])])["blocks"])[1])}
+            )
         else:
             yield from _PHONES.by("key", self.parts, {"key": blocks.phone_keys(unlist(fresh["lines"])[1])})
             yield from _SAMPLE.to(0, fresh.filter(statistics.is_sampled(numbers(fresh["key"]), self.rows)))

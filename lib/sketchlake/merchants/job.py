@@ -17,6 +17,7 @@ from sketchlake.errors import UserError
 from sketchlake.merchants import datum_check, decisions, finishing, pairing, results
 from sketchlake.merchants.intake import Intake, frequency_rows, parser_of, send_rows
 from sketchlake.merchants.matching.blocks import ROUTES
+from sketchlake.merchants.matching.statistics import SAMPLED
 from sketchlake.merchants.opening import open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import RecordReader
@@ -43,7 +44,7 @@ log = logging.getLogger(__name__)
 Rows = list[dict[str, Any]]
 
 MOST_RECORDS = 200_000_000
-_PART_BYTES = 48 << 20
+_PART_BYTES, _MOST_CROWDING = 48 << 20, 10
 _DRIFT, _LEAST_DRIFT = 0.2, 1000  # changed records since the last full run, past which the frequencies are out of date
 # Ids are safe once the registry is committed. History before it is written again, and all after it can be made anew.
 _IN_ORDER = [
@@ -116,8 +117,16 @@ class _Job:
 
     def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> list[Rows]:
         settled, parser, is_full = self._take_in(sources, readers)
-        stages = pairing.Pairing(self.settings, parser, self.parts, None if is_full else Sieve.of(settled))
+        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # a thinner sample misses larger blocks
+        stages = pairing.Pairing(
+            self.settings, parser, self.parts, None if is_full else Sieve.of(settled), most_crowding
+        )
         recalled, files = self._recall(stages, settled)
+        if not is_full and recalled.totals()["outgrown"]:
+            log.info("A name, phone or place has become common since the last full run, so this is one too.")
+            self.record.discard(recalled.collect(FILES)[0])
+            self.options = replace(self.options, full=True)
+            return self.run(sources, readers)
         largest = _largest_blocks(recalled, files)
         if self.options.dry_run:
             totals = recalled[pairing.CANDIDATES].gather(self.parts, pairing.count_candidates).totals()
@@ -217,7 +226,7 @@ class _Job:
             before = self._before[f"records of {name}"]
             if 2 * tally.accepted <= before > 0 and not (self.options.allow_shrink or self.options.dry_run):
                 raise UserError(
-                    f"The source {name} has {tally.accepted:,} records, and had {before:,}, so nothing was changed. "
+                    f"The source {name} has {tally.accepted:,} records, and had {before:,}, so no merchant changed. "
                     "Mend its export or, if so many have closed, run again with --allow-shrink."
                 )
             self._counts[f"records of {name}"] = tally.accepted

@@ -29,7 +29,8 @@ from sketchlake.tables.reader import open_table
 log = logging.getLogger(__name__)
 
 _COLUMNS = ["source_a", "id_a", "source_b", "id_b", "match"]
-_LEAST_OF_EACH, _FOLDS = 3, 4
+_LEAST_PAIRS = 20  # fewer fill no two leaves of a tree
+_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,10 @@ def train(config: Config, path: str | Path | None, out: str | None) -> dict[str,
     labels.check_known(is_among(records["key"], labels.a) & is_among(records["key"], labels.b))
     own = examples(settings, parser, records, labels)
     counts = {"matches": int((own.labels == 1).sum()), "non_matches": int((own.labels == 0).sum())}
-    if sum(counts.values()) < 2 * _LEAST_OF_EACH:
+    if sum(counts.values()) < _LEAST_PAIRS:
         raise UserError(
             f"Only {sum(counts.values())} labelled pair(s) are alike enough to be compared, and training needs "
-            f"{2 * _LEAST_OF_EACH}. Give --labels, or decide more of those that `sketchlake review` lists."
+            f"{_LEAST_PAIRS}. Give --labels, or decide more of those that `sketchlake review` lists."
         )
     target = storage.absolute(out, Path.cwd()) if out else own_model_path(config)
     storage.write(target, adapt(settings.model, own).text().encode())

@@ -48,6 +48,7 @@ class Pairing:
     parser: Parser
     parts: int
     touched: Sieve | None  # the blocks of the fresh records, unless all are fresh
+    most_crowding: float  # past this, a block or a cell has outgrown the last full run's frequencies
 
     def store_and_send(self, writer: TableWriter, batches: Iterable[pa.RecordBatch]) -> Outbox:
         """Describes and writes RECORDS, and sends them to their blocks and their neighbourhoods."""
@@ -71,6 +72,8 @@ class Pairing:
         return part_of(scramble(codes >> 2 * (geohash.LEVELS - _AREA_LEVEL)), self.parts)
 
     def _send(self, records: pa.RecordBatch) -> Outbox:
+        is_long_gone = as_mask(records["is_gone"]) & ~as_mask(records["fresh"])
+        records = records.filter(~is_long_gone) if is_long_gone.any() else records
         codes, (offsets, block_keys) = blocks.codes_of(records), unlist(records["blocks"])
         by_brand = part_of(sieve_keys(np.append(block_keys, 0)[offsets[:-1]]), self.parts)
         homes = np.where(codes >= 0, self._part_of_area(codes), ~by_brand).astype(np.int32)
@@ -93,6 +96,9 @@ class Pairing:
         members, neighbours = inbox[MEMBERS], inbox[NEIGHBOURS]
         yield from inbox.pass_on()
         sizes, firsts = recall.block_sizes(members)
+        if self.touched and blocks.crowding(sizes, neighbours) > self.most_crowding:
+            yield from count(outgrown=1)
+            return
         largest = np.argsort(-sizes, kind="stable")[:BLOCKS_SHOWN]
         routes = (numbers(members["block"])[firsts[largest]] & blocks.ROUTE_MASK).astype(np.int8)
         yield from LARGEST.to(

@@ -55,9 +55,8 @@ def is_another_shop(before: pa.RecordBatch, now: pa.RecordBatch) -> Array:
 
     metres, both = sphere.distance(*degrees(before), *degrees(now)), numbers(before["fields"]) & numbers(now["fields"])
     has_address, (rows, keys) = both & blocks.HAS_ADDRESS > 0, lines(now)
-    has_moved = np.where(np.isnan(metres), has_address, metres > _ELSEWHERE) & ~(
-        has_address & (overlap("address_1") > 0.7)
-    )
+    has_moved = np.where(np.isnan(metres), has_address | (both & blocks.HAS_PHONE > 0), metres > _ELSEWHERE)
+    has_moved &= ~(has_address & (overlap("address_1") > 0.7))
     has_moved[rows[is_among(lines(before)[1], keys)]] = False
     return has_moved & (overlap("brand_1", "brand_2") < 0.5)
 

@@ -132,7 +132,7 @@ MERCHANT_COVERAGE = Contract(
 
 MERCHANT_RECORDS = Contract(
     "merchant_records",
-    grain="One row for each record of the last run, in the order of `key`: what the next run and the look-ups need.",
+    grain="One row for each record, closed ones too, in the order of `key`: what the next run and look-ups need.",
     columns=[
         ("key", pa.int64(), "A hash of source and id"),
         ("source", pa.string(), "Its source"),
@@ -155,7 +155,7 @@ MERCHANT_RECORDS = Contract(
         ),
         ("fresh", pa.bool_(), "Whether the run scored it"),
         ("is_replaced", pa.bool_(), "Whether the run found another shop under its id"),
-        ("is_gone", pa.bool_(), "Whether it had left its source, and is only here to find an heir"),
+        ("is_gone", pa.bool_(), "Whether it has left its source"),
     ],
     row_group_bytes=1 << 20,
     distinct=(

@@ -16,7 +16,7 @@ from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, Names
 from sketchlake.merchants.parsing.parser import Parsed, degrees
 from sketchlake.merchants.parsing.phones import LOCAL_MASK
 from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import numbers
+from sketchlake.sketches.keys import dense_ids, numbers
 
 ROUTES = ("geohash", "brand", "address", "phone", "tokens")
 BY_GEOHASH, BY_BRAND, BY_ADDRESS, BY_PHONE, BY_TOKENS = (1 << place for place in range(len(ROUTES)))
@@ -69,6 +69,13 @@ def codes_of(records: pa.RecordBatch) -> Array:
     """-1 for a record without coordinates."""
     lat, lon = degrees(records)
     return np.where(np.isnan(lat), -1, geohash.encode(np.nan_to_num(lat), np.nan_to_num(lon)))
+
+
+def crowding(block_sizes: Array, located: pa.RecordBatch) -> float:
+    """How many times too full the fullest block is, or the fullest cell that these records look round."""
+    levels = np.argmax(numbers(located["reach"])[:, None] == [metres for metres, _ in REACHES], axis=1)
+    cells = np.bincount(dense_ids(cell_keys(codes_of(located))[np.arange(len(located)), levels])[0])
+    return max(block_sizes.max(initial=0) / CROWDED_BLOCK, cells.max(initial=0) / CROWDED_CELL)
 
 
 def describe(
