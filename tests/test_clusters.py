@@ -36,6 +36,13 @@ def test_planted_groups_are_found_without_being_told_how_many(groups):
     assert len(mixture.fit(sets, 3, 30).log_sizes) == 3
 
 
+def test_users_with_one_value_each_are_grouped_by_it():
+    values = np.random.default_rng(1).integers(5, size=3000)
+    sets = sparse.csr_array(np.eye(5, dtype=np.float32)[values])
+    found = mixture.fit(sets, None, 20).scores(sets).argmax(1)
+    assert len(set(zip(values, found, strict=True))) == len(set(found)) == 5
+
+
 def test_numbers_stay_with_their_audiences(spark, project):
     def run(seed, kept):
         group, user, site = planted(np.random.default_rng(seed), 2000, 5)

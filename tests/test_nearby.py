@@ -127,6 +127,7 @@ def test_a_condition_skips_row_groups(lake):
         (["--stop", "1,2", "--limit", 1, "--where", "stars = 'many'"], "many"),
         (["--stop", "1,2", "--limit", 1, "--where", "name > 1"], "quoted text"),
         (["--stop", "1,2", "--limit", 1, "--where", "stars"], "Cannot evaluate"),
+        (["--stop", "1,2", "--limit", 1, "--where", "lat > 99999999999999999999"], "Cannot evaluate"),
         (["--stop", "1,2", "--limit", 1, "--where", "soundex(name) = 'a'"], "cannot use"),
         (["--stop", "1,2", "--stop", "-1,-178", "--limit", 1, "--along"], "opposite sides"),
         (["--stops", "nowhere.csv", "--limit", 1], "No files"),

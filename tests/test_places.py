@@ -58,6 +58,42 @@ def test_every_format_gives_the_same_table_and_the_same_stops(spark, project, na
     assert {row["id"]: row["stop"] for row in found} == {"1": 0, "2": 1}
 
 
+def features(*own):
+    point = {"type": "Point", "coordinates": [10, 59]}
+    listed = [{"type": "Feature", "geometry": point, "properties": {"name": "x"}} | each for each in own]
+    return json.dumps({"type": "FeatureCollection", "features": listed})
+
+
+def test_geojson_keeps_its_ids_and_its_text(spark, project):
+    names = ["10:00", "2024/01/02", 1, "x"]
+    for file, pair in (("a", names[:2]), ("b", names[2:])):
+        project.write(f"in/{file}.geojson", features(*({"properties": {"name": name}} for name in pair)))
+    project.write("in/c.geojson", features({"id": 7}))
+    configure(project, "in", 'keep = ["name"]')
+    project("places")
+    ids = ["a.geojson:0", "a.geojson:1", "b.geojson:0", "b.geojson:1", "7"]
+    assert {row["id"]: row["name"] for row in project.table("places")} == dict(
+        zip(ids, map(str, [*names, "x"]), strict=True)
+    )
+    project.write("in/c.geojson", features({"id": 7}, {"id": 7}, {"id": 1}))
+    assert "ids that repeat" in project("places", status=2).err
+    frame().to_parquet(project.folder / "g.parquet")
+    configure(project, "g.parquet", 'where = "id > 0"')
+    assert "coordinates are a geometry" in project("places", status=2).err
+
+
+def test_a_wrapped_heading_full_width_digits_and_chinese_that_passes_for_utf_8(spark, project):
+    project.write("a.csv", 'id,"Name\n(full)",lat,lon\n1,a,\uff15\uff19.5,10\n2,b,N/A,10\n')
+    configure(project, "a.csv", 'max_rejected = 0.7\nkeep = { name = "name (full)" }')
+    project("places")
+    assert [(row["name"], row["lat"]) for row in project.table("places")] == [("a", 59.5)]
+    assert [row["reason"] for row in project.table("rejects")] == ["coordinates are missing"]
+    rows = "".join(f"{number},{name},59,10\n" for number, name in enumerate(["a", "b", "小楼", "医院", "药店"]))
+    project.write("a.csv", f"id,name (full),lat,lon\n{rows}".encode("gb18030"))
+    project("places")
+    assert {row["name"] for row in project.table("places")} == {"a", "b"}
+
+
 def test_a_polygon_counts_by_a_point_inside_it(spark, project):
     ring = shapely.Point(600_000, 6_640_000).buffer(500).difference(shapely.Point(600_000, 6_640_000).buffer(400))
     shapes = geopandas.GeoDataFrame({"id": ["ring", "none"]}, geometry=[ring, None], crs=25832)

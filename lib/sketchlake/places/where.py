@@ -41,7 +41,7 @@ def arrow_condition(text: str, schema: pa.Schema) -> pc.Expression:
     try:
         condition = _translate(Condition(text).parse(), schema)
         schema.empty_table().filter(condition)
-    except (pa.ArrowException, TypeError) as error:
+    except (pa.ArrowException, TypeError, OverflowError) as error:
         cause = str(error).splitlines()[0]
         kinds = ", ".join(f"{field.name} ({field.type})" for field in schema)
         raise UserError(f"Cannot evaluate {text!r}: {cause}. The columns are {kinds}.") from None

@@ -75,6 +75,8 @@ def _merged(counts: Array, sizes: Array) -> tuple[Array, Array]:
 
 def fit(sets: sparse.csr_array, clusters: int | None, most: int) -> Mixture:
     """Of so many clusters, or of as many as the sets show, up to the most. The sets must be in a random order."""
+    if clusters is None and sets.nnz <= sets.shape[0]:  # no two items ever meet, so each is a cluster
+        clusters = min(sets.shape[1], most)
     held_out = sets[: sets.shape[0] // _HELD_OUT if clusters is None else 0]
     known = sets[held_out.shape[0] :]
     seeds = _seeds(known, int(1.3 * (clusters or most)) + 4)

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from sketchlake.config import SourceConfig
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import as_mask
+from sketchlake.sketches.buffers import Mask, as_mask
 from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
@@ -74,12 +74,9 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
     candidates = []
     for delimiter in config.delimiter or ",\t;|":
         for number, line in enumerate(lines, 1):
-            names = next(
-                csv.reader(
-                    [line], delimiter=delimiter, quotechar='"' if config.quoting else None, skipinitialspace=True
-                ),
-                [],
-            )
+            wrapped = [line, *(more[:6000] for more in lines[number : number + 5])]  # a name may hold line breaks
+            quote = '"' if config.quoting else None
+            names = next(csv.reader(wrapped, delimiter=delimiter, quotechar=quote, skipinitialspace=True), [])
             candidates.append(Header([name.strip() for name in names], delimiter, number))
     if not config.header:
         first = min(
@@ -96,7 +93,7 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
     ):
         raise UserError(
             f"The header of {file.location} is not {config.encoding} text. Set `encoding` to the file's own, "
-            "such as utf-16, cp1252, gb18030 or shift_jis."
+            "such as utf-16, cp1252, gb18030 or cp932 (Shift_JIS)."
         )
     return header
 
@@ -166,7 +163,7 @@ class _Reader(DirectReader):
                 texts = {name: decode(raw.column(raw.schema.names.index(name))) for name in used}
                 batch = pa.record_batch({name: pc.utf8_trim_whitespace(text) for name, (text, _) in texts.items()})
                 if faults := [fault for _, fault in texts.values() if fault is not None]:
-                    is_broken = np.logical_or.reduce(faults)
+                    is_broken = _in_another_encoding(batch, np.logical_or.reduce(faults))
                     lines = [repr(row) for row in batch.filter(is_broken).to_pylist()]
                     yield Malformed(lines, file.location, "text is not UTF-8: set `encoding` to the file's own")
                     batch = batch.filter(~is_broken)
@@ -218,6 +215,12 @@ class _Reader(DirectReader):
                     f"{file.location}: the quote before {first[:40]!r} takes in the rows that follow it. "
                     "Close it, or set `quoting = false` if quotes are plain text in this file."
                 )
+
+
+def _in_another_encoding(batch: pa.RecordBatch, is_broken: Mask) -> Mask:
+    """Where broken text is no exception, the rest is UTF-8 by chance, as some short GB18030 names are."""
+    is_beyond_ascii = np.logical_or.reduce([as_mask(pc.invert(pc.string_is_ascii(each))) for each in batch.columns])
+    return is_broken | is_beyond_ascii if 4 * is_broken.sum() > (is_beyond_ascii & ~is_broken).sum() else is_broken
 
 
 def _ragged_lines(rows: list[str], header: Header, file: InputFile) -> Iterator[Malformed]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError, suggestion
@@ -32,6 +35,11 @@ if TYPE_CHECKING:
 
 LAT, LON = "geometry.lat", "geometry.lon"
 _POINT = [pa.field(LAT, pa.float64()), pa.field(LON, pa.float64())]
+_JSON_TEXT = re.compile(r'"([^"\\\x00-\x1f]|\\["\\/bfnrtu])*"')
+_NO_SQL = (
+    "`where` and `columns` cannot be used on an input whose coordinates are a geometry. Filter the file beforehand, "
+    "or save it as Parquet with columns for latitude and longitude, and name those with `lat` and `lon`."
+)
 
 
 def _points(geometries: pa.Array, encoding: str, crs: Any, file: InputFile) -> dict[str, pa.Array]:
@@ -65,7 +73,8 @@ class FeatureSource(DirectSource):
         for file in self.files:
             with _features(file, self.config) as (facts, batches):
                 fields = [field for field in batches.schema if field.name != _geometry_name(facts)]
-                own = pa.schema(fields).remove(0).insert(0, fields[0].with_name(_number_name(facts, file)))
+                own = [pa.field(_number_name(facts, file), pa.string())]
+                own += [field.with_type(pa.string()) if field.type == pa.json_() else field for field in fields[1:]]
                 self._schemas[with_partitions(pa.schema([*own, *_POINT]), file)] = file.location
 
     def schemas(self) -> dict[pa.Schema, str]:
@@ -75,10 +84,11 @@ class FeatureSource(DirectSource):
         return [Piece(file, file.size) for file in self.files]
 
     def reader(self) -> DirectReader:
-        return _FeatureReader(self.config, self.request)
+        shared = len(os.path.commonprefix([file.location.split("/") for file in self.files]))  # noqa: RUF071
+        return _FeatureReader(self.config, self.request, shared if len(self.files) > 1 else None)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        raise UserError("Spark cannot evaluate conditions on this format. Save the input as Parquet.")
+        raise UserError(_NO_SQL)
 
 
 @contextmanager
@@ -91,6 +101,9 @@ def _features(file: InputFile, config: LocatedConfig) -> Iterator[tuple[dict[str
         if config.layer not in layers if config.layer else len(layers) != 1:
             raise UserError(f"Set `layer` to a layer of {file.location}. {suggestion(config.layer or '', layers)}")
         options = {"layer": config.layer or layers[0], "encoding": encoding, "return_fids": True, "force_2d": False}
+        options |= (
+            {"DATE_AS_STRING": "YES"} if "json" in file.suffix else {}
+        )  # or GDAL rewrites text that looks like one
         with reading(file.location), pyogrio.open_arrow(file.location, use_pyarrow=True, **options) as opened:
             yield opened
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
@@ -107,16 +120,50 @@ def _number_name(facts: dict[str, Any], file: InputFile) -> str:
     return "feature_number" if match_name(usual, facts["fields"]) else usual
 
 
+def _has_own_ids(file: InputFile) -> bool:
+    """GDAL renumbers the features of a GeoJSON file unless their ids are distinct whole numbers."""
+    with file.open() as stream:
+        found = json.load(stream, object_hook=lambda each: each.get("features", each.get("id")))
+    ids = found if isinstance(found, list) else [found]
+    if all(each is None for each in ids):
+        return False
+    if len({each for each in ids if type(each) is int and each >= 0}) < len(ids):
+        raise UserError(
+            f"The features of {file.location} have ids that repeat, are missing, or mix numbers and text. "
+            "Make them all text, or put them in a property and name that with `id`."
+        )
+    return True
+
+
+def _unmixed(column: pa.Array) -> pa.Array:
+    """GDAL gives a property as JSON if it has both numbers and text."""
+    if column.type != pa.json_():
+        return column
+    texts = column.storage.to_pylist()
+    return pa.array([json.loads(text) if text and _JSON_TEXT.fullmatch(text) else text for text in texts], pa.string())
+
+
 @dataclass
 class _FeatureReader(DirectReader):
     config: LocatedConfig
     request: Request
+    shared: int | None  # how many folders several files have in common
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         file = piece.file
         with _features(file, self.config) as (facts, batches):
+            number = _number_name(facts, file)
+            is_given = number == "id" and "json" in file.suffix and match_name(number, set(self.request.columns))
+            # Each file counts its features anew.
+            is_counted = not (is_given and _has_own_ids(file))
+            prefix = (
+                "/".join(file.location.split("/")[self.shared :]) + ":"
+                if self.shared is not None and is_counted
+                else ""
+            )
             for batch in batches:
-                batch = batch.rename_columns([_number_name(facts, file), *batch.schema.names[1:]])
+                numbers = pc.binary_join_element_wise(prefix, batch.column(0).cast(pa.string()), "")
+                batch = pa.record_batch([numbers, *map(_unmixed, batch.columns[1:])], [number, *batch.schema.names[1:]])
                 found = {name: find_column(with_partitions(batch.schema, file), name) for name in self.request.columns}
                 columns = pick_columns(batch, file, found)
                 if LAT in columns:
@@ -136,6 +183,11 @@ class GeoParquetSource(ParquetSource):
 
     def reader(self) -> DirectReader:
         return _GeoParquetReader(self.config, self.request) if LAT in self.request.columns else super().reader()
+
+    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
+        if LAT in self.request.columns:
+            raise UserError(_NO_SQL)
+        return super().frames(spark)
 
 
 def _geometry(schema: pa.Schema) -> dict[str, Any] | None:

@@ -149,7 +149,9 @@ def reading(location: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise UserError(f"Cannot decode {location}: {error}. Set `encoding` to the file's own.") from None
+        raise UserError(
+            f"Cannot decode {location}: {error}. Set `encoding` to the file's own. Windows saves Shift_JIS as cp932."
+        ) from None
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
@@ -159,7 +161,7 @@ def reading(location: str) -> Iterator[None]:
             ) from None
         raise UserError(
             f"Cannot read {location}: {' '.join(str(error).split()).rstrip('.')}. "
-            "Repair or remove the file, or check `format`."
+            "Repair or remove the file, or check `format` and `encoding`."
         ) from None
 
 

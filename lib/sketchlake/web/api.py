@@ -18,7 +18,8 @@ from sketchlake.audiences.saved import Saved
 from sketchlake.lake import Lake
 from sketchlake.lookups import Overlap
 from sketchlake.sheets import csv_lines
-from sketchlake.tables.reader import TableInfo
+from sketchlake.tables.contracts import PLACES
+from sketchlake.tables.reader import TableInfo, result_table
 from sketchlake.tables.runs import finished_runs, rejects_by_reason
 from sketchlake.web import articles
 
@@ -220,6 +221,12 @@ def nearby(
     """The stops, each given as LAT,LON, and the places near any of them, nearest first."""
     found = lake.nearby(stop, radius, limit=limit, where=where, along=along)
     return {"stops": found.stops.tolist(), "places": list(found)}
+
+
+@router.get("/nearby/example")
+def example_place(lake: Opened) -> dict[str, Any] | None:
+    """The table's first place, as somewhere to start."""
+    return next(iter(result_table(lake.config.warehouse, PLACES, "places").scanner(None).head(1).to_pylist()), None)
 
 
 @router.get("/tables")

@@ -2,10 +2,10 @@
 import map from "./map.js";
 import { afterTyping, api, card, field, h, load, metres, note, number, table } from "./ui.js";
 
-const OWN = ["id", "distance_m", "stop", "leg", "lat", "lon"], LIMIT = 2000;
+const OWN = ["id", "distance_m", "stop", "leg", "lat", "lon", "geohash"], LIMIT = 2000;
 
 export default async function nearby(state) {
-  const [example] = (await api("nearby", { stop: "60,10", limit: 1 })).places, shown = h("div.stack"), oninput = afterTyping(update);
+  const example = await api("nearby/example"), shown = h("div.stack"), oninput = afterTyping(update);
   if (!example) return note("The last run of `sketchlake places` found none.");
   const stops = h("textarea", { rows: 5, oninput }, state.get("stops") || `${example.lat.toFixed(5)},${example.lon.toFixed(5)}`);
   const radius = h("input", { type: "number", min: 0, step: "any", value: state.get("radius") || 500, oninput });
