@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 
 import sketchlake
-from harness import BIN, HERE, JOBS, Measured, main, megabytes, report, submit, warm
+from harness import BIN, HERE, JOBS, Measured, main, measure, megabytes, report, submit, warm
 from logs import DIMENSIONS, write_log
 from sketchlake.audiences.expression import ALL, And, Expression, Not, Term, evaluate, parse, terms
 
@@ -97,6 +97,29 @@ def json_lines(options: Namespace) -> None:
             rows = f"SELECT * REPLACE ({iso_time} AS ts) FROM '{part}'"
             duckdb.sql(f"COPY ({rows}) TO '{log / part.stem}.json'")
     race("sketch, JSON Lines", log, "json", 1)
+
+
+def sizing(options: Namespace) -> None:
+    events = options.work / "spark-events"
+    logging = [
+        "--conf=spark.eventLog.enabled=true",
+        f"--conf=spark.eventLog.dir={events}",
+        "--conf=spark.eventLog.compress=false",
+    ]
+    for log in (large_log(options, 0.1), large_log(options)):
+        for folder in (events, warehouse_of(log)):
+            shutil.rmtree(folder, ignore_errors=True)
+        events.mkdir()
+        warm(log)
+        measure(
+            BIN / "spark-submit", "--driver-memory=4g", *logging, JOBS / "sketch_segments.py", "-c", config_for(log)
+        )
+        lines = (json.loads(line) for file in events.glob("*/events*") for line in file.read_text().splitlines())
+        tasks = [line["Task Metrics"] for line in lines if line["Event"] == "SparkListenerTaskEnd"]
+        shuffled = sum(task["Shuffle Write Metrics"]["Shuffle Bytes Written"] for task in tasks) / 1e6
+        seconds = sum(task["Executor Run Time"] for task in tasks) / 1000
+        figure = f"{seconds:.0f} s in tasks, {shuffled:.0f} MB shuffled, {megabytes(warehouse_of(log)):.0f} MB stored"
+        report(f"{log.name}, {megabytes(log):.0f} MB", figure)
 
 
 def memory(options: Namespace) -> None:
@@ -270,4 +293,4 @@ def real(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (parquet, delta, json_lines, memory, accuracy, count, real)}, __doc__)
+    main({part.__name__: part for part in (parquet, delta, json_lines, memory, sizing, accuracy, count, real)}, __doc__)
