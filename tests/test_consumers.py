@@ -45,6 +45,8 @@ def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(spark, stored):
     before = links(stored)
     assert lake.lookup("福源记饺子馆", at=(40.05, 116.3))[0].merchant_id == before["shops:1"]
     stored.write("logs/b.csv", "uid,ts,site\nnew,2026-03-02,a\n")
+    for table, column in (("runs", "job"), ("segment_sketches", "day")):
+        stored.delta(table).alter.set_column_metadata(column, {"comment": "As another release worded it"})
     stored("run")
     stored("maintain", "--keep-days", 0)
     assert lake.count("site:a").users == 3

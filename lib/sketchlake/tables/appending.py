@@ -25,4 +25,6 @@ def table_of(warehouse: str, contract: Contract, properties: Mapping[str, str] =
 
 
 def append(warehouse: str, contract: Contract, rows: pa.Table) -> None:
-    write_deltalake(table_of(warehouse, contract).location, rows, mode="append")
+    # Without the columns' comments: delta-rs refuses those that differ from the stored ones.
+    plain = pa.Table.from_arrays(rows.columns, rows.column_names)
+    write_deltalake(table_of(warehouse, contract).location, plain, mode="append")
