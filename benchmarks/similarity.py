@@ -69,7 +69,7 @@ def duplicates(options: Namespace) -> None:
         update = run_articles(options, source, 0, again=True)[0]
     finally:
         (source / f"part-{added:03}.parquet").unlink()
-    steps = dict(stored(warehouse, "runs").sort_by("finished_at")["timings"][-1].as_py())
+    steps = dict(max(stored(warehouse, "runs").to_pylist(), key=lambda run: run["finished_at"])["timings"])
     tiny = options.work / "tiny-articles.parquet"
     pq.write_table(pq.read_table(source / "part-000.parquet").take([*range(200), FILE_ARTICLES * 9 // 10]), tiny)
     start_up = run_articles(options, tiny, 0)[0].seconds

@@ -1,11 +1,15 @@
 """The reference pages against the code."""
 
+import json
 import re
+import shlex
+import subprocess
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
+from servers import environment
 from sketchlake.config import Config, MerchantSourceConfig, Section, load_config
 from sketchlake.tables.contracts import CONTRACTS
 
@@ -37,6 +41,15 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ], (page, anchor)
+
+
+def test_the_readmes_questions_have_answers(demo):
+    commands = re.search(r"^cd demo\n(.+?)```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)[1]
+    for command in commands.splitlines():
+        answer = subprocess.run(
+            [*shlex.split(command), "--json"], cwd=demo.folder, env=environment(), capture_output=True, check=True
+        )
+        assert json.loads(answer.stdout.splitlines()[0]), command
 
 
 def test_each_config_key_is_documented():
