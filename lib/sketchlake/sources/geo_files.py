@@ -101,9 +101,8 @@ def _features(file: InputFile, config: LocatedConfig) -> Iterator[tuple[dict[str
         if config.layer not in layers if config.layer else len(layers) != 1:
             raise UserError(f"Set `layer` to a layer of {file.location}. {suggestion(config.layer or '', layers)}")
         options = {"layer": config.layer or layers[0], "encoding": encoding, "return_fids": True, "force_2d": False}
-        options |= (
-            {"DATE_AS_STRING": "YES"} if "json" in file.suffix else {}
-        )  # or GDAL rewrites text that looks like one
+        if "json" in file.suffix:
+            options["DATE_AS_STRING"] = "YES"  # or GDAL rewrites text that looks like a date
         with reading(file.location), pyogrio.open_arrow(file.location, use_pyarrow=True, **options) as opened:
             yield opened
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
