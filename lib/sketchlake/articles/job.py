@@ -96,11 +96,11 @@ def _earlier(run: Run, identity: str) -> _Earlier | None:
     if previous is None or previous["settings"] != identity:
         return None
     tables = {contract.name: table for contract in _TABLES if (table := open_table(run.warehouse, contract))}
-    versions = dict(previous["versions"])
+    versions = previous["versions"]
     if len(tables) < len(_TABLES) or any(not table.is_as_of(versions[name]) for name, table in tables.items()):
         return None
     signatures, pairs = tables[ARTICLE_SIGNATURES.name], tables[ARTICLE_PAIRS.name]
-    return _Earlier(signatures, pairs, previous["method"], previous["recall"], dict(previous["counts"])["related"])
+    return _Earlier(signatures, pairs, previous["method"], previous["recall"], previous["counts"]["related"])
 
 
 def _read(run: Run, corpus: Corpus, earlier: _Earlier | None) -> tuple[Parcels, Counter[str], Tally]:

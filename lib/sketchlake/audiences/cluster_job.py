@@ -73,7 +73,7 @@ def cluster(config: Config, days: DayRange) -> dict[str, int]:
         described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
         held.enter_context(run.lock())
         previous, stored = run.previous(), open_table(config.warehouse, CLUSTER_PROFILES)
-        highest = dict(previous["counts"])["highest"] if previous else 0
+        highest = previous["counts"]["highest"] if previous else 0
         numbered = cluster_profiles.lasting_numbers(
             described, len(users[-1]), stored.read() if stored else None, highest
         )

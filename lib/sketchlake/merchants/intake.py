@@ -24,7 +24,7 @@ from sketchlake.merchants.records import (
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.sieve import SIEVED
 from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import find, is_among, numbers, scramble, unlist
+from sketchlake.sketches.keys import find, numbers, scramble, unlist
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.repeats import Marker, settle
 from sketchlake.sources.source import Batch
@@ -67,7 +67,8 @@ class Intake:
         rows = rows.take(np.argsort(numbers(rows["key"])))  # as the stored ones, so that they are read in order
         stored = self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
         places, was_gone = find(stored["key"], rows["key"]), as_mask(stored["is_gone"])
-        was_open, is_absent = np.append(~was_gone, False)[places], ~is_among(rows["key"], stored["key"])
+        was_open = np.append(~was_gone, False)[places]
+        is_absent = np.bincount(places[places >= 0], minlength=len(stored)) == 0
         is_edited = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] != numbers(rows["digest"]))
         is_same, removed = was_open & ~is_edited, (is_absent & ~was_gone).sum()
         yield from count(new=(~was_open).sum(), changed=(was_open & is_edited).sum(), removed=removed)

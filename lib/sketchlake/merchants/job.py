@@ -104,8 +104,8 @@ class _Job:
     parts: int
 
     def __post_init__(self) -> None:
-        self._previous = self.record.previous() or {"counts": [], "versions": [], "settings": None}
-        self._before = Counter(dict(self._previous["counts"]))
+        self._previous = self.record.previous() or {"counts": {}, "versions": {}, "settings": None}
+        self._before = Counter(self._previous["counts"])
         self._stored = {contract.name: open_table(self.record.warehouse, contract) for contract in _IN_ORDER}
         self._counts: dict[str, int] = {}
         links = self._stored[tables.MERCHANT_LINKS.name]
@@ -148,7 +148,7 @@ class _Job:
 
     def _last_parser(self) -> Parser | None:
         """If this run can build on the last. One that died between its writes has left tables ahead of `runs`."""
-        versions = dict(self._previous["versions"])
+        versions = self._previous["versions"]
         is_whole = all(
             (table := self._stored[each.name]) and table.is_as_of(versions.get(each.name, -1))
             for each in _IN_ORDER[-3:]

@@ -137,7 +137,8 @@ def train(config: Config, path: str | Path | None, out: str | None) -> dict[str,
 
 def _with_decisions(labels: Labels, catalog: Catalog, keys: Array) -> Labels:
     standing = decisions.in_force(catalog.config.warehouse).by_pair.values()
-    lineages, firsts = catalog.registered(keys, "lineage"), dense_ids(catalog.registered(keys, "lineage"))[1]
+    lineages = catalog.registered(keys, "lineage")
+    firsts = dense_ids(lineages)[1]
     ends = np.array([(each.lineage_a, each.lineage_b) for each in standing], np.int64).reshape(-1, 2)
     rows = find(lineages[firsts], ends.ravel()).reshape(-1, 2)
     is_current = (rows >= 0).all(1)

@@ -61,11 +61,9 @@ class Resolver:
         matches = np.flatnonzero(scores >= self.match)
         matches = matches[np.lexsort((pair_keys(keys[a], keys[b])[matches], -scores[matches]))]
         teams, is_decided = decided.team_of(lineages)
-        team_numbers, firsts = dense_ids(np.where(is_decided, teams, ~keys))
-        first_rows = np.append(firsts, -1)
-        apart_a, apart_b = (
-            first_rows[find(np.where(is_decided, teams, ~keys)[firsts], each)] for each in decided.apart
-        )
+        teams = np.where(is_decided, teams, ~keys)
+        team_numbers, firsts = dense_ids(teams)
+        apart_a, apart_b = np.append(firsts, -1)[find(teams[firsts], np.append(*decided.apart))].reshape(2, -1)
         is_present, is_alike = (
             (apart_a >= 0) & (apart_b >= 0),
             (numbers(pairs["logit"], np.float32) >= _ALIKE) | (scores >= self.match),
