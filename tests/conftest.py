@@ -94,7 +94,7 @@ def spark():
     from sketchlake.spark.session import spark_session
 
     with spark_session("UTC", Steps()) as session:
-        yield session
+        yield session.sql
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from sketchlake.sketches.samples import Sizes, day_cutoff
 DEFAULT_SIZES = Sizes(14, 2048, 400_000)
 
 
-def sketch_day(ids, columns=None, sizes=DEFAULT_SIZES, tasks=None, merge_rows=1000):
+def sketch_day(ids, columns=None, sizes=DEFAULT_SIZES, tasks=None, merge_rows=10**6):
     """Rows of the table by term. `tasks` holds each task's rows."""
     ids = pa.array(ids).cast(pa.string())
     labels = [Labels.flagged("all", "all", np.ones(len(ids), bool))]
@@ -26,9 +26,9 @@ def sketch_day(ids, columns=None, sizes=DEFAULT_SIZES, tasks=None, merge_rows=10
             collector.add(batch, *hash_ids(ids, batch), labels)
         partials += collector.partials()
         gauges.append(collector.gauge)
-    ordered = pa.Table.from_batches(partials).sort_by([("dimension", "ascending"), ("value", "ascending")])
+    batches = pa.Table.from_batches(partials).to_batches(merge_rows)
     cutoffs = {1: day_cutoff(np.maximum.reduce(gauges), sizes.day_sample)}
-    merged = pa.Table.from_batches(merge_partials(ordered.to_batches(merge_rows), cutoffs, sizes))
+    merged = pa.Table.from_batches(merge_partials(batches, cutoffs, sizes, budget=200 * merge_rows))
     return {Term(row["dimension"], row["value"]): row for row in merged.to_pylist()}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from sketchlake import UserError
 from sketchlake.audiences.events import open_events
-from sketchlake.audiences.sketch_task import collect_partials
+from sketchlake.audiences.sketch_task import PARTIALS, collect_partials
 from sketchlake.config import load_config
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.sketches.samples import Sizes
@@ -197,7 +197,8 @@ def test_a_task_stays_within_its_memory_budget(project):
     def peak(budget):
         tracemalloc.start()
         batches = (batch for piece in source.pieces() for batch in source.reader().read(piece))
-        partials = collect_partials(parser, Sizes(14, 2048, 400_000), batches, Ledger(), budget)
+        sent = collect_partials(parser, Sizes(14, 2048, 400_000), batches, Ledger(), budget)
+        partials = (PARTIALS.open(parcel.data) for parcel in sent if parcel.channel == PARTIALS.code)
         assert sum(sum(partial["events"].to_numpy()) for partial in partials) == 2 * 1_200_000
         highest = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

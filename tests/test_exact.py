@@ -40,7 +40,8 @@ def test_exact_counts_equal_sets_and_sketches(project):
     assert "Did you mean 'site'?" in project("count", "sit:s1", "--exact", status=2).err
 
 
-def test_export_writes_each_format_and_no_formula(project):
+def test_export_writes_each_format_and_no_formula(project, monkeypatch):
+    monkeypatch.setattr("sketchlake.audiences.export._PART_USERS", 2)
     ids = ["007", "+8613800000000", "-aB_c", "a,b", '=HYPERLINK("x")', "-2+cmd|x"]
     project.write(
         "logs/a.parquet", {"uid": [*ids, *ids, "other"], "ts": ["2026-03-01"] * 13, "site": ["a"] * 12 + ["b"]}

@@ -1,7 +1,5 @@
 """The joins' parts, against brute force."""
 
-from contextlib import ExitStack
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -15,6 +13,8 @@ from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.keys import scramble
 from sketchlake.sketches.minhash import Banding
 from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.progress import Steps
+from sketchlake.spark.session import spark_session
 
 
 def random_sets(seed):
@@ -92,8 +92,8 @@ def test_components_equal_a_plain_union_find(spark, monkeypatch, one_task_edges)
         for rows in np.array_split(rng.permutation(len(a)), 9)
         for parcel in components.send_edges(a[rows], b[rows], 2)
     ]
-    with ExitStack() as held:
-        edges = Parcels(spark.createDataFrame(pa.Table.from_batches(parcels)), held)
+    with spark_session("UTC", Steps()) as session:
+        edges = Parcels.of_driver(session, iter(parcels)).keep()
         (labels,) = components.components(edges, 2).collect(components.LABELS)
     assert len(set(labels["key"].to_pylist())) == len(labels)
     ours = list(zip(*labels.to_pydict().values(), strict=True))

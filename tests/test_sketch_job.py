@@ -59,7 +59,7 @@ def test_files_row_order_and_backfill_order_do_not_matter(new_project, monkeypat
     whole.write("logs/a.parquet", log)
     whole("sketch")
     monkeypatch.setattr("sketchlake.spark.tasks._LEAST_TASK_BYTES", 1)
-    monkeypatch.setattr("sketchlake.audiences.sketch_job._FILE_BYTES", 100_000)
+    monkeypatch.setattr("sketchlake.audiences.sketch_merge._FILE_BYTES", 100_000)
     for part, rows in enumerate(np.array_split(rng.permutation(90_000), 5)):
         backfilled.write(f"logs/{part}.parquet", {name: column[rows] for name, column in log.items()})
     backfilled("sketch", "--date", "2026-03-03")

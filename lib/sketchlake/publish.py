@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -13,7 +13,7 @@ from sketchlake.config import Config, PublishConfig, required
 from sketchlake.errors import UserError, suggestion
 from sketchlake.sources.columns import quote_name
 from sketchlake.spark.databases import connection, is_mysql, jdbc_options, talking_to
-from sketchlake.spark.session import spark_session
+from sketchlake.spark.session import Spark, spark_session
 from sketchlake.tables.contracts import CONTRACTS
 from sketchlake.tables.parcels import frame_of
 from sketchlake.tables.reader import Snapshot, result_table
@@ -54,11 +54,11 @@ def publish(config: Config, names: Sequence[str]) -> dict[str, int]:
     return counts
 
 
-def _replace(spark: SparkSession, settings: PublishConfig, tables: dict[str, Snapshot]) -> None:
+def _replace(spark: Spark, settings: PublishConfig, tables: dict[str, Snapshot]) -> None:
     """All are filled under other names, and then one RENAME swaps them in."""
-    options, tag = jdbc_options(spark, settings.url, settings), uuid.uuid4().hex[:8]
+    options, tag = jdbc_options(spark.sql, settings.url, settings), uuid.uuid4().hex[:8]
     spare = {name: [quote_name(f"_{kind}_{tag}_{name}"[:64]) for kind in ("new", "old")] for name in tables}
-    with connection(spark, options) as database:
+    with connection(spark.sql, options) as database:
         statement, renames = database.createStatement(), []
         try:
             for name, table in tables.items():

@@ -18,7 +18,8 @@ from sketchlake.sketches.buffers import Array, as_mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.keys import dense_ids, find, is_among, lists, numbers, positions
 from sketchlake.sketches.minhash import Banding
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.spark.parcels import Parcels
 from sketchlake.tables.contracts import ARTICLE_PAIRS
 
 # More identical articles than this stand in article_pairs through their first member alone.
@@ -26,7 +27,7 @@ MOST_COPIES_PAIRED = 100
 _BATCH_PAIRS = 1 << 20
 
 LAYOUT = Layout.carrying(("jaccard", "is_known"))
-PAIRS = Channel("article pairs", **{name: kind for name, kind, _ in ARTICLE_PAIRS.columns})
+PAIRS = Channel.of("article pairs", ARTICLE_PAIRS.schema)
 GROUPS = Channel("groups", id=pa.string(), group_id=pa.string())
 # Every article, by `first`: the digest of the first article with its set. `group` is a key of its group's.
 PLACED = Channel("placed", first=pa.int64(), id=pa.string(), group=pa.int64(), is_first=pa.bool_())
@@ -99,8 +100,8 @@ def _repeated(times: Array) -> Iterator[tuple[Array, Array]]:
 
 def article_pairs(members: Parcels, set_pairs: Parcels, parts: int) -> Parcels:
     """PAIRS, and the edges between their sets; kept."""
-    half = (members[MEMBERS] + set_pairs).gather(parts, functools.partial(_name_first, parts), LAYOUT.pairs)
-    return (members[MEMBERS] + half).gather(parts, functools.partial(_name_second, parts), _HALF_NAMED).keep()
+    half = members[MEMBERS].gather(parts, functools.partial(_name_first, parts), set_pairs.stream(LAYOUT.pairs))
+    return members[MEMBERS].gather(parts, functools.partial(_name_second, parts), half.stream(_HALF_NAMED)).keep()
 
 
 def _name_first(parts: int, inbox: Inbox) -> Outbox:
@@ -142,7 +143,7 @@ def article_groups(members: Parcels, pairs: Parcels, parts: int, with_places: bo
             firsts = numbers(rows["digest"])[is_first][find(numbers(rows["key"])[is_first], rows["key"])]
             yield from PLACED.by("first", parts, columns | {"first": firsts, "is_first": is_first & is_filled})
 
-    labelled = (members[MEMBERS] + components(pairs, parts)).gather(parts, label).keep(now=True)
+    labelled = (members[MEMBERS] + components(pairs, parts)).gather(parts, label).keep()
     return labelled[_GROUPED].gather(parts, _name_groups), labelled[PLACED]
 
 

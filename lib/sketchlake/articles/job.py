@@ -4,7 +4,6 @@ import functools
 import hashlib
 import logging
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from sketchlake.articles import duplicates, signing
@@ -19,8 +18,10 @@ from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.ledger import Tally
 from sketchlake.sources.repeats import settling_tally
 from sketchlake.sources.scan import scan
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Parcels, parts_for
+from sketchlake.spark.channels import Channel
+from sketchlake.spark.parcels import Parcels
 from sketchlake.spark.session import spark_session
+from sketchlake.spark.tasks import parts_for
 from sketchlake.tables.contract import Contract
 from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
 from sketchlake.tables.parcels import read_files
@@ -48,9 +49,9 @@ class _Earlier:
 def articles(config: Config, full: bool = False) -> dict[str, int]:
     settings = required(config.articles, "articles")
     source, run = open_articles(settings), Run(config.warehouse, "articles")
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        parts = parts_for(source.size, _PART_BYTES, spark.sparkContext.defaultParallelism)
-        corpus = Corpus(spark, source, ArticleParser(settings, source.untyped), parts, held)
+    with spark_session(config.timezone, run.step) as spark:
+        parts = parts_for(source.size, _PART_BYTES, spark.cores)
+        corpus = Corpus(spark, source, ArticleParser(settings, source.untyped), parts)
         if settings.max_share < 1:
             with run.step("common", "Finding common shingles"):
                 common = signing.common_shingles(corpus, settings.max_share)
@@ -72,7 +73,7 @@ def articles(config: Config, full: bool = False) -> dict[str, int]:
         if earlier and is_same and earlier.related == settings.related:
             log.info("No article has changed, so the tables stay as they are.")
             recall = earlier.recall
-            held.enter_context(run.lock())
+            spark.held.enter_context(run.lock())
         else:
             recall, joined = _join_and_write(run, corpus, earlier, settled, members, survey, method, totals)
         counts |= {"pairs": run.table(ARTICLE_PAIRS).rows, "grouped": run.table(ARTICLE_GROUPS).rows}
@@ -106,19 +107,17 @@ def _earlier(run: Run, identity: str) -> _Earlier | None:
 def _read(run: Run, corpus: Corpus, earlier: _Earlier | None) -> tuple[Parcels, Counter[str], Tally]:
     files, parts = earlier.signatures.files if earlier else [], corpus.parts
     task = functools.partial(signing.sign_batches, corpus.parser, files, parts)
-    scanned = corpus.held.enter_context(scan(corpus.spark, corpus.source, task, PARCEL_SCHEMA, run.step))
-    read = Parcels(scanned.rows, corpus.held)
-    if files:
-        send = functools.partial(signing.send_stored, parts)
-        read += Parcels(read_files(corpus.spark, files, list(signing.STORED.columns), send), corpus.held)
+    scanned = scan(corpus.spark, "articles", corpus.source, task, run.step)
+    send = functools.partial(signing.send_stored, parts)
+    read = scanned.parcels + read_files(corpus.spark, files, list(signing.STORED.columns), send)
     with run.step("settle", "Finding new, changed and removed articles"):
         settled = read.gather(parts, functools.partial(signing.settle_ids, parts)).keep()
         totals = settled.totals()
     tally, rejects = scanned.tally + settling_tally(totals), scanned.rejects
     if totals["losers"]:
-        rejects = rejects.union(signing.losing_rows(corpus, settled).rows(signing.REJECTED).select(rejects.columns))
+        rejects += signing.losing_rows(corpus, settled)
     with run.lock():
-        run.replace_rejects({"articles": rejects}, tally.rejected.total())
+        run.replace_rejects(rejects)
     tally.report(corpus.source)
     if totals["empty"]:
         log.info("%d article(s) are empty, and match nothing.", totals["empty"])
@@ -139,7 +138,7 @@ def _join_and_write(
     settings, parts, known = corpus.parser.config, corpus.parts, None
     if earlier and earlier.pairs.files:
         send = functools.partial(duplicates.send_stored_pairs, parts)
-        known = Parcels(read_files(corpus.spark, earlier.pairs.files, ["jaccard", "set_1", "set_2"], send), corpus.held)
+        known = read_files(corpus.spark, earlier.pairs.files, ["jaccard", "set_1", "set_2"], send)
     with run.step("join", "Finding near-duplicates"):
         criterion = Criterion(settings.threshold)
         join = ThresholdJoin(duplicates.LAYOUT, criterion, parts, method == "lsh", max_pairs=settings.max_pairs)
@@ -149,13 +148,13 @@ def _join_and_write(
         groups, placed = duplicates.article_groups(members, pairs, parts, with_places=settings.related > 0)
 
     def write(contract: Contract, parcels: Parcels, channel: Channel) -> Write:
-        return Write(contract, parcels.coalesce(max(members.cores, parts // 4)).stream(channel))
+        return Write(contract, replace(parcels.stream(channel), most_tasks=max(corpus.spark.cores, parts // 4)))
 
     writes = [write(ARTICLE_PAIRS, pairs, duplicates.PAIRS), write(ARTICLE_GROUPS, groups, duplicates.GROUPS)]
     if settings.related:
         with run.step("related", "Finding related articles"):
             writes.append(write(RELATED_ARTICLES, related_lists(corpus, placed, settings.related), LISTS))
-    corpus.held.enter_context(run.lock())
+    corpus.spark.held.enter_context(run.lock())
     if not settings.related and run.table(RELATED_ARTICLES).rows:  # old lists would name articles that are gone
         writes.append(Write(RELATED_ARTICLES))
     is_base = earlier and run.table(ARTICLE_SIGNATURES).is_as_of(earlier.signatures.version)

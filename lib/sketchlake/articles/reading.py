@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import SparkSession
 
 from sketchlake.config import ArticlesConfig
 from sketchlake.similarity.sieve import Sieve
@@ -18,7 +16,9 @@ from sketchlake.sources.ids import as_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import read_again
 from sketchlake.sources.source import Batch, Source
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Outbox, Parcels
+from sketchlake.spark.channels import Outbox
+from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.session import Spark
 from sketchlake.text.shingles import shingles
 from sketchlake.text.tokens import Tokens, given_tokens, tokenize
 
@@ -98,16 +98,15 @@ class ArticleParser:
 class Corpus:
     """Reading the text again costs less than keeping or shuffling what is made from it."""
 
-    spark: SparkSession
+    spark: Spark
     source: Source
     parser: ArticleParser
     parts: int
-    held: ExitStack
 
     def read(self, send: Callable[[Articles], Outbox], only: Sieve | None = None) -> Parcels:
         """`only` holds digests."""
         task = functools.partial(_send_articles, self.parser, send, only)
-        return Parcels(read_again(self.spark, self.source, task, PARCEL_SCHEMA), self.held)
+        return read_again(self.spark, self.source, task)
 
 
 def _send_articles(

@@ -15,12 +15,13 @@ from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.top_k import ROWS, TopK
 from sketchlake.sketches.buffers import Array, offsets_of
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, lists, numbers, owners, unlist
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
+from sketchlake.spark.parcels import Parcels
 from sketchlake.tables.contracts import RELATED_ARTICLES
 from sketchlake.text.shingles import shingles
 from sketchlake.text.terms import terms
 
-LISTS = Channel("lists of articles", **{name: kind for name, kind, _ in RELATED_ARTICLES.columns})
+LISTS = Channel.of("lists of articles", RELATED_ARTICLES.schema)
 _TERMS = Channel("terms", key=pa.int64(), terms=pa.large_list(pa.int64()), counts=pa.large_list(pa.uint8()))
 _FREQUENCIES = Channel("frequencies", term=pa.int64(), articles=pa.int64(), part=pa.int32())
 _ENTRIES = Channel("weighted", feature=pa.int64(), row=pa.int64(), weight=pa.int16())
@@ -47,7 +48,7 @@ def related_lists(corpus: Corpus, placed: Parcels, length: int) -> Parcels:
     entries = by_words.run(_lists_of(by_words, entries), described, functools.partial(_weigh_neighbours, parts))
     by_neighbours = TopK(length, parts, is_jaccard=False, longest_list=_WORK_PER_ARTICLE // by_words.k)
     ranked = by_neighbours.run(_lists_of(by_neighbours, entries), described, functools.partial(_as_lists, parts))
-    return (ranked + placed).gather(parts, _for_every_article).keep(now=True)
+    return (ranked + placed).gather(parts, _for_every_article).keep()
 
 
 def _lists_of(top: TopK, entries: Parcels) -> Parcels:

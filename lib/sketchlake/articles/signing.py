@@ -28,9 +28,11 @@ from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.ledger import REPEATED_ID, Ledger, batch_lines, file_column
 from sketchlake.sources.repeats import settle
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.spark.parcels import Parcels
 from sketchlake.tables.contracts import ARTICLE_SIGNATURES
 from sketchlake.tables.reader import DataFile
+from sketchlake.tables.rejects import REJECTED
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
 STORED = Channel("stored", **_COLUMNS)  # by id, as the next two
@@ -49,7 +51,7 @@ MEMBERS = Channel(
     is_empty=pa.bool_(),
 )
 _LOSERS = Channel("losers", digest=pa.int64())
-REJECTED = Channel("rejected", digest=pa.int64(), file=pa.string(), reason=pa.string(), row=pa.string())
+_SUSPECTS = Channel("suspects", digest=pa.int64(), **REJECTED.columns)
 _SHINGLES = Channel("shingles", text=pa.int64(), hashes=pa.large_list(pa.int64()))
 _FREQUENCIES = Channel("frequencies", shingle=pa.int64(), texts=pa.int64())
 
@@ -138,11 +140,13 @@ def losing_rows(corpus: Corpus, settled: Parcels) -> Parcels:
         chosen = np.zeros(len(next(iter(articles.batch.columns.values()))), bool)
         chosen[articles.rows] = True
         lines, file = batch_lines(articles.batch, chosen)
-        columns = {"file": file_column(file, len(lines)), "reason": [REPEATED_ID] * len(lines), "row": lines}
-        return REJECTED.by("digest", parts, columns | {"digest": articles.digests})
+        columns = {"source": ["articles"] * len(lines), "reason": [REPEATED_ID] * len(lines), "row": lines}
+        return _SUSPECTS.by(
+            "digest", parts, columns | {"file": file_column(file, len(lines)), "digest": articles.digests}
+        )
 
     def choose(inbox: Inbox) -> Outbox:
-        rows = distinct_rows(inbox[REJECTED].sort_by("file"), "digest")
+        rows = distinct_rows(inbox[_SUSPECTS].sort_by("file"), "digest")
         return REJECTED.to(0, rows.filter(is_among(inbox[_LOSERS]["digest"], rows["digest"])))
 
     return (corpus.read(send, Sieve.of(settled)) + settled[_LOSERS]).gather(parts, choose)

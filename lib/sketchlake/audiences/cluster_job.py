@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from scipy import sparse
 from sketchlake.audiences import cluster_profiles
 from sketchlake.audiences.events import EventParser, open_features
 from sketchlake.audiences.expression import ALL, CLUSTERS
-from sketchlake.audiences.sketch_task import labels_of
+from sketchlake.audiences.sketch_task import PARTIALS, labels_of
 from sketchlake.config import Config, required
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.errors import UserError
@@ -25,13 +24,15 @@ from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, hash_texts, numbers
 from sketchlake.sketches.merge import merge_partials
 from sketchlake.sketches.murmur import hash_ids
-from sketchlake.sketches.samples import PARTIAL_SCHEMA, Sizes
+from sketchlake.sketches.samples import Sizes
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Inbox, Outbox, Parcels, columns_of, parcels_of, parts_for
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.spark.parcels import Parcels
 from sketchlake.spark.session import spark_session
-from sketchlake.tables.contracts import CLUSTER_PROFILES, CLUSTER_SKETCHES, USER_CLUSTERS
+from sketchlake.spark.tasks import parts_for
+from sketchlake.tables.contracts import CLUSTER_PROFILES, CLUSTER_SKETCHES, USER_CLUSTERS, range_columns
 from sketchlake.tables.reader import open_table
 from sketchlake.tables.run import Run, Write
 from sketchlake.tables.writer import TableWriter
@@ -44,34 +45,33 @@ _USERS = Channel("users", user=pa.int64(), id=pa.string())
 _NAMES = Channel("names", item=pa.int64(), dimension=pa.string(), value=pa.string())
 _ASSIGNED = Channel("assigned", id=pa.string(), cluster=pa.int32())
 _COUNTED = Channel("counted", item=pa.int32(), cluster=pa.int32(), users=pa.int64())
-_PARTIALS = Channel("partials", **dict(zip(PARTIAL_SCHEMA.names, PARTIAL_SCHEMA.types, strict=True)))
 
 
 def cluster(config: Config, days: DayRange) -> dict[str, int]:
     settings, run = required(config.cluster, "cluster"), Run(config.warehouse, "cluster")
     source, parser = open_features(config, days)
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        cores = spark.sparkContext.defaultParallelism
+    with spark_session(config.timezone, run.step) as spark:
+        cores = spark.cores
         send = functools.partial(
             _send_visits, parser, parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, cores)
         )
-        scanned = held.enter_context(scan(spark, source, send, PARCEL_SCHEMA, run.step))
+        scanned = scan(spark, "events", source, send, run.step)
         with run.lock():
-            run.replace_rejects({"events": scanned.rejects}, scanned.tally.rejected.total())
+            run.replace_rejects(scanned.rejects)
         scanned.tally.report(source)
         if not (found := {numbered_day(day) for seen in scanned.summaries for day in seen}):
             raise UserError(f"The log has no events with a user and a feature ({days}), so nothing was replaced.")
         parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
         with run.step("fit", "Finding clusters in a sample"):
-            sets = Parcels(scanned.rows, held).gather(parts, functools.partial(_collapse, parts)).keep()
+            sets = scanned.parcels.gather(parts, functools.partial(_collapse, parts)).keep()
             items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
         with run.step("assign", "Assigning every user"):
             assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
-            counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).keep().collect(_COUNTED, _NAMES)
+            counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).collect(_COUNTED, _NAMES)
         cells = numbers(counted["item"]), numbers(counted["cluster"])
         users = sparse.coo_array((numbers(counted["users"]), cells), (len(items) + 1, len(fitted.log_sizes))).toarray()
         described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
-        held.enter_context(run.lock())
+        spark.held.enter_context(run.lock())
         previous, stored = run.previous(), open_table(config.warehouse, CLUSTER_PROFILES)
         highest = previous["counts"]["highest"] if previous else 0
         numbered = cluster_profiles.lasting_numbers(
@@ -83,7 +83,7 @@ def cluster(config: Config, days: DayRange) -> dict[str, int]:
         with run.step("write", "Writing the clusters"):
             written = assigned[_ASSIGNED].gather(parts, functools.partial(writing.users, run.writer(USER_CLUSTERS)))
             written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
-            written += parcels_of(spark, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)]), held)
+            written += Parcels.of_driver(spark, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)]))
             run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
         counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
         run.finish(scanned.tally.counts() | counts | {"highest": max(highest, int(numbered.max()))}, days)
@@ -182,10 +182,7 @@ class _Writing:
     def numbered_rows(self, rows: pa.RecordBatch | dict[str, Any]) -> pa.RecordBatch:
         columns = columns_of(rows) if isinstance(rows, pa.RecordBatch) else rows
         clusters = numbers(columns["cluster"])
-        days = {
-            "from_day": pa.repeat(self.days.first, len(clusters)),
-            "to_day": pa.repeat(self.days.last, len(clusters)),
-        }
+        days = range_columns(self.days, len(clusters))
         return pa.record_batch(columns | days | {"cluster": self.numbers[clusters], "users": self.sizes[clusters]})
 
     def users(self, writer: TableWriter, inbox: Inbox) -> Outbox:
@@ -196,11 +193,11 @@ class _Writing:
         hashes, ranks = hash_ids(rows["id"], np.arange(len(rows)))
         collector.add(np.arange(len(rows)), hashes, ranks, [labels])
         for partial in collector.partials():
-            yield from _PARTIALS.to(0, partial)
+            yield from PARTIALS.to(0, partial)
         yield from writer.write([self.numbered_rows({"user": rows["id"], "cluster": rows["cluster"]})])
 
     def sketches(self, writer: TableWriter, inbox: Inbox) -> Outbox:
-        merged = merge_partials([inbox[_PARTIALS].sort_by("value")], {0: self.cutoff}, self.sketch_sizes)
+        merged = merge_partials([inbox[PARTIALS]], {0: self.cutoff}, self.sketch_sizes)
         yield from writer.write(
             self.numbered_rows(columns_of(rows) | {"cluster": rows["value"].cast(pa.int32())}) for rows in merged
         )

@@ -3,58 +3,63 @@
 import functools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from sketchlake.audiences import meanings
 from sketchlake.audiences.algebra import needed_terms
 from sketchlake.audiences.clusters import Clusters
 from sketchlake.audiences.events import EventParser, Events, open_events
-from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Term, evaluate, parse
+from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Expression, Term, evaluate, parse
 from sketchlake.audiences.queries import AudienceCount, open_store
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.config import Config, required
 from sketchlake.days import SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
 from sketchlake.errors import UserError
 from sketchlake.sketches.buffers import Mask, as_mask
+from sketchlake.sketches.keys import dense_ids, hash_texts, numbers, scramble
 from sketchlake.sources.ledger import Ledger, Tally
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
+from sketchlake.spark.parcels import Parcels
 from sketchlake.spark.progress import Steps
 from sketchlake.spark.session import spark_session
-from sketchlake.spark.tasks import map_batches
+from sketchlake.spark.tasks import parts_for
 from sketchlake.tables.contracts import USER_CLUSTERS
-from sketchlake.tables.parcels import frame_of
+from sketchlake.tables.parcels import read_files
 from sketchlake.tables.reader import result_table
 
 log = logging.getLogger(__name__)
 
 _WORD_BITS = 63
+_PART_EVENTS, _LEAST_EVENT_BYTES = 4_000_000, 8
+MEMBERS = Channel("members", user=pa.string())
 
 
 @dataclass
 class Membership:
-    users: DataFrame  # `user`, and a bit for each term
-    tests: list[Column]  # one for each expression
+    parcels: Parcels  # each expression's count under its number, and MEMBERS of the first if they are listed
     tally: Tally
 
 
 def count_exactly(config: Config, expressions: Sequence[str], days: DayRange) -> list[AudienceCount]:
     step = Steps()
     with membership(config, expressions, days, step) as found, step("count", "Counting users"):
-        counts = found.users.select([F.count_if(test) for test in found.tests]).collect()[0]
-    return [AudienceCount(text, n, n, n, True) for text, n in zip(expressions, counts, strict=True)]
+        totals = found.parcels.totals()
+    return [AudienceCount(text, n := totals[str(place)], n, n, True) for place, text in enumerate(expressions)]
 
 
 @contextmanager
-def membership(config: Config, texts: Sequence[str], days: DayRange, step: Steps) -> Iterator[Membership]:
+def membership(
+    config: Config, texts: Sequence[str], days: DayRange, step: Steps, listed: bool = False
+) -> Iterator[Membership]:
     known = meanings.definitions(config)
     expressions = [SavedSegments(config.warehouse, known).expanded(parse(text)) for text in texts]
     used = list(dict.fromkeys(term for expression in expressions for term in needed_terms(expression)))
@@ -71,69 +76,83 @@ def membership(config: Config, texts: Sequence[str], days: DayRange, step: Steps
         days = DayRange(*[min(sketched)] * 2)
     rules = {term.value for term in used if term.dimension == RULES}
     source, parser = open_events(config, days, {term.dimension for term in used}, rules)
-    words = [f"bits{word}" for word in range(-(-len(used) // _WORD_BITS))]
-    schema = pa.schema({"user": pa.string(), **dict.fromkeys(words, pa.int64())})
-    places = {term: divmod(place, _WORD_BITS) for place, term in enumerate(used)}
-
-    def has_bit(term: Term) -> Column:
-        word, bit = places[term]
-        return F.col(words[word]).bitwiseAND(1 << bit) != 0
-
-    def member(term: Term) -> Column:
-        return F.lit(True) if term == ALL else has_bit(term)
-
-    task = functools.partial(_flag_users, parser, places, schema)
-    with spark_session(config.timezone, step) as spark, scan(spark, source, task, schema, step) as scanned:
+    with spark_session(config.timezone, step) as spark:
+        # The events are not counted yet, so they are sent to as many parts as there could be, which then share tasks.
+        flags = _Flags(used, parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, spark.cores))
+        scanned = scan(spark, "events", source, functools.partial(flags.send_events, parser), step)
         scanned.tally.report(source)
-        found: Counter[int] = sum(scanned.summaries, Counter())
-        if gone := [day for day, count in sketched.items() if found[day_number(day)] < count]:
-            raise UserError(
-                f"The log no longer has all the sketched events of {describe_days(gone)}, so an exact answer "
-                "would be too small. Choose a range that the log still holds, or count from the sketches."
-            )
-        if not events.time and any(found[day_number(d)] != n for d, n in sketched.items() if d != SNAPSHOT_DAY):
-            raise UserError(f"The log is no longer the snapshot of {days}. Count that day from the sketches.")
-        if sketched and (newer := [d for n in found if found[n] > sketched.get(d := numbered_day(n), 0)]):
-            log.warning("The log has events that are not sketched yet, on %s.", describe_days(newer))
-        rows = scanned.rows
+        _check_log(sum(scanned.summaries, Counter()), sketched, bool(events.time), days)
+        sent, rows = scanned.parcels[flags.channel], scanned.parcels.totals()["flagged"]
         if clusters:
             table = result_table(config.warehouse, USER_CLUSTERS, "cluster")
-            flag = functools.partial(_flag_clusters, {int(term.value): places[term] for term in clusters}, schema)
-            rows = rows.union(map_batches(frame_of(spark, table.files, table.schema), flag, schema))
-        users = rows.groupBy("user").agg(*(F.bit_or(word).alias(word) for word in words))
-        users = users.where(has_bit(ALL)) if clusters else users
-        yield Membership(users, [evaluate(expression, member) for expression in expressions], scanned.tally)
+            sent += read_files(spark, table.files, ["user", "cluster"], flags.send_clusters)
+            rows += table.rows
+        test = functools.partial(flags.test, expressions, listed)
+        yield Membership(sent[flags.channel].gather(parts_for(rows, _PART_EVENTS, spark.cores), test), scanned.tally)
 
 
-def _flag_users(
-    parser: EventParser,
-    places: dict[Term, tuple[int, int]],
-    schema: pa.Schema,
-    batches: Iterator[Batch],
-    ledger: Ledger,
-) -> Iterator[pa.RecordBatch]:
-    """The user of each event that is in some term, with a bit for each term that it is in."""
-    ledger.summary = Counter()
-    for batch in batches:
-        events = parser.parse(batch, ledger)
-        accepted = events.accepted()
-        for day, rows in events.rows_by_day.items():
-            ledger.summary[day] += 0 if events.is_repeat else len(rows)
-        words = np.zeros((len(schema) - 1, len(accepted)), np.int64)
-        for term, (word, bit) in places.items():
-            words[word] |= _is_in(term, events).astype(np.int64) << bit
-        wanted = accepted & words.any(axis=0)
-        yield pa.record_batch([events.users.filter(wanted).cast(pa.string()), *words[:, wanted]], schema=schema)
+def _check_log(found: Counter[int], sketched: dict[date, int], has_times: bool, days: DayRange) -> None:
+    """Both count each day's events."""
+    if gone := [day for day, count in sketched.items() if found[day_number(day)] < count]:
+        raise UserError(
+            f"The log no longer has all the sketched events of {describe_days(gone)}, so an exact answer "
+            "would be too small. Choose a range that the log still holds, or count from the sketches."
+        )
+    if not has_times and any(found[day_number(d)] != n for d, n in sketched.items() if d != SNAPSHOT_DAY):
+        raise UserError(f"The log is no longer the snapshot of {days}. Count that day from the sketches.")
+    if sketched and (newer := [d for n in found if found[n] > sketched.get(d := numbered_day(n), 0)]):
+        log.warning("The log has events that are not sketched yet, on %s.", describe_days(newer))
 
 
-def _flag_clusters(
-    places: dict[int, tuple[int, int]], schema: pa.Schema, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        words = np.zeros((len(schema) - 1, len(batch)), np.int64)
-        for cluster, (word, bit) in places.items():
-            words[word] |= (batch["cluster"].to_numpy() == cluster).astype(np.int64) << bit
-        yield pa.record_batch([batch["user"], *words], schema=schema).filter(words.any(axis=0))
+class _Flags:
+    """Users travel with a bit for each term that they are in."""
+
+    def __init__(self, terms: list[Term], parts: int) -> None:
+        self._places, self._parts = {term: divmod(place, _WORD_BITS) for place, term in enumerate(terms)}, parts
+        self._words = [f"bits{word}" for word in range(-(-len(terms) // _WORD_BITS))]
+        self.channel = Channel("flags", user=pa.string(), **dict.fromkeys(self._words, pa.int64()))
+
+    def send_events(self, parser: EventParser, batches: Iterator[Batch], ledger: Ledger) -> Outbox:
+        ledger.summary = Counter()
+        for batch in batches:
+            events = parser.parse(batch, ledger)
+            for day, rows in events.rows_by_day.items():
+                ledger.summary[day] += 0 if events.is_repeat else len(rows)
+            accepted = events.accepted()
+            yield from self._send(events.users, {term: _is_in(term, events) & accepted for term in self._places})
+
+    def send_clusters(self, rows: pa.RecordBatch) -> Outbox:
+        clusters = [term for term in self._places if term.dimension == CLUSTERS]
+        return self._send(rows["user"], {term: numbers(rows["cluster"]) == int(term.value) for term in clusters})
+
+    def _send(self, users: pa.Array, members: dict[Term, Mask]) -> Outbox:
+        words = np.zeros((len(self._words), len(users)), np.int64)
+        for term, is_member in members.items():
+            words[self._places[term][0]] |= is_member.astype(np.int64) << self._places[term][1]
+        keys = hash_texts(users)
+        # Once in each batch, so that one bot's events do not all reach one task.
+        rows = np.flatnonzero(words.any(axis=0))
+        rows = rows[dense_ids(functools.reduce(lambda key, word: scramble(key) + word, words[:, rows], keys[rows]))[1]]
+        flagged = {"user": users.take(rows).cast(pa.string()), **dict(zip(self._words, words[:, rows], strict=True))}
+        yield from count(flagged=len(rows))
+        yield from self.channel.by(keys[rows], self._parts, flagged)
+
+    def test(self, expressions: list[Expression], listed: bool, inbox: Inbox) -> Outbox:
+        rows = inbox[self.channel]
+        users = rows["user"].dictionary_encode()
+        words = np.zeros((len(self._words), len(users.dictionary)), np.int64)
+        for word, name in zip(words, self._words, strict=True):
+            np.bitwise_or.at(word, numbers(users.indices), numbers(rows[name]))
+
+        def member(term: Term) -> Mask:
+            word, bit = self._places[term]
+            return words[word] >> bit & 1 > 0
+
+        is_present = member(ALL) if ALL in self._places else np.ones(words.shape[1], bool)
+        tests = [evaluate(each, lambda term: is_present if term == ALL else member(term)) for each in expressions]
+        yield from count(**{str(number): (test & is_present).sum() for number, test in enumerate(tests)})
+        if listed:
+            yield from MEMBERS.to(0, {"user": users.dictionary.filter(tests[0] & is_present)})
 
 
 def _is_in(term: Term, events: Events) -> Mask:

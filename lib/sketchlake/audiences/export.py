@@ -6,27 +6,39 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
 from pyarrow import fs
-from pyspark.sql import DataFrame
 
 from sketchlake import storage
-from sketchlake.audiences.exact import membership
+from sketchlake.audiences.exact import MEMBERS, membership
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
-from sketchlake.sources.files import InputFile, is_delta_table, list_files
+from sketchlake.sources.files import InputFile, is_delta_table
 from sketchlake.sources.source import reading
+from sketchlake.spark.channels import Channel, Outbox
+from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.tasks import parts_for
+from sketchlake.tables.commits import commit
+from sketchlake.tables.contract import Contract
 from sketchlake.tables.contracts import CONTRACTS
 from sketchlake.tables.run import Run
+from sketchlake.tables.writer import FILES, TableWriter
 
 log = logging.getLogger(__name__)
 
-_SCHEMA = pa.schema({"user": pa.string()})
+_EXPORT = Contract(
+    "export", "One row for each user of an audience.", [("user", pa.string(), "The id")], distinct=("user",)
+)
+_SCHEMA = MEMBERS.schema
+_SAMPLE = Channel.of("sample", _SCHEMA)
+_PART_USERS, _SAMPLED = 5_000_000, 500
 # Not phone numbers, negative numbers or base64, which programs need as they are and which can run nothing.
 _FORMULA = r"^[=@\t\r]|^[+-].*[^\w.:+/=-]"
 
@@ -36,9 +48,13 @@ def export(config: Config, expression: str, out: str, days: DayRange) -> dict[st
     is_file = target.suffix in (".csv", ".parquet")
     _check_target(config, target, is_file)
     run = Run(config.warehouse, "export")
-    with membership(config, [expression], days, run.step) as found, run.step("write", f"Writing {out}"):
-        members = found.users.where(found.tests[0]).select("user")
-        counts = found.tally.counts() | {"users": (_write_file if is_file else _write_table)(members, target)}
+    with membership(config, [expression], days, run.step, listed=True) as found, run.step("write", f"Writing {out}"):
+        members = found.parcels.keep()
+        counts = found.tally.counts() | {"users": members.totals()["0"]}
+        if is_file:
+            _write_file(members, counts["users"], target)
+        else:
+            _write_table(members, TableWriter(target.location, _EXPORT), run.id)
     with run.lock():
         run.finish(counts, days)
     return counts
@@ -69,13 +85,30 @@ def _is_replaceable(target: InputFile, is_file: bool) -> bool:
         return pq.read_schema(path, filesystem=system).names == _SCHEMA.names
 
 
-def _write_table(members: DataFrame, target: InputFile) -> int:
-    members.write.format("delta").mode("overwrite").save(storage.spark_path(target.location))
-    return sum(DeltaTable(target.location).get_add_actions(flatten=True)["num_records"].to_pylist())
+def _write_table(members: Parcels, writer: TableWriter, run_id: str) -> None:
+    try:
+        DeltaTable.create(writer.location, _EXPORT.schema, mode="ignore")
+    except (DeltaError, OSError) as error:
+        raise UserError(f"Cannot write {writer.location}: {error}. Choose another --out.") from None
+    commit(writer, members.stream(MEMBERS).map(writer.write).collect(FILES)[0].to_pylist(), run_id)
 
 
-def _write_file(members: DataFrame, target: InputFile) -> int:
-    """Spark writes sorted parts beside the target, and they are streamed into the one file that was asked for."""
+def _write_in_order(members: Parcels, users: int, writer: TableWriter) -> list[str]:
+    """The files, in the order of their ids. A sample shows where to cut that order into equal parts."""
+    parts = parts_for(users, _PART_USERS, members.spark.cores)
+    step = users // (_SAMPLED * parts) + 1
+    sample = members.map(MEMBERS, lambda rows: _SAMPLE.to(0, rows[::step])).collect(_SAMPLE)[0]["user"].sort()
+    cuts = sample.take(np.arange(1, parts) * len(sample) // parts)
+
+    def send(rows: pa.RecordBatch) -> Outbox:
+        return MEMBERS.split(pc.search_sorted(cuts, rows["user"]).to_numpy(), parts, rows)
+
+    written = members.map(MEMBERS, send).gather(parts, lambda inbox: writer.write([inbox[MEMBERS].sort_by("user")]))
+    return written.collect(FILES)[0]["path"].to_pylist()
+
+
+def _write_file(members: Parcels, users: int, target: InputFile) -> None:
+    """Tasks write sorted parts beside the target, and they are streamed into the one file that was asked for."""
     staging = f"{target.location.rpartition('/')[0]}/sketchlake-export-{uuid.uuid4().hex}"
     system, folder = storage.filesystem(staging)
     try:
@@ -83,10 +116,8 @@ def _write_file(members: DataFrame, target: InputFile) -> int:
     except OSError as error:
         raise UserError(f"Cannot write {target.location}: {error}. Choose another --out.") from None
     try:
-        members.orderBy("user").write.parquet(storage.spark_path(f"{staging}/parts"))
-        parts = [
-            pq.ParquetFile(storage.filesystem(part.location)[1], filesystem=system) for part in list_files(staging)
-        ]
+        names = _write_in_order(members, users, TableWriter(staging, _EXPORT))
+        parts = (pq.ParquetFile(f"{folder}/{name}", filesystem=system) for name in names)
         batches = (batch.cast(_SCHEMA) for part in parts for batch in part.iter_batches(1 << 20))
         with system.open_output_stream(f"{folder}/whole", compression=target.codec) as stream:
             is_csv = target.suffix == ".csv"
@@ -94,7 +125,6 @@ def _write_file(members: DataFrame, target: InputFile) -> int:
                 for batch in _without_formulas(batches) if is_csv else batches:
                     writer.write_batch(batch)
         system.move(f"{folder}/whole", storage.filesystem(target.location)[1])
-        return sum(part.metadata.num_rows for part in parts)
     finally:
         system.delete_dir(folder)
 

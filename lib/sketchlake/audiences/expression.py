@@ -46,25 +46,20 @@ class Or:
 
 
 Expression = Term | Not | And | Or
+
+
 Flags = TypeVar("Flags", bound=Any)
 
 
 def evaluate(expression: Expression, member: Callable[[Term], Flags]) -> Flags:
-    """Whether users of `all` belong, from whether they are in each term: NumPy arrays or Spark columns."""
+    """Whether users of `all` belong, from whether they are in each term."""
     match expression:
         case Term():
             return member(expression)
         case Not(operand):
             return ~evaluate(operand, member)
     flags = [evaluate(operand, member) for operand in expression.operands]
-    return _fold(operator.and_ if isinstance(expression, And) else operator.or_, flags)
-
-
-def _fold(join: Callable[[Flags, Flags], Flags], flags: list[Flags]) -> Flags:
-    """As a balanced tree, because Spark overflows its stack on a long chain."""
-    if len(flags) <= 2:
-        return functools.reduce(join, flags)
-    return join(_fold(join, flags[: len(flags) // 2]), _fold(join, flags[len(flags) // 2 :]))
+    return functools.reduce(operator.and_ if isinstance(expression, And) else operator.or_, flags)
 
 
 def substituted(expression: Expression, meaning: Callable[[Term], Expression]) -> Expression:

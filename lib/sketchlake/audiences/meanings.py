@@ -5,6 +5,9 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from sketchlake.audiences.expression import ALL, RULES, Term
 from sketchlake.config import Config, EventsConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
@@ -96,3 +99,10 @@ def named_definitions(names: list[str], known: Collection[str]) -> set[str]:
             named.add(f"{RULES}:{name}" if name not in known and f"{RULES}:{name}" in known else name)
     check_terms((Term(*name.partition(":")[::2]) for name in sorted(named)), known)
     return named
+
+
+def defined_by(rows: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+    """The rows of `segment_sketches` that belong to these dimensions and rules."""
+    dimension, value = rows["dimension"], rows["value"]
+    name = pc.if_else(pc.equal(dimension, RULES), pc.binary_join_element_wise(dimension, value, ":"), dimension)
+    return rows.filter(pc.is_in(name, pa.array(names, pa.string())))

@@ -2,15 +2,15 @@
 
 import functools
 import logging
-from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import functions as F
 
+from sketchlake.audiences import meanings
 from sketchlake.audiences.algebra import union_size
-from sketchlake.audiences.expression import ALL, RULES
+from sketchlake.audiences.expression import ALL
 from sketchlake.audiences.queries import Audiences
 from sketchlake.audiences.store import Sketch
 from sketchlake.config import Config, OverlapConfig
@@ -24,9 +24,10 @@ from sketchlake.sketches.estimate import FULL_THETA, Sample
 from sketchlake.sketches.formats import MINHASH_BINS
 from sketchlake.sketches.keys import dense_ids, group, hash_texts, lists, numbers
 from sketchlake.sketches.minhash import Banding
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of, parts_for
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.spark.session import spark_session
-from sketchlake.tables.contracts import AUDIENCE_OVERLAP
+from sketchlake.spark.tasks import parts_for
+from sketchlake.tables.contracts import AUDIENCE_OVERLAP, range_columns
 from sketchlake.tables.parcels import read_files
 from sketchlake.tables.run import Run, Write
 
@@ -35,9 +36,10 @@ log = logging.getLogger(__name__)
 _PART_BYTES = 128 << 20
 _NAMES = {"dimension": pa.string(), "value": pa.string()}
 _STORED = {**_NAMES, "hll": pa.binary(), "theta": pa.binary(), "minhash": pa.binary()}
+_ORDER = [("dimension_a", "ascending"), ("value_a", "ascending")]
 _DAYS = Channel("days", key=pa.int64(), **_STORED)
 _LAYOUT = Layout.carrying(("jaccard", "shared", "size_a", "size_b"), **_NAMES, users=pa.int64(), bound=pa.int64())
-_RESULT = Channel("result", **{name: kind for name, kind, _ in AUDIENCE_OVERLAP.columns[:-2]})
+_RESULT = Channel.of("result", AUDIENCE_OVERLAP.schema)
 
 
 def overlap(config: Config, days: DayRange) -> dict[str, int]:
@@ -50,10 +52,10 @@ def overlap(config: Config, days: DayRange) -> dict[str, int]:
     is_banded = settings.method == "lsh"
     criterion = Criterion(settings.min_jaccard, np.inf if is_banded else settings.min_containment, settings.min_users)
     run = Run(config.warehouse, "overlap")
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        parts = parts_for(sum(file.size for file in files), _PART_BYTES, spark.sparkContext.defaultParallelism)
+    with spark_session(config.timezone, run.step) as spark:
+        parts = parts_for(sum(file.size for file in files), _PART_BYTES, spark.cores)
         with run.step("read", f"Reading the sketches of {days}"):
-            stored = Parcels(read_files(spark, files, list(_STORED), functools.partial(_send_days, names, parts)), held)
+            stored = read_files(spark, files, list(_STORED), functools.partial(_send_days, names, parts))
             segments = stored.gather(parts, functools.partial(_unite_days, banding, settings.min_users)).keep()
             survey = Survey.of(segments, banding)
         if is_banded:
@@ -63,20 +65,17 @@ def overlap(config: Config, days: DayRange) -> dict[str, int]:
         with run.step("join", "Finding overlaps"):
             join = ThresholdJoin(_LAYOUT, criterion, parts, is_banded, is_sampled=True)
             joined = join.run(segments, survey, lambda wanted: segments[_LAYOUT.sets])
-        result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone)).keep()
+        result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone, days)).keep()
         with run.lock():
             with run.step("write", "Writing audience_overlap"):
-                table = result.rows(_RESULT).withColumns({"from_day": F.lit(days.first), "to_day": F.lit(days.last)})
-                run.write(Write(AUDIENCE_OVERLAP, table.sortWithinPartitions("dimension_a", "value_a")))
+                run.write(Write(AUDIENCE_OVERLAP, replace(result.stream(_RESULT), most_tasks=spark.cores)))
             counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
             run.finish(counts | joined.counts, days, method="lsh" if is_banded else "exact", recall=joined.recall)
     return counts
 
 
 def _send_days(names: set[str], parts: int, rows: pa.RecordBatch) -> Outbox:
-    dimension, value = rows["dimension"], rows["value"]
-    defined_by = pc.if_else(pc.equal(dimension, RULES), pc.binary_join_element_wise(dimension, value, ":"), dimension)
-    rows = rows.filter(pc.is_in(defined_by, pa.array(names, pa.string())))
+    rows = meanings.defined_by(rows, names)
     return _DAYS.by("key", parts, columns_of(rows) | {"key": hash_texts(rows["value"], hash_texts(rows["dimension"]))})
 
 
@@ -106,7 +105,7 @@ def _unite_days(banding: Banding, min_users: int, inbox: Inbox) -> Outbox:
     yield from SIGNATURES.to(inbox.part, segments)
 
 
-def _measure(settings: OverlapConfig, everyone: float, pairs: pa.RecordBatch) -> Outbox:
+def _measure(settings: OverlapConfig, everyone: float, days: DayRange, pairs: pa.RecordBatch) -> Outbox:
     shared, size_a, size_b, users_a, users_b, bound_a, bound_b = (
         numbers(pairs[name]) for name in ("shared", "size_a", "size_b", "users_a", "users_b", "bound_a", "bound_b")
     )
@@ -139,7 +138,7 @@ def _measure(settings: OverlapConfig, everyone: float, pairs: pa.RecordBatch) ->
         "containment_high": containment_high,
     }
     is_kept = (both >= settings.min_users) & ((jaccard >= settings.min_jaccard) | is_contained)
-    return _RESULT.to(0, _RESULT.batch(columns).filter(is_kept))
+    return _RESULT.to(0, _RESULT.batch(columns | range_columns(days, len(pairs))).filter(is_kept).sort_by(_ORDER))
 
 
 def _in_order(pairs: pa.RecordBatch) -> dict[str, pa.Array]:

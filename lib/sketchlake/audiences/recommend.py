@@ -3,11 +3,9 @@
 import functools
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import functions as F
 
 from sketchlake.audiences.events import EventParser, item_column, open_visits
 from sketchlake.config import Config, RecommendConfig, required
@@ -20,9 +18,10 @@ from sketchlake.sources.ids import id_faults, id_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Inbox, Outbox, Parcels, count, parts_for
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.spark.session import spark_session
-from sketchlake.tables.contracts import RECOMMENDATIONS
+from sketchlake.spark.tasks import parts_for
+from sketchlake.tables.contracts import RECOMMENDATIONS, range_columns
 from sketchlake.tables.run import Run, Write
 
 log = logging.getLogger(__name__)
@@ -33,21 +32,21 @@ _LEAST_EVENT_BYTES = 2
 _VISITS = Channel("visits", user=pa.int64(), item=pa.int64())
 _NAMES = Channel("names", key=pa.int64(), name=pa.string())
 _SIZES = Channel("sizes", key=pa.int64(), size=pa.int64())
-_RESULT = Channel("result", **{name: kind for name, kind, _ in RECOMMENDATIONS.columns[:-2]})
+_RESULT = Channel.of("result", RECOMMENDATIONS.schema)
 
 
 def recommend(config: Config, days: DayRange) -> dict[str, int]:
     settings = required(config.recommend, "recommend")
     source, parser = open_visits(config, days)
     run = Run(config.warehouse, "recommend")
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        cores = spark.sparkContext.defaultParallelism
+    with spark_session(config.timezone, run.step) as spark:
+        cores = spark.cores
         # The events are not counted yet, so they are sent to as many parts as there could be, which then share tasks.
         most_parts = parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, cores)
         task = functools.partial(_send_visits, parser, item_column(config), most_parts)
-        scanned = held.enter_context(scan(spark, source, task, PARCEL_SCHEMA, run.step))
+        scanned = scan(spark, "events", source, task, run.step)
         with run.lock():
-            run.replace_rejects({"events": scanned.rejects}, scanned.tally.rejected.total())
+            run.replace_rejects(scanned.rejects)
         scanned.tally.report(source)
         found = {numbered_day(day) for seen in scanned.summaries for day in seen}
         if not found:
@@ -56,10 +55,10 @@ def recommend(config: Config, days: DayRange) -> dict[str, int]:
         parts = parts_for(scanned.tally.accepted, _PART_EVENTS, cores)
         top = TopK(settings.top, parts, is_jaccard=True, least_dot=settings.min_users)
         with run.step("join", "Counting shared users"):
-            sent = Parcels(scanned.rows, held).gather(parts, functools.partial(_send_baskets, settings, top)).keep()
+            sent = scanned.parcels.gather(parts, functools.partial(_send_baskets, settings, top)).keep()
             totals = sent.totals()
             items = sent[_NAMES, _SIZES].gather(parts, _describe_items).keep()
-            result = top.run(sent, items, _as_result).rows(_RESULT)
+            result = top.run(sent, items, functools.partial(_as_result, days)).stream(_RESULT)
         if totals["users_left_out"]:
             log.warning(
                 "Left out %d user(s) with over %d items each, as bots (`max_items_per_user`).",
@@ -68,7 +67,6 @@ def recommend(config: Config, days: DayRange) -> dict[str, int]:
             )
         with run.lock():
             with run.step("write", "Ranking and writing recommendations"):
-                result = result.withColumns({"from_day": F.lit(days.first), "to_day": F.lit(days.last)})
                 run.write(Write(RECOMMENDATIONS, result))
             counts = {**totals, "recommendations": run.table(RECOMMENDATIONS).rows}
             run.finish(scanned.tally.counts() | counts, days)
@@ -114,6 +112,6 @@ def _describe_items(inbox: Inbox) -> Outbox:
     return ROWS.to(inbox.part, {"key": names["key"], "name": names["name"], "group": names["key"], "size": totals})
 
 
-def _as_result(best: pa.RecordBatch) -> Outbox:
+def _as_result(days: DayRange, best: pa.RecordBatch) -> Outbox:
     names = {"name": "item", "other": "recommended", "score": "jaccard", "dot": "users_both"}
-    return _RESULT.to(0, best.rename_columns(names))
+    return _RESULT.to(0, columns_of(best.rename_columns(names)) | range_columns(days, len(best)))

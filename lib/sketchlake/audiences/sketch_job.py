@@ -4,41 +4,32 @@ import functools
 import hashlib
 import json
 import logging
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-
 from sketchlake.audiences import meanings
 from sketchlake.audiences.events import open_events
-from sketchlake.audiences.expression import ALL, RULES
 from sketchlake.audiences.queries import open_store
+from sketchlake.audiences.sketch_merge import write_days
 from sketchlake.audiences.sketch_task import DaySummary, collect_partials
 from sketchlake.audiences.store import SketchStore, StoredDay
 from sketchlake.config import Config
-from sketchlake.days import SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
+from sketchlake.days import SNAPSHOT_DAY, DayRange, describe_days, numbered_day
 from sketchlake.errors import UserError
-from sketchlake.sketches.merge import KEY, merge_partials
-from sketchlake.sketches.samples import PARTIAL_SCHEMA, Sizes, day_cutoff
+from sketchlake.sketches.samples import Sizes
 from sketchlake.sources.scan import scan
-from sketchlake.spark.session import spark_session
-from sketchlake.spark.tasks import Stream
+from sketchlake.spark.channels import Channel
+from sketchlake.spark.parcels import Stream
+from sketchlake.spark.session import Spark, spark_session
 from sketchlake.tables.contracts import SEGMENT_SKETCHES
-from sketchlake.tables.parcels import frame_of
+from sketchlake.tables.parcels import read_files
 from sketchlake.tables.reader import Snapshot
 from sketchlake.tables.run import Run, Write
 
 log = logging.getLogger(__name__)
 
-_FILE_BYTES = 256 << 20  # of partial sketches that merge into one file
-_LEAST_TASK_BYTES = 8 << 20
+_STORED = Channel.of("stored", SEGMENT_SKETCHES.schema)
 
 
 @dataclass
@@ -57,13 +48,10 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
     open_store(config)  # refuses changed settings before Spark starts
     run, sizes = Run(config.warehouse, "sketch"), Sizes(**dict(config.sketch))
     task = functools.partial(collect_partials, parser, sizes)
-    with (
-        spark_session(config.timezone, run.step) as spark,
-        scan(spark, source, task, PARTIAL_SCHEMA, run.step) as scanned,
-        run.lock(),
-    ):
-        origins = source.origins() if days.is_dated else None
-        run.replace_rejects({"events": scanned.rejects}, scanned.tally.rejected.total(), origins)
+    with spark_session(config.timezone, run.step) as spark:
+        scanned = scan(spark, "events", source, task, run.step)
+        spark.held.enter_context(run.lock())
+        run.replace_rejects(scanned.rejects, source.origins() if days.is_dated else None)
         scanned.tally.report(source)
         found = _summarise(scanned.summaries)
         store = open_store(config)
@@ -72,9 +60,10 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
             table = run.table(SEGMENT_SKETCHES, meanings.table_settings(config))
         if replaced := sorted([*plan.written, *plan.removed]):
             with run.step("write", f"Merging and writing {len(replaced)} day(s)"):
-                merged = _merged(scanned.rows, plan, found, sizes)
-                rows = _with_history(merged, table, plan, meanings.definitions(config))
-                run.write(Write(SEGMENT_SKETCHES, rows, replaced))
+                writer = run.writer(SEGMENT_SKETCHES)
+                written = write_days(scanned.parcels, plan.written, found, sizes, writer)
+                written += _history(spark, table, plan, meanings.definitions(config)).map(writer.write)
+                run.write(Write(SEGMENT_SKETCHES, partitions=replaced), written=written)
         counts = scanned.tally.counts() | {f"days_{outcome}": len(dates) for outcome, dates in vars(plan).items()}
         _report(plan, found, store, days)
         run.finish(counts, days.or_found(found))
@@ -114,64 +103,20 @@ def plan_days(
     return plan
 
 
-def _merged(partials: DataFrame, plan: Plan, found: dict[date, DaySummary], sizes: Sizes) -> Stream:
-    """Each day is one file or, if it is large, several. Files are dealt out to tasks by size."""
-    spark = partials.sparkSession
-    total = sum(found[day].partial_bytes for day in plan.written)
-    cores = spark.sparkContext.defaultParallelism
-    task_bytes = min(max(total / cores, _LEAST_TASK_BYTES), _FILE_BYTES)
-    first_tasks, file_counts, before = [], [], 0
-    for day in plan.written:
-        first_tasks.append(int(before / task_bytes))
-        file_counts.append(math.ceil(found[day].partial_bytes / task_bytes))
-        before += found[day].partial_bytes
-    tasks = max((first + count for first, count in zip(first_tasks, file_counts, strict=True)), default=1)
-    place = f"array_position(array({', '.join(map(str, map(day_number, plan.written)))}), unix_date(day))"
-    task = F.expr(
-        f"element_at(array({', '.join(map(str, first_tasks))}), int({place}))"
-        f" + pmod(hash(dimension, value), element_at(array({', '.join(map(str, file_counts))}), int({place})))"
-    )
-    cutoffs = {day_number(day): day_cutoff(found[day].gauge, sizes.day_sample) for day in plan.written}
-    stored = {day_number(day): description for day, description in plan.written.items()}
-
-    def merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (_describe_days(batch, stored) for batch in merge_partials(batches, cutoffs, sizes))
-
-    wanted = partials.where(F.col("day").isin(list(plan.written)))
-    return Stream(wanted.repartitionById(tasks, task).sortWithinPartitions(KEY) if plan.written else wanted, merge)
-
-
-def _describe_days(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.RecordBatch:
-    """Add the columns that only a day's `all` row fills."""
-    is_all = pc.equal(batch["dimension"], ALL.dimension).to_numpy(zero_copy_only=False)
-    days = [stored[day] for day in batch["day"].view(pa.int32()).to_numpy()[is_all]]
-    places = pa.array(np.cumsum(is_all) - 1, mask=~is_all)
-    for name in ("definitions", "fingerprint"):
-        values = pa.array([getattr(day, name) for day in days], SEGMENT_SKETCHES.schema.field(name).type)
-        batch = batch.append_column(name, values.take(places))
-    return batch
-
-
-def _with_history(rows: Stream, table: Snapshot, plan: Plan, definitions: dict[str, str]) -> Stream | DataFrame:
+def _history(spark: Spark, table: Snapshot, plan: Plan, definitions: dict[str, str]) -> Stream:
     """A day's files are replaced whole, so the dimensions and rules that the config has dropped are copied."""
     dropped = {day: stored.definitions.keys() - definitions for day, stored in plan.written.items()}
-    if not (names := sorted(set().union(*dropped.values()))):
-        return rows
-    days = [day for day in dropped if dropped[day]]
-    log.warning(
-        "No longer in the config, and kept as stored for %s: %s. Put them back to bring them up to date or to "
-        "erase users from them.",
-        describe_days(days),
-        ", ".join(names),
-    )
-    defined_by = f"if(dimension = '{RULES}', concat(dimension, ':', value), dimension)"
-    history = frame_of(
-        rows.frame.sparkSession,
-        [file for file in table.files if file.partition["day"] in days],
-        SEGMENT_SKETCHES.schema,
-    )
-    kept = history.where(F.expr(defined_by).isin(names))
-    return rows.map(iter, SEGMENT_SKETCHES.schema).unionByName(kept.sortWithinPartitions(KEY))
+    names, days = sorted(set().union(*dropped.values())), [day for day in dropped if dropped[day]]
+    if names:
+        log.warning(
+            "No longer in the config, and kept as stored for %s: %s. Put them back to bring them up to date or to "
+            "erase users from them.",
+            describe_days(days),
+            ", ".join(names),
+        )
+    files = [file for file in table.files if file.partition["day"] in days]
+    kept = read_files(spark, files, list(_STORED.columns), lambda rows: _STORED.to(0, meanings.defined_by(rows, names)))
+    return kept.stream(_STORED, 1)
 
 
 def _report(plan: Plan, found: dict[date, DaySummary], store: SketchStore | None, days: DayRange) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from sketchlake.audiences.events import EventParser, Events
 from sketchlake.audiences.expression import ALL, RULES
@@ -14,12 +13,13 @@ from sketchlake.sketches.murmur import hash_ids
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Sizes
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.source import Batch
+from sketchlake.spark.channels import Channel, Outbox, count
 
 MEMORY_BUDGET = 512 << 20
 # In a log that is roughly in time order, a large day that has gone quiet is over.
 _IDLE_ROWS, _IDLE_BYTES = 1_000_000, 4 << 20
 
-_NO_ROWS = pa.RecordBatch.from_pylist([], PARTIAL_SCHEMA)
+PARTIALS = Channel.of("partials", PARTIAL_SCHEMA)
 
 
 @dataclass
@@ -40,7 +40,7 @@ class DaySummary:
 
 def collect_partials(
     parser: EventParser, sizes: Sizes, batches: Iterator[Batch], ledger: Ledger, budget: int = MEMORY_BUDGET
-) -> Iterator[pa.RecordBatch]:
+) -> Outbox:
     """Partial sketches. A day is passed on early when memory runs short, and the merge makes that good."""
     summaries: dict[int, DaySummary] = defaultdict(DaySummary)
     collectors: dict[int, DayCollector] = {}
@@ -48,13 +48,13 @@ def collect_partials(
     held: dict[int, int] = {}
     ledger.summary = summaries
 
-    def flush(day: int) -> Iterator[pa.RecordBatch]:
+    def flush(day: int) -> Outbox:
         collector = collectors.pop(day)
         del held[day]
         summaries[day].add(DaySummary(checksum=collector.fingerprint(), gauge=collector.gauge))
         for partial in collector.partials():
             summaries[day].partial_bytes += partial.nbytes
-            yield partial
+            yield from PARTIALS.to(0, partial)
 
     position = 0
     for batch in batches:
@@ -71,7 +71,7 @@ def collect_partials(
             yield from flush(day)
         while sum(held.values()) > budget:
             yield from flush(max(held, key=held.__getitem__))
-        yield _NO_ROWS  # lets the scan pass on this batch's rejects
+        yield from count(batches=1)  # any parcel lets the scan pass on this batch's rejects
     for day in list(collectors):
         yield from flush(day)
 

@@ -10,6 +10,7 @@ import typer
 
 from sketchlake.cli import audiences, merchants, places, project, similarity
 from sketchlake.errors import UserError
+from sketchlake.spark import prefer_installed_pyspark
 
 app = typer.Typer(
     help="Audiences, similar articles, nearby places and matched merchants, from Spark jobs to Delta tables.",
@@ -103,4 +104,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def job(name: str) -> None:
     """The whole of a spark-submit script."""
+    prefer_installed_pyspark()
     main([name, *sys.argv[1:]])

@@ -18,14 +18,14 @@ from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import find, numbers, scramble
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
 from sketchlake.tables import merchant_contracts as tables
 from sketchlake.tables.contract import Contract
 from sketchlake.tables.writer import TableWriter
 
 _NEEDED = "key source id name address lat lon compare digest phones lines fields fresh is_replaced is_gone"
 _MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in _NEEDED.split()})
-KNOWN = Channel("known", **{name: kind for name, kind, _ in tables.MERCHANT_REGISTRY.columns})
+KNOWN = Channel.of("known", tables.MERCHANT_REGISTRY.schema)
 
 
 def send_known(parts: int, rows: pa.RecordBatch) -> Outbox:

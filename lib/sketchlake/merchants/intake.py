@@ -28,7 +28,8 @@ from sketchlake.sketches.keys import find, numbers, scramble, unlist
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.repeats import Marker, settle
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
+from sketchlake.spark.parcels import Parcels
 from sketchlake.tables.writer import TableWriter
 
 _SAMPLE = Channel("sample", **{name: RECORDS.columns[name] for name in PARSED_FROM})

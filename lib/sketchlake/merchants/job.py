@@ -4,13 +4,10 @@ import functools
 import json
 import logging
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from sketchlake.config import Config
 from sketchlake.errors import UserError
@@ -26,11 +23,12 @@ from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.components import components
 from sketchlake.similarity.sieve import Sieve
 from sketchlake.sources.ledger import Tally
-from sketchlake.sources.repeats import LOSERS, Marker, settling_tally
+from sketchlake.sources.repeats import Marker, settling_tally
 from sketchlake.sources.scan import Scan, scan
 from sketchlake.sources.source import Source
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels, parcels_of, parts_for
-from sketchlake.spark.session import spark_session
+from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.session import Spark, spark_session
+from sketchlake.spark.tasks import parts_for
 from sketchlake.tables import merchant_contracts as tables
 from sketchlake.tables.contract import Contract
 from sketchlake.tables.locks import locked
@@ -85,20 +83,17 @@ def merchants(config: Config, options: Options) -> list[Rows]:
         for name, (source, point) in sources.items()
     }
     run = Run(config.warehouse, "merchants")
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        held.enter_context(locked(config.warehouse, "merchants"))  # each run builds on the last
+    with spark_session(config.timezone, run.step) as spark:
+        spark.held.enter_context(locked(config.warehouse, "merchants"))  # each run builds on the last
         opened = {name: source for name, (source, _) in sources.items()}
-        parts = parts_for(
-            sum(source.size for source in opened.values()), _PART_BYTES, spark.sparkContext.defaultParallelism
-        )
-        return _Job(spark, run, held, settings, options, parts).run(opened, readers)
+        parts = parts_for(sum(source.size for source in opened.values()), _PART_BYTES, spark.cores)
+        return _Job(spark, run, settings, options, parts).run(opened, readers)
 
 
 @dataclass
 class _Job:
-    spark: SparkSession
+    spark: Spark
     record: Run
-    held: ExitStack
     settings: Settings
     options: Options
     parts: int
@@ -167,8 +162,8 @@ class _Job:
         scans = {}
         for name, source in sources.items():
             send = functools.partial(send_rows, readers[name], self.parts)
-            scans[name] = self.held.enter_context(scan(self.spark, source, send, PARCEL_SCHEMA, self.record.step))
-        read = Parcels(functools.reduce(DataFrame.union, [each.rows for each in scans.values()]), self.held)
+            scans[name] = scan(self.spark, name, source, send, self.record.step)
+        read = sum((each.parcels for each in scans.values()), Parcels(self.spark))
         rows, stored = sum(each.tally.accepted for each in scans.values()), self._stored[tables.MERCHANT_RECORDS.name]
         if rows > MOST_RECORDS:
             raise UserError(f"There are {rows:,} records, and the limit is {MOST_RECORDS:,}. Match each country apart.")
@@ -185,7 +180,7 @@ class _Job:
             self.record.writer(tables.MERCHANT_RECORDS),
         )
         with self.record.step("settle", "Finding new, changed and removed records"):
-            settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
+            settled = read.gather(self.parts, intake.settle).keep()
             totals = settled.totals()
         self._account(sources, readers, scans, settled, totals)
         drift = self._before["drift"] + totals["new"] + totals["changed"] + totals["removed"]
@@ -193,7 +188,7 @@ class _Job:
             log.info("Much has changed since the last full run, so this is one too.")
             self.record.discard(settled.collect(FILES)[0])
             intake = replace(intake, parser=None)
-            settled = read.to_every_part(self.parts).gather(self.parts, intake.settle).keep()
+            settled = read.gather(self.parts, intake.settle).keep()
         self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
         self._counts |= {"drift": drift if intake.parser else 0, "full": intake.parser is None}
         if intake.parser:
@@ -210,13 +205,10 @@ class _Job:
         totals: Counter[str],
     ) -> None:
         tallies = {name: each.tally + settling_tally(totals, name) for name, each in scans.items()}
-        whole, losers = sum(tallies.values(), Tally()), settled.rows(LOSERS)
+        whole = sum(tallies.values(), Tally())
         if not self.options.dry_run:
-            rejects = {name: each.rejects for name, each in scans.items()}
-            for name in filter(lambda name: totals[f"{name}losers"], scans):
-                rejects[name] = rejects[name].union(losers.where(F.col("source") == name).drop("source"))
             with self.record.lock():
-                self.record.replace_rejects(rejects, whole.rejected.total())
+                self.record.replace_rejects(sum((each.rejects for each in scans.values()), settled))
         for name, tally in tallies.items():
             tally.report(sources[name], name)
             if warning := readers[name].check_coordinates(
@@ -238,12 +230,10 @@ class _Job:
         with self.record.step("recall", "Finding the pairs to compare"):
             if stages.touched:
                 send = functools.partial(stages.send_stored, _record_files(writer.location, settled))
-                sent = settled[FILES] + parcels_of(self.spark, iter([]), self.held).to_every_part(self.parts).gather(
-                    self.parts, send
-                )
+                sent = settled[FILES] + Parcels(self.spark).gather(self.parts, send)
             else:
                 store = functools.partial(stages.store_and_send, writer)
-                sent = Parcels(settled.stream(RECORDS, 1 << 17).map(store, PARCEL_SCHEMA), self.held)
+                sent = settled.stream(RECORDS).map(store)
             recalled = sent.gather(self.parts, stages.recall).keep()
             return recalled, _record_files(writer.location, recalled)
 
@@ -256,12 +246,9 @@ class _Job:
             if stages.touched:
                 kept.append((tables.MERCHANT_SCORES, functools.partial(pairing.send_stored_pairs, self.parts)))
             for contract, send in kept:
-                if own := self._files_of(contract):
-                    scored += Parcels(read_files(self.spark, own, contract.schema.names, send), self.held)
+                scored += read_files(self.spark, self._files_of(contract), contract.schema.names, send)
             self._decided = decisions.in_force(self.record.warehouse).decided()
-            scored = (
-                scored + parcels_of(self.spark, finishing.send_decided(self.parts, self._decided), self.held)
-            ).keep()
+            scored = (scored + Parcels.of_driver(self.spark, finishing.send_decided(self.parts, self._decided))).keep()
             totals = scored.totals()
         datum_check.check(self.settings, totals)
         self._counts |= {name: totals[name] for name in ("compared", "scored", *(f"by_{route}" for route in ROUTES))}
@@ -278,7 +265,7 @@ class _Job:
             self.settings, files, self._decided, parts, record.warehouse, self._generations[-1], record.started_at
         )
         with record.step("resolve", "Making merchants"):
-            labelled = (components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]).to_every_part(parts)
+            labelled = components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]
             finished = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish).keep()
             totals = finished.totals()
         self._counts |= {name: totals[name] for name in ("matches", "review", "heirs")}
@@ -288,7 +275,7 @@ class _Job:
         writes = [Write(each) for each in _IN_ORDER[1:] if learnt or each is not tables.MERCHANT_STATISTICS]
         if learnt:
             files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
-            written += parcels_of(self.spark, files, self.held)
+            written += Parcels.of_driver(self.spark, files)
         with self.record.lock():
             with self.record.step("write", "Committing the tables"):
                 self.record.write(

@@ -25,7 +25,7 @@ from sketchlake.similarity.components import send_edges
 from sketchlake.similarity.sieve import Sieve
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, numbers, part_of, scramble, unlist
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
 from sketchlake.tables.writer import TableWriter
 
 MEMBERS, NEIGHBOURS = (

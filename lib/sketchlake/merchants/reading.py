@@ -19,7 +19,7 @@ from sketchlake.sources.ledger import Ledger, is_blank
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.repeats import MARKS, Marker, digests
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import Channel
+from sketchlake.spark.channels import Channel
 from sketchlake.tables.merchant_contracts import MERCHANT_RECORDS
 
 MATCHED = ["name", "address", "phone", "lat", "lon"]

@@ -15,11 +15,11 @@ from sketchlake.merchants.parsing.parser import Parser, degrees
 from sketchlake.merchants.parsing.phones import parse_phones
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import find, is_among, numbers, owners, unlist
-from sketchlake.spark.parcels import Channel, columns_of
+from sketchlake.spark.channels import Channel, columns_of
 from sketchlake.tables.merchant_contracts import MERCHANT_RECORDS
 from sketchlake.tables.reader import DataFile
 
-RECORDS = Channel("records", **{name: kind for name, kind, _ in MERCHANT_RECORDS.columns})
+RECORDS = Channel.of("records", MERCHANT_RECORDS.schema)
 PARSED_FROM = ["key", "source", "name", "address", "lat", "lon", "lines"]
 _ROWS_AT_ONCE, _ELSEWHERE = 1 << 15, 500
 

@@ -20,7 +20,7 @@ from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, LOCAL_MAS
 from sketchlake.merchants.settings import Settings
 from sketchlake.sketches.buffers import Array, as_mask, offsets_of
 from sketchlake.sketches.keys import dense_ids, numbers, owners, scramble, unlist
-from sketchlake.spark.parcels import Channel, columns_of
+from sketchlake.spark.channels import Channel, columns_of
 from sketchlake.tables.contract import INSTANT
 from sketchlake.tables.merchant_contracts import MERCHANT_COMPARISON
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +12,12 @@ from sketchlake.places.reading import PlaceParser, open_places
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import hash_texts, numbers
 from sketchlake.sources.ledger import Ledger
-from sketchlake.sources.repeats import LOSERS, MARKS, Marker, settle, settling_tally
+from sketchlake.sources.repeats import MARKS, Marker, settle, settling_tally
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Inbox, Outbox, Parcels, columns_of, parts_for
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.spark.session import spark_session
+from sketchlake.spark.tasks import parts_for
 from sketchlake.tables.contracts import PLACES
 from sketchlake.tables.run import Run, Write
 from sketchlake.tables.writer import TableWriter
@@ -29,20 +29,22 @@ _SAMPLED = 500  # codes from each part, which show where to cut the order into e
 
 def places(config: Config) -> dict[str, int]:
     source, parser = open_places(config)
-    run, contract, marker = Run(config.warehouse, "places"), PLACES.with_kept(parser.kept), Marker(source.origins())
+    run, contract, marker = (
+        Run(config.warehouse, "places"),
+        PLACES.with_kept(parser.kept),
+        Marker(source.origins(), "places"),
+    )
     kept = dict(zip(parser.kept.names, parser.kept.types, strict=True))
     rows = Channel("places", id=pa.string(), lat=pa.float64(), lon=pa.float64(), **kept, **MARKS)
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
-        parts = parts_for(source.size, _PART_BYTES, spark.sparkContext.defaultParallelism)
+    with spark_session(config.timezone, run.step) as spark:
+        parts = parts_for(source.size, _PART_BYTES, spark.cores)
         send = functools.partial(_send_by_id, parser, marker, rows, parts)
-        scanned = held.enter_context(scan(spark, source, send, PARCEL_SCHEMA, run.step))
+        scanned = scan(spark, "places", source, send, run.step)
         with run.step("settle", "Settling repeated ids"):
-            settled = Parcels(scanned.rows, held).gather(parts, functools.partial(_settle, marker, rows)).keep()
-            tally = scanned.tally + settling_tally(settled.totals())
-        held.enter_context(run.lock())
-        run.replace_rejects(
-            {"places": scanned.rejects.union(settled.rows(LOSERS).drop("source"))}, tally.rejected.total()
-        )
+            settled = scanned.parcels.gather(parts, functools.partial(_settle, marker, rows)).keep()
+            tally = scanned.tally + settling_tally(settled.totals(), "places")
+        spark.held.enter_context(run.lock())
+        run.replace_rejects(scanned.rejects + settled)
         tally.report(source)
         with run.step("write", "Sorting and writing places"):
             sample = np.sort(settled.collect(_SAMPLE)[0]["code"]) if parts > 1 else np.empty(0, np.int64)

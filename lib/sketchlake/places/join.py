@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +20,7 @@ from sketchlake.sketches.keys import dense_ids, group, hash_texts, numbers, posi
 from sketchlake.sources.ledger import Ledger, is_blank
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch, Source
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Channel, Inbox, Outbox, Parcels, columns_of
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.spark.session import spark_session
 from sketchlake.tables.contracts import NEARBY_PLACES, PLACES
 from sketchlake.tables.reader import DataFile, result_table
@@ -73,21 +72,21 @@ def _degrees(rows: pa.RecordBatch) -> tuple[Array, Array]:
 def nearby_join(config: Config, source: Source, columns: StopColumns, radius: float) -> dict[str, int]:
     radius, run = checked_radius(radius), Run(config.warehouse, "nearby-join")
     result_table(config.warehouse, PLACES, "places")  # before Spark starts
-    with spark_session(config.timezone, run.step) as spark, ExitStack() as held:
+    with spark_session(config.timezone, run.step) as spark:
         store = PlaceStore(result_table(config.warehouse, PLACES, "places"))
-        routes = _Routes.of(store, radius, spark.sparkContext.defaultParallelism)
+        routes = _Routes.of(store, radius, spark.cores)
         send = functools.partial(_send_stops, columns, routes)
-        scanned = held.enter_context(scan(spark, source, send, PARCEL_SCHEMA, run.step))
+        scanned = scan(spark, "stops", source, send, run.step)
         with run.lock():
-            run.replace_rejects({"stops": scanned.rejects}, scanned.tally.rejected.total())
+            run.replace_rejects(scanned.rejects)
         scanned.tally.report(source)
         _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
         _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)
         contract = NEARBY_PLACES.with_kept(list(store.schema)[len(PLACES.columns) :])
         join = functools.partial(_join, routes, offsets_of(np.array(sizes)), run.writer(contract))
         with run.step("join", "Joining stops to places"):
-            written = Parcels(scanned.rows, held).gather(routes.parts, join)
-            held.enter_context(run.lock())
+            written = scanned.parcels.gather(routes.parts, join)
+            spark.held.enter_context(run.lock())
             run.write(Write(contract), written=written)
         counts = {"stops": scanned.tally.accepted, "pairs": run.table(contract).rows}
         run.finish(scanned.tally.counts() | counts | {"places_version": store.snapshot.version})

@@ -17,7 +17,7 @@ from sketchlake.sketches.keys import (
     unlist,
 )
 from sketchlake.sketches.minhash import band_matrix
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
 
 # A larger bucket is crowded. Its sets are compared in tiles, without listing their pairs.
 LARGEST_LISTED = 32

@@ -12,7 +12,8 @@ from numba import njit
 
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import dense_ids, find, numbers, scramble
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
+from sketchlake.spark.parcels import Parcels
 
 EDGES = Channel("edges", a=pa.int64(), b=pa.int64())
 LABELS = Channel("labels", key=pa.int64(), label=pa.int64())

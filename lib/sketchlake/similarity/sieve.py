@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import numbers
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels
+from sketchlake.spark.channels import Channel, Inbox, Outbox
+from sketchlake.spark.parcels import Parcels
 
 SIEVED = Channel("sieved", key=pa.int64())  # sent to part 0
 _BITS = Channel("bits", bits=pa.binary())
@@ -20,7 +21,7 @@ class Sieve:
 
     @classmethod
     def of(cls, parcels: Parcels) -> "Sieve":
-        (collected,) = parcels[SIEVED].gather(1, _fill, SIEVED).collect(_BITS)
+        (collected,) = parcels.stream(SIEVED).gather(1, _fill).collect(_BITS)
         return cls(np.frombuffer(collected["bits"][0].as_py() if len(collected) else b"\0", np.uint8))
 
     def passes(self, keys: Array) -> Array:

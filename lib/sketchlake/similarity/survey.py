@@ -11,7 +11,8 @@ from sketchlake.similarity.buckets import WANTED
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import dense_ids, numbers, scramble
 from sketchlake.sketches.minhash import Banding
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, count
+from sketchlake.spark.channels import Channel, Inbox, Outbox, count
+from sketchlake.spark.parcels import Parcels
 
 log = logging.getLogger(__name__)
 

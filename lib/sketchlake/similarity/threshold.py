@@ -20,7 +20,9 @@ from sketchlake.similarity.survey import SIGNATURES, Survey
 from sketchlake.sketches.buffers import as_mask
 from sketchlake.sketches.keys import dense_ids, distinct_rows, find, is_among, numbers, part_of, scramble, unlist
 from sketchlake.sketches.minhash import band_matrix
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of, count, parts_for
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.tasks import parts_for
 
 log = logging.getLogger(__name__)
 
@@ -208,7 +210,7 @@ class ThresholdJoin:
     def _tiles(self, sets: Parcels, counts: Counter[str]) -> Parcels:
         """Crowded sets are dealt into blocks, and each block of fresh ones meets every block in a task."""
         fresh_tokens = counts["crowded_fresh_tokens"]
-        for_cores = math.isqrt(2 * parts_for(fresh_tokens, 16 * BLOCK_TOKENS, sets.cores))
+        for_cores = math.isqrt(2 * parts_for(fresh_tokens, 16 * BLOCK_TOKENS, sets.spark.cores))
         fresh_blocks = max(-(-fresh_tokens // BLOCK_TOKENS), for_cores)
         old_blocks = -(-(counts["crowded_tokens"] - fresh_tokens) // BLOCK_TOKENS)
         blocks = range(fresh_blocks + old_blocks)

@@ -26,7 +26,8 @@ from sketchlake.sketches.keys import (
     unique,
     unlist,
 )
-from sketchlake.spark.parcels import Channel, Inbox, Outbox, Parcels, columns_of
+from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.spark.parcels import Parcels
 
 # By key. A row is never matched within its own group, and a list has one row of each other group. Names break ties.
 ROWS = Channel("rows", key=pa.int64(), name=pa.string(), group=pa.int64(), size=pa.int64())

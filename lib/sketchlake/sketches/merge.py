@@ -1,4 +1,4 @@
-"""Merges partial sketches, which arrive sorted by segment, into the stored ones."""
+"""Merges partial sketches into the stored ones."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -7,37 +7,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.sketches import estimate, formats
-from sketchlake.sketches.buffers import Array, unpack
+from sketchlake.sketches.buffers import Array, offsets_of, unpack
 from sketchlake.sketches.samples import PARTIAL_SCHEMA, Samples, Sizes
 
-KEY = ["day", "dimension", "value"]
+_KEY = ["day", "dimension", "value"]
+_HELD_BYTES, _RUN_BYTES = 256 << 20, 4 << 20
 
 
 def merge_partials(
-    batches: Iterable[pa.RecordBatch], cutoffs: Mapping[int, int], sizes: Sizes
+    batches: Iterable[pa.RecordBatch], cutoffs: Mapping[int, int], sizes: Sizes, budget: int = _HELD_BYTES
 ) -> Iterator[pa.RecordBatch]:
-    """One batch at a time. A batch's last segment may go on in the next, so it is carried over, merged."""
-    carried = None
-    for batch in batches:
-        if not batch.num_rows:
-            continue
-        batch = batch.cast(PARTIAL_SCHEMA)
-        keys, samples = _merge(pa.concat_batches([carried, batch]) if carried else batch, cutoffs, sizes)
-        last = keys.num_rows - 1
-        carried = pa.record_batch(
-            [*keys.slice(last).columns, *samples.partial_columns(last, last + 1)], schema=PARTIAL_SCHEMA
-        )
-        if last:
-            yield _stored(keys.slice(0, last), samples)
-    if carried:
-        yield _stored(*_merge(carried, cutoffs, sizes))
+    """In the order of the segments. Past the budget the partials so far are merged, so their number is no limit."""
+    held, size = list[pa.RecordBatch](), 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if (size := size + batch.nbytes) > budget:
+            held = [
+                pa.record_batch([*keys.columns, *samples.partial_columns(0, len(keys))], schema=PARTIAL_SCHEMA)
+                for keys, samples in (_merge(run, cutoffs, sizes) for run in _in_order(held))
+            ]
+            size = sum(each.nbytes for each in held)
+            budget = max(budget, 3 * size // 2)
+    for run in _in_order(held):
+        yield _stored(*_merge(run, cutoffs, sizes))
+
+
+def _in_order(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Sorted, in runs of whole segments. It empties the list."""
+    if not held:
+        return
+    rows = pa.concat_batches(held)
+    held.clear()
+    order = pc.sort_indices(rows, [(name, "ascending") for name in _KEY]).to_numpy()
+    firsts = np.flatnonzero(_is_first(rows.select(_KEY).take(order)))
+    before = offsets_of(np.diff(unpack(rows["hashes"])[0])[order] + 100)[firsts]
+    for run in np.split(order, firsts[np.unique(before // _RUN_BYTES, return_index=True)[1][1:]]):
+        yield rows.take(run)
+
+
+def _is_first(rows: pa.RecordBatch) -> Array:
+    differs = [pc.not_equal(rows[name][1:], rows[name][:-1]).to_numpy(zero_copy_only=False) for name in _KEY]
+    return np.append(True, np.logical_or.reduce(differs))
 
 
 def _merge(batch: pa.RecordBatch, cutoffs: Mapping[int, int], sizes: Sizes) -> tuple[pa.RecordBatch, Samples]:
-    is_first = np.zeros(batch.num_rows, bool)
-    is_first[0] = True
-    for name in KEY:
-        is_first[1:] |= pc.not_equal(batch[name][1:], batch[name][:-1]).to_numpy(zero_copy_only=False)
+    is_first = _is_first(batch)
     firsts, segment_of_row = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     row_offsets, ranks = _items(batch["ranks"], np.uint8)
     register_offsets, registers = _items(batch["registers"], np.uint8)
@@ -58,7 +72,7 @@ def _merge(batch: pa.RecordBatch, cutoffs: Mapping[int, int], sizes: Sizes) -> t
             np.maximum(merged, registers[register_offsets[row] : register_offsets[row + 1]], out=merged)
         else:
             samples.fill_registers(segment, slice(row_offsets[row], row_offsets[row + 1]))
-    keys = batch.select(KEY).take(firsts)
+    keys = batch.select(_KEY).take(firsts)
     days, day_of_segment = np.unique(keys["day"].view(pa.int32()), return_inverse=True)
     samples.settle(np.array([cutoffs[day] for day in days], np.uint64)[day_of_segment], sizes.segment_sample)
     return keys.append_column("events", pa.array(np.add.reduceat(batch["events"].to_numpy(), firsts))), samples
@@ -71,7 +85,6 @@ def _items(column: pa.Array, dtype: type[np.generic]) -> tuple[Array, Array]:
 
 
 def _stored(keys: pa.RecordBatch, samples: Samples) -> pa.RecordBatch:
-    """The first segments of `samples`, one for each key, as rows of the table."""
     count = keys.num_rows
     hll, theta, minhash = formats.serialize(samples, count)
     users = np.diff(samples.offsets[: count + 1])

@@ -38,12 +38,8 @@ class JdbcSource(Source):
     def size(self) -> int:
         from pyspark.sql import SparkSession
 
-        return (
-            _ROW_BYTES
-            * self._load(SparkSession.active(), f"(SELECT COUNT(*) AS n FROM {self.config.table}) counted").collect()[
-                0
-            ][0]
-        )
+        counted = f"(SELECT COUNT(*) AS n FROM {self.config.table}) counted"
+        return _ROW_BYTES * self._load(SparkSession.builder.getOrCreate(), counted).collect()[0][0]
 
     def _load(self, spark: SparkSession, table: str | None) -> DataFrame:
         from sketchlake.spark.databases import jdbc_options, talking_to

@@ -20,7 +20,6 @@ from sketchlake.sources.times import FAULTS
 log = logging.getLogger(__name__)
 
 REPEATED_ID = "another row has this id and other content"  # it does not count toward the limit
-REJECT_TYPE = pa.struct({"file": pa.string(), "reason": pa.string(), "row": pa.string()})
 
 
 @dataclass
@@ -82,7 +81,7 @@ class Ledger:
     def __init__(self) -> None:
         self.tally = Tally()
         self.summary: Any = None  # anything small that the job wants on the driver
-        self._rejects: list[pa.Array] = []
+        self._rejects: list[dict[str, pa.Array]] = []
 
     def skip(self, batch: Batch, rows: Mask, reason: str) -> None:
         if not batch.is_repeat and (count := int(np.count_nonzero(rows))):
@@ -116,7 +115,7 @@ class Ledger:
         self.tally.read += len(malformed.lines)
         self._keep(malformed)
 
-    def drain(self) -> Iterator[pa.Array]:
+    def drain(self) -> Iterator[dict[str, pa.Array]]:
         rejects, self._rejects = self._rejects, []
         return iter(rejects)
 
@@ -125,8 +124,9 @@ class Ledger:
         files = file_column(rejects.file, count)
         self.tally.rejected[rejects.reason] += count
         self.tally.examples.setdefault(rejects.reason, f"{rejects.lines[0][:300]} in {files[0].as_py()}")
-        columns = [files, pa.repeat(rejects.reason, count), pa.array(rejects.lines, pa.string())]
-        self._rejects.append(pa.StructArray.from_arrays(columns, type=REJECT_TYPE))
+        self._rejects.append(
+            {"file": files, "reason": pa.repeat(rejects.reason, count), "row": pa.array(rejects.lines, pa.string())}
+        )
 
 
 def is_blank(batch: Batch) -> Mask:

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import dense_ids, distinct_rows, hash_texts, numbers, scramble
 from sketchlake.sources.ids import as_text
-from sketchlake.sources.ledger import REJECT_TYPE, REPEATED_ID, Tally, batch_lines, file_column
+from sketchlake.sources.ledger import REPEATED_ID, Tally, batch_lines, file_column
 from sketchlake.sources.source import Batch
-from sketchlake.spark.parcels import Channel, Outbox, count
+from sketchlake.spark.channels import Outbox, count
+from sketchlake.tables.rejects import REJECTED
 
-LOSERS = Channel("losers", **{field.name: field.type for field in REJECT_TYPE}, source=pa.string())
 MARKS = {"_digest": pa.int64(), "_length": pa.int64(), "_file": pa.int32()}
 
 
@@ -78,12 +78,5 @@ class Marker:
             shown = {name: losers[name] for name in losers.schema.names if name not in (*MARKS, *self.hidden)}
             lines, _ = batch_lines(Batch(shown, ""), np.ones(len(losers), bool))
             files = pa.array(self.origins).take(losers["_file"])
-            yield from LOSERS.to(
-                0,
-                {
-                    "file": files,
-                    "reason": [REPEATED_ID] * len(lines),
-                    "row": lines,
-                    "source": [self.source] * len(lines),
-                },
-            )
+            told = {"source": pa.repeat(self.source, len(lines)), "reason": pa.repeat(REPEATED_ID, len(lines))}
+            yield from REJECTED.to(0, told | {"file": files, "row": lines})

@@ -4,87 +4,71 @@ import functools
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type
 
 from sketchlake.errors import UserError
 from sketchlake.sketches.buffers import as_mask
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.ids import is_single_value
-from sketchlake.sources.ledger import REJECT_TYPE, Ledger, Tally
-from sketchlake.sources.source import FILE, MALFORMED, Batch, DirectSource, Filtered, Malformed, Piece, Source
+from sketchlake.sources.ledger import Ledger, Tally
+from sketchlake.sources.source import FILE, MALFORMED, Batch, DirectSource, Filtered, Malformed, Source
+from sketchlake.spark.channels import Channel, Outbox
+from sketchlake.spark.parcels import Parcels
 from sketchlake.spark.progress import Steps
-from sketchlake.spark.session import kept_on_disk
-from sketchlake.spark.tasks import map_batches, map_pieces
+from sketchlake.spark.session import Spark
+from sketchlake.tables.rejects import REJECTED
 
 Supplied = Batch | Malformed | Filtered
-Process = Callable[[Iterator[Batch], Ledger], Iterator[pa.RecordBatch]]
+Process = Callable[[Iterator[Batch], Ledger], Outbox]
 
-# A task has one output, so its rejects and its closing account travel in columns beside the job's rows.
 _WANTED = "_sketchlake_wanted"
-_EXTRA = [pa.field("_reject", REJECT_TYPE), pa.field("_account", pa.binary())]
+_ACCOUNTS = Channel("accounts", pickled=pa.binary())
 
 
 @dataclass
 class Scan:
-    rows: DataFrame
-    rejects: DataFrame
+    parcels: Parcels  # kept; what `process` sent
+    rejects: Parcels
     tally: Tally
     summaries: list[Any]  # each task's Ledger.summary
 
 
-@contextmanager
-def scan(spark: SparkSession, source: Source, process: Process, schema: pa.Schema, step: Steps) -> Iterator[Scan]:
-    """Each task gives `process` its batches. The output, of that schema, stays on the executors' disks."""
-    with kept_on_disk(_read(spark, source, process, schema)) as output:
-        with step("scan", f"Reading {source.config.path}"):
-            accounts = [pickle.loads(row[0]) for row in output.select("_account").dropna().collect()]
-        yield Scan(
-            rows=_own_rows(output, schema),
-            rejects=output.where("_reject IS NOT NULL").select("_reject.*"),
-            tally=sum((tally for tally, _ in accounts), Tally()),
-            summaries=[summary for _, summary in accounts],
-        )
+def scan(spark: Spark, name: str, source: Source, process: Process, step: Steps) -> Scan:
+    """Each task gives `process` its batches. `name` is the source's in `rejects`."""
+    with step("scan", f"Reading {source.config.path}"):
+        read = _read(spark, source, functools.partial(_run_task, process, name)).keep()
+    accounts = list(map(pickle.loads, read.collect(_ACCOUNTS)[0]["pickled"].to_pylist()))
+    tally = sum((tally for tally, _ in accounts), Tally())
+    return Scan(read.without(REJECTED, _ACCOUNTS), read[REJECTED], tally, [summary for _, summary in accounts])
 
 
-def read_again(spark: SparkSession, source: Source, process: Process, schema: pa.Schema) -> DataFrame:
+def read_again(spark: Spark, source: Source, process: Process) -> Parcels:
     """A further pass, whose rows a scan has already accounted for."""
-    return _own_rows(_read(spark, source, process, schema), schema)
+    return _read(spark, source, functools.partial(_run_task, process, "")).without(REJECTED, _ACCOUNTS)
 
 
-def _own_rows(output: DataFrame, schema: pa.Schema) -> DataFrame:
-    return output.where("_reject IS NULL AND _account IS NULL").select(schema.names)
-
-
-def _read(spark: SparkSession, source: Source, process: Process, schema: pa.Schema) -> DataFrame:
-    tagged = pa.schema([*schema, *_EXTRA])
-    run = functools.partial(_run_task, process, tagged)
-    passes = []
+def _read(spark: Spark, source: Source, run: Callable[[Iterable[Supplied]], Outbox]) -> Parcels:
+    read = Parcels(spark)
     is_direct = isinstance(source, DirectSource) and not source.request.needs_sql
     if isinstance(source, DirectSource) and is_direct:
         reader = source.reader()
-
-        def read(pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
-            return run(batch for piece in pieces for batch in reader.read(piece))
-
-        passes.append(map_pieces(spark, source.pieces(), read, tagged))
+        read += Parcels.of_pieces(spark, source.pieces(), lambda own: run(chain.from_iterable(map(reader.read, own))))
     # Conditions get a filtered pass of their own, so that they do not slow the direct one.
     if source.request.conditions or not is_direct:
-        passes += [
-            _spark_pass(frame, columns, source, is_direct, run, tagged) for frame, columns in source.frames(spark)
-        ]
-    passes = passes or [spark.createDataFrame([], from_arrow_schema(tagged))]
-    return functools.reduce(DataFrame.union, passes)
+        for frame, columns in source.frames(spark.sql):
+            read += Parcels.of_frame(spark, *_spark_pass(frame, columns, source, is_direct, run))
+    return read
 
 
-def _run_task(process: Process, tagged: pa.Schema, supply: Iterable[Supplied]) -> Iterator[pa.RecordBatch]:
+def _run_task(process: Process, name: str, supply: Iterable[Supplied]) -> Outbox:
     ledger = Ledger()
 
     def batches() -> Iterator[Batch]:
@@ -97,27 +81,20 @@ def _run_task(process: Process, tagged: pa.Schema, supply: Iterable[Supplied]) -
                 ledger.tally.read += 0 if batch.is_repeat else rows
                 yield batch
 
-    def widened(**columns: pa.Array) -> pa.RecordBatch:
-        rows = len(next(iter(columns.values())))
-        filled = [columns[field.name] if field.name in columns else pa.nulls(rows, field.type) for field in tagged]
-        return pa.record_batch(filled, schema=tagged)
+    def rejects() -> Outbox:
+        for rows in ledger.drain():
+            yield from REJECTED.to(0, rows | {"source": pa.repeat(name, len(rows["row"]))})
 
-    for output in process(batches(), ledger):
-        if output.num_rows:
-            yield widened(**dict(zip(output.schema.names, output.columns, strict=True)))
-        yield from (widened(_reject=rejects) for rejects in ledger.drain())
-    yield from (widened(_reject=rejects) for rejects in ledger.drain())
-    yield widened(_account=pa.array([pickle.dumps((ledger.tally, ledger.summary))]))
+    for parcel in process(batches(), ledger):
+        yield parcel
+        yield from rejects()
+    yield from rejects()
+    yield from _ACCOUNTS.to(0, {"pickled": [pickle.dumps((ledger.tally, ledger.summary))]})
 
 
 def _spark_pass(
-    frame: DataFrame,
-    schema: pa.Schema,
-    source: Source,
-    is_repeat: bool,
-    run: Callable[[Iterable[Supplied]], Iterator[pa.RecordBatch]],
-    tagged: pa.Schema,
-) -> DataFrame:
+    frame: DataFrame, schema: pa.Schema, source: Source, is_repeat: bool, run: Callable[[Iterable[Supplied]], Outbox]
+) -> tuple[DataFrame, Callable[[Iterable[pa.RecordBatch]], Outbox]]:
     request, origin, reason = source.request, source.config.path, source.malformed
     for name, expression in request.computed.items():
         column, kind = _typed(frame, f"column {name}", expression.sql(schema))
@@ -153,7 +130,7 @@ def _spark_pass(
             flags = dict(zip(rules, batch.columns[len(names) :], strict=False))
             yield Batch(values, batch[FILE] if FILE in has else origin, flags, is_repeat)
 
-    return map_batches(frame.select(selected), lambda batches: run(supply(batches)), tagged)
+    return frame.select(selected), lambda batches: run(supply(batches))
 
 
 def _typed(frame: DataFrame, what: str, sql: str) -> tuple[Column, pa.DataType]:

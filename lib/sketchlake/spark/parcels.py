@@ -1,195 +1,181 @@
-"""Shuffles whole Arrow batches between tasks.
-
-Spark spends about a microsecond on each row that it moves, and a join here moves tens of millions of small ones. So a
-task splits its output by destination itself, and Spark moves a parcel of rows as one value.
-"""
+"""The parcels of a job's stage, on the executors, and the tasks that make the next stage's of them."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import group, part_of
-from sketchlake.spark.tasks import Stream, map_batches
+from sketchlake.spark import pairs
+from sketchlake.spark.channels import COUNTS, Channel, Inbox, Outbox, Parcel
+from sketchlake.spark.pairs import Pairs
+from sketchlake.spark.tasks import Work, deal, map_batches
 
-if TYPE_CHECKING:  # the commands that start no JVM use channels too
-    from pyspark.sql import DataFrame, SparkSession
+if TYPE_CHECKING:
+    from pyspark import RDD
+    from pyspark.sql import DataFrame
 
-PARCEL_SCHEMA = pa.schema({"part": pa.int32(), "channel": pa.string(), "data": pa.binary()})
-_PARCEL_BYTES = 2 << 20
+    from sketchlake.spark.session import Spark
 
-Rows: TypeAlias = pa.RecordBatch | Mapping[str, Any]
-Outbox = Iterator[pa.RecordBatch]  # of PARCEL_SCHEMA
-
-
-class Channel:
-    """One kind of row. Columns that it does not name are dropped from what is sent."""
-
-    def __init__(self, name: str, /, **columns: pa.DataType) -> None:
-        self.name, self.columns, self.schema = name, columns, pa.schema(columns)
-
-    def batch(self, rows: Rows) -> pa.RecordBatch:
-        return pa.record_batch([rows[name] for name in self.columns], schema=self.schema)
-
-    def to(self, part: int, rows: Rows) -> Outbox:
-        batch = self.batch(rows)
-        step = max(1, batch.num_rows * _PARCEL_BYTES // max(batch.nbytes, 1))
-        for start in range(0, batch.num_rows, step):
-            data = batch.slice(start, step).serialize()
-            offsets = pa.py_buffer(np.array([0, data.size], np.int32))
-            column = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, data])
-            yield pa.record_batch([[part], [self.name], column], schema=PARCEL_SCHEMA)
-
-    def split(self, destinations: Array, parts: int, rows: Rows) -> Outbox:
-        batch = self.batch(rows)
-        order, offsets = group(destinations, parts)
-        for part in np.flatnonzero(np.diff(offsets)).tolist():
-            yield from self.to(part, batch if parts == 1 else batch.take(order[offsets[part] : offsets[part + 1]]))
-
-    def by(self, key: str | Array, parts: int, rows: Rows) -> Outbox:
-        """Equal keys, which must be hashes, reach the same part."""
-        return self.split(part_of(np.asarray(rows[key] if isinstance(key, str) else key), parts), parts, rows)
-
-    def open(self, data: bytes) -> pa.RecordBatch:
-        return pa.ipc.read_record_batch(pa.py_buffer(data), self.schema)
-
-    def whole(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-        filled = [batch for batch in batches if len(batch)]
-        if len(filled) == 1:
-            return filled[0]
-        return pa.concat_batches(filled) if filled else pa.RecordBatch.from_pylist([], self.schema)
+_AS_ROWS = pa.schema({"part": pa.int32(), "channel": pa.int32(), "data": pa.binary()})
+_RECEIPTS = Channel("receipts", share=pa.int64(), channel=pa.int64(), is_in_place=pa.bool_())
 
 
-class Inbox:
-    """What a task was sent. Each channel can be read once."""
+@dataclass(frozen=True)
+class _Kept:
+    stored: Pairs
+    is_in_place: dict[int, bool]  # of each channel in it: whether every parcel is for the part that made it
+    chosen: frozenset[int]
 
-    def __init__(self, batches: Iterable[pa.RecordBatch], streamed: Channel | None) -> None:
-        self.part = 0
-        self._parcels = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
-        self._held: dict[str, list[bytes]] = {}
-        for self.part, name, data in self._parcels:  # noqa: B020
-            self._held.setdefault(name, []).append(data)
-            if streamed and name == streamed.name:
-                break
+    def selected(self, in_place: bool | None = None) -> list[Pairs]:
+        """Each is a pass over the stored parcels, so neighbouring channels share one."""
 
-    def __getitem__(self, channel: Channel) -> pa.RecordBatch:
-        return channel.whole([channel.open(data) for data in self._held.pop(channel.name, [])])
+        def is_wanted(code: int) -> bool:
+            return code in self.chosen and in_place in (None, self.is_in_place[code])
 
-    def pass_on(self) -> Outbox:
-        """The parcels of the channels that were not read."""
-        for name, parcels in self._held.items():
-            for data in parcels:
-                yield pa.record_batch([[self.part], [name], [data]], schema=PARCEL_SCHEMA)
-
-    def stream(self, channel: Channel, rows: int = 1 << 20) -> Iterator[pa.RecordBatch]:
-        """The streamed channel, in batches of about so many rows."""
-        waiting = [self[channel]]
-        count = waiting[0].num_rows
-        for _, _, data in self._parcels:
-            if count >= rows:
-                yield channel.whole(waiting)
-                waiting, count = [], 0
-            waiting.append(channel.open(data))
-            count += waiting[-1].num_rows
-        if count:
-            yield channel.whole(waiting)
+        runs = [list(run) for wanted, run in itertools.groupby(sorted(self.is_in_place), is_wanted) if wanted]
+        return [pairs.select(self.stored, run[0], run[-1]) for run in runs]
 
 
 @dataclass(frozen=True)
 class Parcels:
-    frame: DataFrame
-    held: ExitStack  # releases what `keep` has stored
+    spark: Spark
+    _pending: tuple[RDD[Parcel], ...] = ()  # computed each time that they are read
+    _kept: tuple[_Kept, ...] = ()
+
+    @classmethod
+    def of_pieces(cls, spark: Spark, pieces: list[Work], task: Callable[[list[Work]], Outbox]) -> Parcels:
+        """Run a task on each run of neighbouring pieces."""
+        runs = deal(pieces, spark.cores)
+        return cls(spark, (spark.context.parallelize(runs, len(runs)).flatMap(task),))
+
+    @classmethod
+    def of_frame(cls, spark: Spark, frame: DataFrame, task: Callable[[Iterable[pa.RecordBatch]], Outbox]) -> Parcels:
+        def as_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for part, channel, data in task(batches):
+                yield pa.record_batch([[part], [channel], [data.to_pybytes()]], schema=_AS_ROWS)
+
+        rows = map_batches(frame, as_rows, _AS_ROWS).rdd
+        return cls(spark, (rows.map(lambda row: Parcel(row[0], row[1], pa.py_buffer(row[2]))),))
+
+    @classmethod
+    def of_driver(cls, spark: Spark, outbox: Outbox) -> Parcels:
+        sent = list(outbox)
+        return cls(spark, (spark.context.parallelize(sent, 1),) if sent else ())
 
     def __getitem__(self, channels: Channel | tuple[Channel, ...]) -> Parcels:
-        names = [channel.name for channel in (channels if isinstance(channels, tuple) else [channels])]
-        return replace(self, frame=self.frame.where(self.frame["channel"].isin(names)))
+        codes = {channel.code for channel in (channels if isinstance(channels, tuple) else [channels])}
+        return self._where(lambda code: code in codes)
+
+    def without(self, *channels: Channel) -> Parcels:
+        codes = {channel.code for channel in channels}
+        return self._where(lambda code: code not in codes)
+
+    def _where(self, is_wanted: Callable[[int], bool]) -> Parcels:
+        pending = tuple(each.filter(lambda parcel: is_wanted(parcel.channel)) for each in self._pending)
+        kept = (replace(each, chosen=frozenset(filter(is_wanted, each.chosen))) for each in self._kept)
+        return Parcels(self.spark, pending, tuple(each for each in kept if each.chosen))
 
     def __add__(self, other: Parcels) -> Parcels:
-        return replace(self, frame=self.frame.union(other.frame))
+        return Parcels(self.spark, self._pending + other._pending, self._kept + other._kept)
 
     @property
-    def cores(self) -> int:
-        return self.frame.sparkSession.sparkContext.defaultParallelism
+    def is_empty(self) -> bool:
+        """It knows that only of kept parcels."""
+        return not (self._pending or self._kept)
 
-    def keep(self, now: bool = False) -> Parcels:
-        """For parcels that are read more than once. They are computed on first use, or now."""
-        from sketchlake.spark.session import kept_on_disk
+    def keep(self) -> Parcels:
+        """Compute them now, and store them on the executors' disks, for parcels that are read more than once."""
+        stored = []
+        for share, parcels in enumerate(self._pending):
+            sign = functools.partial(_with_receipts, share, parcels.getNumPartitions())
+            stored.append(pairs.store(pairs.from_python(parcels.mapPartitionsWithIndex(sign, True))))
+            self.spark.held.callback(stored[-1].unpersist, False)
+        found: list[dict[int, bool]] = [{_RECEIPTS.code: False} for _ in stored]
+        for parcel in pairs.collect([pairs.select(each, _RECEIPTS.code, _RECEIPTS.code) for each in stored]):
+            for share, code, is_in_place in zip(*_RECEIPTS.open(parcel.data).to_pydict().values(), strict=True):
+                found[share][code] = found[share].get(code, True) and is_in_place
+        kept = (_Kept(each, own, frozenset(own) - {_RECEIPTS.code}) for each, own in zip(stored, found, strict=True))
+        return Parcels(self.spark, (), (*self._kept, *kept))
 
-        kept = replace(self, frame=self.held.enter_context(kept_on_disk(self.frame)))
-        if now:
-            kept.totals()
-        return kept
+    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Stream | None = None) -> Parcels:
+        """Run a task for each part, on all that was sent to it. It need not hold the streamed rows."""
+        sent, channel = self._routed(), streamed.channel if streamed else None
+        sent += streamed.parcels[streamed.channel]._routed() if streamed else []
+        nothing = [] if sent else [pairs.from_python(self.spark.context.emptyRDD())]
+        received = pairs.to_python(pairs.by_part(sent + nothing, parts))
+        done = received.mapPartitionsWithIndex(lambda part, own: task(Inbox(part, own, channel)), True)
+        return Parcels(self.spark, (done,))
 
-    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Channel | None = None) -> Parcels:
-        """Run a task on all that was sent to each part. It need not hold the streamed channel, which comes last.
+    def _routed(self) -> list[Pairs]:
+        """Those that are in place already, which need no shuffle, and then all the others as one."""
+        moving = [*map(pairs.from_python, self._pending), *(own for each in self._kept for own in each.selected(False))]
+        in_place = [own for each in self._kept for own in each.selected(True)]
+        return in_place + ([pairs.union(list(map(pairs.scattered, moving)))] if moving else [])
 
-        Spark may run no task at all if nothing was sent to any part.
-        """
-        frame = self.frame.repartitionById(parts, "part")
-        if streamed:
-            frame = frame.sortWithinPartitions(self.frame["channel"] == streamed.name)
-        return replace(self, frame=map_batches(frame, lambda batches: task(Inbox(batches, streamed)), PARCEL_SCHEMA))
+    def stream(self, channel: Channel, rows: int = 1 << 17) -> Stream:
+        return Stream(self, channel, rows)
 
     def map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int = 1 << 17) -> Parcels:
-        """Run a task on a channel's batches where they are, without a shuffle."""
-        stream = self.stream(channel, rows)
-        return replace(self, frame=stream.map(lambda own: itertools.chain.from_iterable(map(task, own)), PARCEL_SCHEMA))
+        """Run a task on each of a channel's batches where they are, without a shuffle."""
+        return self.stream(channel, rows).map(lambda batches: itertools.chain.from_iterable(map(task, batches)))
 
-    def stream(self, channel: Channel, rows: int = 1) -> Stream:
-        return Stream(self[channel].frame, lambda batches: Inbox(batches, channel).stream(channel, rows))
-
-    def rows(self, channel: Channel) -> DataFrame:
-        return self.stream(channel).map(iter, channel.schema)
-
-    def to_every_part(self, parts: int) -> Parcels:
-        """For a `gather` whose tasks have work to do even if nothing was sent to them."""
-        calls = self.frame.sparkSession.range(parts, numPartitions=1).selectExpr("int(id)", "'call'", "X''")
-        return replace(self, frame=self.frame.union(calls))
-
-    def coalesce(self, parts: int) -> Parcels:
-        return replace(self, frame=self.frame.coalesce(parts))
+    def _in_python(self, most_tasks: int | None) -> list[RDD[Parcel]]:
+        kept = [own for each in self._kept for own in each.selected()]
+        kept = [pairs.union(kept).coalesce(most_tasks)] if kept and most_tasks else kept
+        return [*self._pending, *map(pairs.to_python, kept)]
 
     def collect(self, *channels: Channel) -> list[pa.RecordBatch]:
         """Only for channels whose size does not grow with the input."""
-        parcels = self[channels].frame.collect()
-        return [
-            channel.whole([channel.open(bytes(data)) for _, name, data in parcels if name == channel.name])
-            for channel in channels
-        ]
+        chosen = self[channels]
+        sent = [*map(pairs.from_python, chosen._pending), *(own for each in chosen._kept for own in each.selected())]
+        inbox = Inbox(0, pairs.collect(sent))
+        return [inbox[channel] for channel in channels]
 
     def totals(self) -> Counter[str]:
         """The sums of what the tasks have reported with `count`."""
+        return Counter(self._totals)
+
+    @functools.cached_property
+    def _totals(self) -> Counter[str]:
         totals: Counter[str] = Counter()
         for name, number in zip(*self.collect(COUNTS)[0].to_pydict().values(), strict=True):
             totals[name] += number
         return totals
 
 
-def parcels_of(spark: SparkSession, outbox: Outbox, held: ExitStack) -> Parcels:
-    """What the driver itself sends."""
-    return Parcels(spark.createDataFrame(pa.Table.from_batches(outbox, PARCEL_SCHEMA)).coalesce(1), held)
+@dataclass(frozen=True)
+class Stream:
+    """One channel's rows, which a task takes batch by batch."""
+
+    parcels: Parcels
+    channel: Channel
+    rows: int
+    most_tasks: int | None = None
+
+    def map(self, task: Callable[[Iterator[pa.RecordBatch]], Outbox]) -> Parcels:
+        channel, rows = self.channel, self.rows
+
+        def run(part: int, parcels: Iterable[Parcel]) -> Outbox:
+            return task(Inbox(part, parcels, channel).stream(channel, rows))
+
+        shares = self.parcels[channel]._in_python(self.most_tasks)
+        return Parcels(self.parcels.spark, tuple(each.mapPartitionsWithIndex(run, True) for each in shares))
+
+    def gather(self, parts: int, task: Callable[[Inbox], Outbox]) -> Parcels:
+        return Parcels(self.parcels.spark).gather(parts, task, self)
 
 
-COUNTS = Channel("counts", name=pa.string(), number=pa.int64())
-
-
-def count(**numbers: Any) -> Outbox:
-    return COUNTS.to(0, {"name": list(numbers), "number": [int(number) for number in numbers.values()]})
-
-
-def columns_of(batch: pa.RecordBatch) -> dict[str, pa.Array]:
-    return dict(zip(batch.schema.names, batch.columns, strict=True))
-
-
-def parts_for(size: int, part_size: int, cores: int) -> int:
-    """Enough parts to bound each one, and to use the cores unless the work is tiny."""
-    needed = -(-size // part_size)
-    return max(1, min(cores, 100 * size // part_size)) if needed <= cores else cores * -(-needed // cores)
+def _with_receipts(share: int, parts: int, part: int, parcels: Iterable[Parcel]) -> Outbox:
+    found: dict[int, bool] = {}
+    for parcel in parcels:
+        found[parcel.channel] = found.get(parcel.channel, True) and parcel.part % parts == part
+        yield parcel
+    yield from _RECEIPTS.to(
+        0, {"share": [share] * len(found), "channel": list(found), "is_in_place": list(found.values())}
+    )

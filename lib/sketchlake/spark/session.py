@@ -5,15 +5,16 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf, SparkContext, StorageLevel
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.logger import PySparkLogger
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from sketchlake import storage
 from sketchlake.errors import UserError
@@ -26,8 +27,6 @@ _DEFAULTS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
-    "spark.sql.inMemoryColumnarStorage.compressed": "false",
-    "spark.sql.inMemoryColumnarStorage.enableVectorizedReader": "false",
     # Over loopback TCP, a task that streams both ways can stall for good once a receive buffer overfills.
     "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
     "spark.python.unix.domain.socket.dir": "/tmp",  # a socket's path must be short
@@ -38,8 +37,10 @@ _LOCAL_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
-    "spark.buffer.size": str(1 << 20),
-    "spark.shuffle.file.buffer": "1m",
+    "spark.buffer.size": str(256 << 10),
+    "spark.shuffle.file.buffer": "128k",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.broadcast.compress": "false",
     "spark.shuffle.compress": "false",  # hashes do not compress
     "spark.sql.files.maxPartitionBytes": "2g",  # long tasks fold more repeated users; each core still gets one
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
@@ -53,45 +54,48 @@ _READING = {
 }
 
 
+@dataclass(frozen=True)
+class Spark:
+    """What a job has of Spark."""
+
+    context: SparkContext
+    zone: str
+    held: ExitStack  # released when the job ends
+
+    @property
+    def cores(self) -> int:
+        return self.context.defaultParallelism
+
+    @property
+    def sql(self) -> SparkSession:
+        """It takes 3 seconds to start, and most jobs on Parquet or CSV never need it."""
+        session = SparkSession.builder.getOrCreate()
+        for key, value in (_READING | {"spark.sql.session.timeZone": self.zone}).items():
+            session.conf.set(key, value)
+        return session
+
+
 @contextmanager
-def spark_session(zone: str, step: Steps) -> Iterator[SparkSession]:
-    """The process's one session, started if need be. Failures that a user can mend become UserError."""
-    spark = SparkSession.getActiveSession()
-    if spark is None:
+def spark_session(zone: str, step: Steps) -> Iterator[Spark]:
+    """On the process's one context, started if need be. Failures that a user can mend become UserError."""
+    context = SparkContext._active_spark_context
+    if context is None:
         with step("start", "Starting Spark"):
-            spark = _start()
-    for key, value in (_READING | {"spark.sql.session.timeZone": zone}).items():
-        spark.conf.set(key, value)
+            context = _start()
     try:
-        yield spark
+        with ExitStack() as held:
+            yield Spark(context, zone, held)
     except (PySparkException, Py4JJavaError) as error:
         if cause := _mendable_cause(str(error)):
             raise UserError(cause) from None
         raise
 
 
-@contextmanager
-def kept_on_disk(frame: DataFrame) -> Iterator[DataFrame]:
-    """A frame that is computed once, on first use.
-
-    A checkpoint copies the rows far less often than a cache does, but cannot outlive an executor.
-    """
-    if _is_local(frame.sparkSession.sparkContext.master):
-        yield frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
-        return
-    try:
-        # Through its RDD, which keeps the lineage and drops the plan: nested cached plans grow exponentially.
-        spark, cached = frame.sparkSession, frame.persist(StorageLevel.DISK_ONLY)._jdf
-        yield DataFrame(spark._jsparkSession.createDataFrame(cached.javaRDD(), cached.schema()), spark)
-    finally:
-        frame.unpersist()
-
-
 def _is_local(master: str | None) -> bool:
     return re.fullmatch(r"local(\[.*])?", master or "local") is not None
 
 
-def _start() -> SparkSession:
+def _start() -> SparkContext:
     # spark-submit has started its JVM already.
     SparkContext._ensure_initialized(gateway=None if "PYSPARK_GATEWAY_PORT" in os.environ else launch_jvm())
     jvm: Any = SparkContext._jvm
@@ -103,17 +107,20 @@ def _start() -> SparkSession:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         defaults |= _LOCAL_DEFAULTS | {"spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1))}
         defaults["spark.sql.warehouse.dir"] = str(Path(tempfile.gettempdir(), "spark-warehouse"))
+        if sys.platform == "linux" and Path(__file__).exists():  # not in a zip, which only tasks are given
+            defaults["spark.python.daemon.module"] = "sketchlake.spark.daemon"
     if endpoint := storage.s3_endpoint():
         defaults |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
+    conf.setIfMissing("spark.master", "local[*]")
     if conf.get("spark.app.name") in (None, "pyspark-shell"):
         conf.setAppName("sketchlake")
     _append(conf, "spark.sql.extensions", [DELTA_EXTENSION])
     jars = add_delta(jvm, conf)
     if not is_local:
         _append(conf, "spark.jars", jars)
-    return SparkSession.builder.config(conf=conf).getOrCreate()
+    return SparkContext(conf=conf)
 
 
 def _quieten(jvm: Any, conf: SparkConf) -> None:

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from sketchlake.days import DayRange
 from sketchlake.tables.contract import INSTANT, Contract
 from sketchlake.tables.merchant_contracts import MERCHANT_CONTRACTS
 
@@ -30,6 +31,11 @@ SEGMENT_SKETCHES = Contract(
 )
 
 _RANGE = [("from_day", pa.date32(), "The first day that the result covers"), ("to_day", pa.date32(), "The last day")]
+
+
+def range_columns(days: DayRange, rows: int) -> dict[str, pa.Array]:
+    return {"from_day": pa.repeat(days.first, rows), "to_day": pa.repeat(days.last, rows)}
+
 
 AUDIENCE_OVERLAP = Contract(
     "audience_overlap",

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Outbox
+from sketchlake.spark.channels import Outbox
+from sketchlake.spark.parcels import Parcels
+from sketchlake.spark.session import Spark
 from sketchlake.spark.tasks import map_pieces
 from sketchlake.tables.reader import DataFile, reading_table, without_views
 
@@ -26,17 +28,18 @@ def _batches(files: list[DataFile], columns: list[str]) -> Iterator[pa.RecordBat
 
 
 def read_files(
-    spark: SparkSession, files: list[DataFile], columns: list[str], send: Callable[[pa.RecordBatch], Outbox]
-) -> DataFrame:
-    return map_pieces(spark, files, lambda own: chain.from_iterable(map(send, _batches(own, columns))), PARCEL_SCHEMA)
+    spark: Spark, files: list[DataFile], columns: list[str], send: Callable[[pa.RecordBatch], Outbox]
+) -> Parcels:
+    if not files:
+        return Parcels(spark)
+    return Parcels.of_pieces(spark, files, lambda own: chain.from_iterable(map(send, _batches(own, columns))))
 
 
-def frame_of(spark: SparkSession, files: list[DataFile], schema: pa.Schema) -> DataFrame:
+def frame_of(spark: Spark, files: list[DataFile], schema: pa.Schema) -> DataFrame:
     """Without Spark's own readers, which on an object store would need jars of their own."""
     schema = pa.schema([field.remove_metadata() for field in schema])
-    return map_pieces(
-        spark,
-        files,
-        lambda own: (each.select(schema.names).cast(schema) for each in _batches(own, schema.names)),
-        schema,
-    )
+
+    def read(own: list[DataFile]) -> Iterator[pa.RecordBatch]:
+        return (batch.select(schema.names).cast(schema) for batch in _batches(own, schema.names))
+
+    return map_pieces(spark.sql, files, read, schema)

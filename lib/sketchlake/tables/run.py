@@ -1,32 +1,30 @@
 """One run of a job: it takes the warehouse's lock, replaces rows in tables, and ends with its row in `runs`."""
 
 import functools
+import operator
 import os
-import re
-import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable
-from deltalake.transaction import AddAction, RemoveAction
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
 
 from sketchlake import storage
 from sketchlake.days import ALL_DAYS, DayRange
-from sketchlake.spark.parcels import PARCEL_SCHEMA, Parcels
+from sketchlake.spark.channels import Outbox
+from sketchlake.spark.parcels import Parcels, Stream
 from sketchlake.spark.progress import Steps
-from sketchlake.spark.tasks import Stream
 from sketchlake.tables.appending import append, table_of
+from sketchlake.tables.commits import commit
 from sketchlake.tables.contract import Contract
 from sketchlake.tables.contracts import REJECTS, RUNS
 from sketchlake.tables.locks import locked
-from sketchlake.tables.parcels import frame_of
+from sketchlake.tables.parcels import read_files
 from sketchlake.tables.reader import Snapshot
+from sketchlake.tables.rejects import REJECTED
 from sketchlake.tables.runs import latest_runs
 from sketchlake.tables.writer import FILES, TableWriter
 
@@ -35,7 +33,7 @@ class Write(NamedTuple):
     """One commit. The rows replace all the table's, or those of some partitions, unless they are appended."""
 
     contract: Contract
-    rows: DataFrame | Stream | None = None  # none if tasks have written them already
+    rows: Stream | None = None  # none if tasks have written them already
     partitions: Sequence[object] | None = None
     appends: bool = False
 
@@ -44,7 +42,7 @@ class Run:
     def __init__(self, warehouse: str, job: str) -> None:
         self.warehouse, self.job = warehouse, job
         self.step = Steps()
-        self._id = os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
+        self.id = os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
         self.started_at = datetime.now(UTC)
         self._tables: dict[str, Contract] = {}
 
@@ -62,31 +60,16 @@ class Run:
 
     def write(self, *writes: Write, written: Parcels | None = None) -> None:
         """One Spark job writes every file, so the commits follow each other within milliseconds."""
-        frames = [written[FILES].frame] if written else []
+        sent = [written] if written else []
         for write in writes:
             self.table(write.contract)
-            if write.rows is not None:
-                stream = write.rows if isinstance(write.rows, Stream) else Stream(write.rows, iter)
-                frames.append(stream.map(self.writer(write.contract).write, PARCEL_SCHEMA))
-        parcels = functools.reduce(DataFrame.union, frames).collect() if frames else []
-        files = [file for parcel in parcels for file in FILES.open(bytes(parcel["data"])).to_pylist()]
+            sent += [write.rows.map(self.writer(write.contract).write)] if write.rows else []
+        files = functools.reduce(operator.add, sent).collect(FILES)[0].to_pylist() if sent else []
         for write in writes:
             self._commit(write, [file for file in files if file["table"] == write.contract.name])
 
     def _commit(self, write: Write, files: list[dict[str, Any]]) -> None:
-        keys, now = write.contract.partition_by, time.time_ns() // 10**6
-        added: list[AddAction | RemoveAction] = [
-            AddAction(path, size, dict(re.findall("(.+)=(.+)/", path)), now, True, stats)
-            for _, path, size, stats in (file.values() for file in files)
-        ]
-        DeltaTable(self.writer(write.contract).location).create_write_transaction(
-            added,
-            "append" if write.appends else "overwrite",
-            write.contract.schema,
-            keys,
-            [(keys[0], "in", list(map(str, write.partitions)))] if write.partitions is not None else None,
-            commit_properties=CommitProperties({"userMetadata": self._id}),
-        )
+        commit(self.writer(write.contract), files, self.id, write.partitions, write.appends)
 
     def discard(self, files: pa.RecordBatch) -> None:
         """Delete FILES that will not be committed."""
@@ -94,22 +77,22 @@ class Run:
             system, path = storage.filesystem(f"{self.warehouse}/{file['table']}/{file['path']}")
             system.delete_file(path)
 
-    def replace_rejects(self, rejects: Mapping[str, DataFrame], count: int, files: Sequence[str] | None = None) -> None:
-        """Replace the job's rejects, or only those from these files. They are given by source."""
+    def replace_rejects(self, rejects: Parcels, files: Sequence[str] | None = None) -> None:
+        """Replace the job's rejects, or only those from these files, with REJECTED."""
         stored = [part for part in self.table(REJECTS).files if part.partition["job"] == self.job]
         origins: set[str] = set()
         for part in stored:
             for batch in part.open().iter_batches(columns=["file"]):
                 origins.update(batch["file"].unique().to_pylist())
-        if not count and not (origins if files is None else origins.intersection(files)):
+        rejects = rejects[REJECTED]
+        if rejects.is_empty and not (origins if files is None else origins.intersection(files)):
             return
-        frames = [frame.withColumn("source", F.lit(source)) for source, frame in rejects.items()]
         if files is not None and (kept := origins.difference(files)):
-            earlier = frame_of(frames[0].sparkSession, stored, REJECTS.schema)
-            frames.append(earlier.where(F.col("file").isin(kept)).drop("job"))
-        rows = functools.reduce(DataFrame.unionByName, frames).withColumn("job", F.lit(self.job))
+            send = functools.partial(_send_rejects_of, list(kept))
+            rejects += read_files(rejects.spark, stored, list(REJECTED.columns), send)
+        write = functools.partial(_write_rejects, self.writer(REJECTS), self.job)
         with self.step("rejects", "Writing rejects"):
-            self.write(Write(REJECTS, rows, [self.job]))
+            self.write(Write(REJECTS, partitions=[self.job]), written=rejects.stream(REJECTED).map(write))
 
     def previous(self) -> dict[str, Any] | None:
         """The job's last finished run."""
@@ -117,7 +100,7 @@ class Run:
 
     def finish(self, counts: Mapping[str, int], days: DayRange = ALL_DAYS, **more: object) -> None:
         row = more | {
-            "run_id": self._id,
+            "run_id": self.id,
             "job": self.job,
             "from_day": days.first,
             "to_day": days.last,
@@ -128,3 +111,11 @@ class Run:
             "versions": [(name, self.table(contract).version) for name, contract in self._tables.items()],
         }
         append(self.warehouse, RUNS, pa.Table.from_pylist([row], RUNS.schema))
+
+
+def _send_rejects_of(files: list[str], rows: pa.RecordBatch) -> Outbox:
+    return REJECTED.to(0, rows.filter(pc.is_in(rows["file"], pa.array(files, pa.string()))))
+
+
+def _write_rejects(writer: TableWriter, job: str, batches: Iterable[pa.RecordBatch]) -> Outbox:
+    return writer.write(rows.append_column("job", pa.repeat(job, len(rows))) for rows in batches)

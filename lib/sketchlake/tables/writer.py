@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.spark.parcels import Channel, Outbox
+from sketchlake.spark.channels import Channel, Outbox
 from sketchlake.tables.contract import Contract
 
 FILES = Channel("files", table=pa.string(), path=pa.string(), size=pa.int64(), stats=pa.string())
