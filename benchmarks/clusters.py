@@ -2,12 +2,10 @@
 
 import shutil
 import statistics
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
-import httpx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +14,8 @@ from deltalake import DeltaTable
 
 import sketchlake
 from audiences import QUERIES, exact_queries, large_log, sketched, timed
-from harness import BIN, HERE, JOBS, main, report, submit, warm
+from harness import HERE, JOBS, main, report, submit, warm
+from questions import served
 
 GROUPS, SITES = 12, 2000
 
@@ -75,13 +74,8 @@ def real(options):
 
 def api(options):
     log = large_log(options)
-    command = [BIN / "sketchlake", "serve", "--port", "0", "-c", sketched(log)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            with httpx.Client(base_url=server.stderr.readline().split()[-1], trust_env=False, timeout=600) as client:
-                ask_the_api(client, log)
-        finally:
-            server.terminate()
+    with served(sketched(log)) as client:
+        ask_the_api(client, log)
 
 
 def ask_the_api(client, log):

@@ -18,13 +18,21 @@ def vocabulary() -> pa.Array:
     return pa.array("".join(rng.choice(letters, length)) for length in lengths)
 
 
-def write_part(folder: Path, part: int, words: pa.Array, boilerplate: int = 0) -> None:
+def write_part(
+    folder: Path,
+    part: int,
+    words: pa.Array,
+    boilerplate: int = 0,
+    separator: str = " ",
+    articles: int = FILE_ARTICLES,
+    longer: int = 1,
+) -> None:
     """Articles of 150 to 350 Zipf-distributed words, a fifth of them from the article's topic.
 
     The last tenth of a file repeats its first tenth, with up to 4% of the words changed: `7-3x` is a copy of `7-3`.
     """
-    rng, copies = np.random.default_rng(part), FILE_ARTICLES // 10
-    lengths = rng.integers(150, 351, FILE_ARTICLES - copies)
+    rng, copies = np.random.default_rng(part), articles // 10
+    lengths = longer * rng.integers(150, 351, articles - copies)
     topics = rng.integers(TOPICS, size=len(lengths))
     common = (VOCABULARY ** rng.random(lengths.sum())).astype(int) - 1
     topical = 2000 + np.repeat(topics, lengths) * 190 + (400 ** rng.random(lengths.sum())).astype(int)
@@ -33,7 +41,7 @@ def write_part(folder: Path, part: int, words: pa.Array, boilerplate: int = 0) -
     is_changed = rng.random(len(copied)) < np.repeat(0.04 * rng.random(copies), lengths[:copies])
     ranks = np.concatenate([ranks, np.where(is_changed, rng.integers(VOCABULARY, size=len(copied)), copied)])
     offsets = np.cumsum([0, *lengths, *lengths[:copies]]).astype(np.int32)
-    texts = pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(ranks)), " ")
+    texts = pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(ranks)), separator)
     if boilerplate:
         texts = pc.binary_join_element_wise(texts, " ".join(words[5000 : 5000 + boilerplate].to_pylist()), " ")
     ids = [f"{part}-{n}" for n in range(len(lengths))] + [f"{part}-{n}x" for n in range(copies)]

@@ -87,6 +87,7 @@ def main(parts: dict[str, Callable[[argparse.Namespace], None]], description: st
     parser.add_argument("--work", type=Path, default=HERE / "data", help="where generated input is kept")
     parser.add_argument("--scale", type=float, default=1.0, help="share of the full size, for a quick run")
     parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--alone", action="store_true", help="without the peers, in shapes.py")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

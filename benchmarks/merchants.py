@@ -51,6 +51,14 @@ def generated(options, records):
     return write_config(folder, made_up(folder, records, seed=7))
 
 
+def splink(folder, blocks):
+    """Its run, and its F1."""
+    paths = [folder / f"{name}.parquet" for name in ("guide", "delivery", "splink")]
+    peer = measure(sys.executable, HERE / "peer_merchants.py", *paths, blocks)
+    truth, pairs = pd.read_csv(folder / "labels.csv"), pd.read_parquet(paths[-1])
+    return peer, 2 * len(truth.merge(pairs)) / (len(truth) + len(pairs))
+
+
 def speed(options):
     for records in (int(3e5 * options.scale), int(3e6 * options.scale)):
         config = generated(options, records)
@@ -59,10 +67,8 @@ def speed(options):
         figure = f"{ours.seconds:.1f} s, F1 {found['f1']:.3f}, {found['recall_any_route']:.2%} survive recall"
         report(f"{records:,} records", f"{figure}, largest worker {ours.worker_mb} MB")
         for blocks in ("narrow", "grids"):
-            paths = [folder / f"{name}.parquet" for name in ("guide", "delivery", "splink")]
-            peer = measure(sys.executable, HERE / "peer_merchants.py", *paths, blocks)
-            truth, pairs = pd.read_csv(folder / "labels.csv"), pd.read_parquet(paths[-1])
-            f1, ratio = 2 * len(truth.merge(pairs)) / (len(truth) + len(pairs)), peer.seconds / ours.seconds
+            peer, f1 = splink(folder, blocks)
+            ratio = peer.seconds / ours.seconds
             figure = f"{peer.seconds:.1f} s, F1 {f1:.3f}, {peer.total_mb} MB; {ratio:.1f}x"
             report(f"  Splink, {blocks}", figure, "2x at no lower F1", ratio >= 2 and found["f1"] >= f1)
 

@@ -1,6 +1,7 @@
 """The peers of `articles`. Each reads the Parquet files, and writes its result as Parquet.
 
-Usage: python peer_articles.py rensa|tfidf INPUT OUTPUT, or spark-submit peer_articles.py mllib INPUT OUTPUT
+Usage: python peer_articles.py rensa|tfidf INPUT OUTPUT [Chinese|Japanese],
+or spark-submit peer_articles.py mllib INPUT OUTPUT
 """
 
 import os
@@ -18,21 +19,26 @@ def shingles(text):
     return list(map(" ".join, zip(words, words[1:], words[2:], words[3:], words[4:], strict=False)))
 
 
-def rensa(source, output):
+def character_shingles(text):
+    return [text[start : start + 5] for start in range(len(text) - 4)]
+
+
+def rensa(source, output, language=None):
     """21 bands of 6, with each candidate checked."""
     from rensa import RMinHash, RMinHashLSH
 
+    cut = character_shingles if language in ("Chinese", "Japanese") else shingles
     table = pq.read_table(source, columns=["id", "text"])
     ids, texts = table["id"].to_pylist(), table["text"].to_pylist()
     index, signatures = RMinHashLSH(THRESHOLD, 126, 21), []
     for start in range(0, len(texts), 32):  # small batches keep the shingles in cache
-        signatures += RMinHash.from_token_sets(list(map(shingles, texts[start : start + 32])), 126, 1)
+        signatures += RMinHash.from_token_sets(list(map(cut, texts[start : start + 32])), 126, 1)
     index.insert_many(signatures)
     pairs = []
     for a, candidates in enumerate(index.query_all(signatures)):
         for b in candidates:
             if b > a:
-                first, second = set(shingles(texts[a])), set(shingles(texts[b]))
+                first, second = set(cut(texts[a])), set(cut(texts[b]))
                 shared = len(first & second)
                 if (jaccard := shared / (len(first) + len(second) - shared)) >= THRESHOLD:
                     pairs.append({"id_a": ids[a], "id_b": ids[b], "jaccard": jaccard})
@@ -53,13 +59,18 @@ def mllib(source, output):
     pairs.selectExpr("datasetA.id AS id_a", "datasetB.id AS id_b").write.mode("overwrite").parquet(output)
 
 
-def tfidf(source, output):
+def tfidf(source, output, language=None):
     """Without the words of over 5% of the articles, which makes it many times faster."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sparse_dot_topn import sp_matmul_topn
 
     table = pq.read_table(source, columns=["id", "text"])
-    vectorizer = TfidfVectorizer(sublinear_tf=True, min_df=2, max_df=0.05, dtype=np.float32)
+    terms = {"analyzer": "char", "ngram_range": (2, 2)} if language == "Japanese" else {}
+    if language == "Chinese":
+        import jieba
+
+        terms = {"analyzer": lambda text: jieba.lcut(text, HMM=False)}
+    vectorizer = TfidfVectorizer(sublinear_tf=True, min_df=2, max_df=0.05, dtype=np.float32, **terms)
     vectors = vectorizer.fit_transform(table["text"].to_pylist())
     best = sp_matmul_topn(vectors, vectors.T.tocsr(), top_n=11, sort=True, n_threads=os.cpu_count())
     related = pa.ListArray.from_arrays(best.indptr, table["id"].combine_chunks().take(best.indices))

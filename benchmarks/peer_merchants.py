@@ -1,7 +1,8 @@
 """Splink on DuckDB links two platforms: LEFT RIGHT OUT BLOCKS. It writes the pairs of a one-to-one assignment.
 
 BLOCKS is `grids`: two shifted 400 m grids, a name prefix within 5 km, and the phone. `narrow` also asks the grids for
-the name's first character, which is much quicker and loses some matches.
+the name's first character, which is much quicker and loses some matches. `unlocated` is for records without
+coordinates: prefixes of name and address, and the phone.
 """
 
 import sys
@@ -25,20 +26,20 @@ for table, path in (("a", left), ("b", right)):
         FROM '{path}'
     """)
 also = ["left(name, 1)"] if blocks == "narrow" else []
+comparisons = [
+    cl.JaroWinklerAtThresholds("name", [0.92, 0.85, 0.7]),
+    cl.JaroWinklerAtThresholds("address", [0.92, 0.8]),
+    cl.ExactMatch("phone"),
+]
+if blocks == "unlocated":
+    rules, near = [block_on("left(name, 2)", "left(address, 2)")], "left(address, 2)"
+else:
+    comparisons.append(cl.DistanceInKMAtThresholds("lat", "lon", [0.05, 0.2, 1]))
+    rules, near = [block_on("grid_1", *also), block_on("grid_2", *also), block_on("left(name, 3)", "area")], "grid_1"
 settings = SettingsCreator(
     link_type="link_only",
-    comparisons=[
-        cl.JaroWinklerAtThresholds("name", [0.92, 0.85, 0.7]),
-        cl.JaroWinklerAtThresholds("address", [0.92, 0.8]),
-        cl.ExactMatch("phone"),
-        cl.DistanceInKMAtThresholds("lat", "lon", [0.05, 0.2, 1]),
-    ],
-    blocking_rules_to_generate_predictions=[
-        block_on("grid_1", *also),
-        block_on("grid_2", *also),
-        block_on("left(name, 3)", "area"),
-        block_on("phone"),
-    ],
+    comparisons=comparisons,
+    blocking_rules_to_generate_predictions=[*rules, block_on("phone")],
     retain_matching_columns=False,
 )
 database = DuckDBAPI(connection)
@@ -46,7 +47,7 @@ linker = Linker([database.register(name, dataset_display_name=name) for name in 
 linker.training.estimate_probability_two_random_records_match([block_on("phone")], recall=0.35)
 linker.training.estimate_u_using_random_sampling(max_pairs=5e6, seed=1)
 linker.training.estimate_parameters_using_expectation_maximisation(block_on("phone"))
-linker.training.estimate_parameters_using_expectation_maximisation(block_on("name", "grid_1"))
+linker.training.estimate_parameters_using_expectation_maximisation(block_on("name", near))
 pairs = linker.inference.predict(threshold_match_probability=0.5).physical_name
 connection.execute(f"""
     COPY (

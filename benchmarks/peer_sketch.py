@@ -13,8 +13,8 @@ spark = (
     .config("spark.sql.shuffle.partitions", 8)
     .getOrCreate()
 )
-reader = spark.read.format(source_format)
-if source_format == "json":  # a declared schema spares the peer a pass over the input
+reader = spark.read.format(source_format).option("header", True)
+if source_format in ("json", "csv"):  # a declared schema spares the peer a pass over the input
     reader = reader.schema(", ".join(["uid string", "ts timestamp", *(f"{d} string" for d in dimensions)]))
 reader.load(source).createTempView("events")
 pairs = ", ".join(f"'{name}', {name}" for name in dimensions)

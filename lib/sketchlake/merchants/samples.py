@@ -16,7 +16,7 @@ from sketchlake.merchants.parsing.cleaning import word_list
 
 PLATFORMS = ("guide", "delivery")
 
-_CITIES = [
+CITIES = [
     ("北京市", "海淀区", "010", 39.96, 116.33),
     ("上海市", "徐汇区", "021", 31.19, 121.44),
     ("广州市", "天河区", "020", 23.13, 113.33),
@@ -120,7 +120,7 @@ class _Maker:
 
     def _road(self) -> _Road:
         pick = self.random
-        city = pick.choices(_CITIES, [1 / rank for rank in range(1, len(_CITIES) + 1)])[0]
+        city = pick.choices(CITIES, [1 / rank for rank in range(1, len(CITIES) + 1)])[0]
         spread = (300 + 9 * self.shops**0.5) * _METRE * pick.choice([0.3, 1, 1])
         north, east = (pick.gauss(0, 2.5) * _METRE for _ in range(2))
         name, mall = self._word(2) + pick.choice(_ROADS_ENDS), self._word(2) + pick.choice(_MALL_ENDS)
