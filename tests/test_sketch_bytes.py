@@ -10,6 +10,7 @@ from sketching import sketch_day
 from sketchlake.audiences.expression import ALL, Term
 from sketchlake.sketches import formats
 from sketchlake.sketches.estimate import FULL_THETA, Sample
+from sketchlake.sketches.formats import read_samples
 from sketchlake.sketches.murmur import hash_ids
 from sketchlake.sketches.samples import Samples, Sizes
 
@@ -115,3 +116,16 @@ def test_minhash_merges_by_minimum_and_estimates_jaccard():
     assert {number: min(first[number], second[number]) for number in range(256)} == both
     agreement = np.mean([first[number] == second[number] for number in range(256)])
     assert agreement == pytest.approx(1 / 3, abs=3 * (2 / 9 / 256) ** 0.5)
+
+
+@pytest.mark.parametrize("limit", [2**63 - 1, 2**60])
+def test_many_samples_are_read_as_the_library_reads_each(limit):
+    rng = np.random.default_rng(0)
+    rows = sketch_day(np.arange(60_000), {"site": rng.zipf(1.4, 60_000) % 5000}, SMALL).values()
+    offsets, hashes, thetas = read_samples(pa.array([b"", *(row["theta"] for row in rows)])[1:], limit)
+    expected = [Sample.read(row["theta"]) for row in rows]
+    assert {1, 2} < {len(sample.hashes) for sample in expected}
+    assert thetas.tolist() == [sample.theta for sample in expected]
+    assert [own.tolist() for own in np.split(hashes, offsets[1:-1])] == [
+        each.under(limit).tolist() for each in expected
+    ]

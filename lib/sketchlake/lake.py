@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from sketchlake import lookups
-from sketchlake.audiences.queries import AudienceCount, Audiences, Segment
+from sketchlake.audiences.listing import Segment
+from sketchlake.audiences.queries import AudienceCount, Audiences
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, Day, DayRange
 from sketchlake.places.nearby import Nearby, nearby

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.audiences.expression import ALL, RULES, Term
+from sketchlake.audiences.store import full_names
 from sketchlake.config import Config, EventsConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.sources.columns import fold
@@ -103,6 +104,5 @@ def named_definitions(names: list[str], known: Collection[str]) -> set[str]:
 
 def defined_by(rows: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
     """The rows of `segment_sketches` that belong to these dimensions and rules."""
-    dimension, value = rows["dimension"], rows["value"]
-    name = pc.if_else(pc.equal(dimension, RULES), pc.binary_join_element_wise(dimension, value, ":"), dimension)
+    name = pc.if_else(pc.equal(rows["dimension"], RULES), full_names(rows), rows["dimension"])
     return rows.filter(pc.is_in(name, pa.array(names, pa.string())))

@@ -19,11 +19,11 @@ from sketchlake.similarity.compare import Criterion
 from sketchlake.similarity.survey import SIGNATURES, Survey
 from sketchlake.similarity.threshold import Layout, ThresholdJoin
 from sketchlake.sketches import estimate, minhash
-from sketchlake.sketches.buffers import offsets_of
 from sketchlake.sketches.estimate import FULL_THETA, Sample
-from sketchlake.sketches.formats import MINHASH_BINS
+from sketchlake.sketches.formats import MINHASH_BINS, read_samples
 from sketchlake.sketches.keys import dense_ids, group, hash_texts, lists, numbers
 from sketchlake.sketches.minhash import Banding
+from sketchlake.sketches.samples import unite_samples
 from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.spark.session import spark_session
 from sketchlake.spark.tasks import parts_for
@@ -61,7 +61,7 @@ def overlap(config: Config, days: DayRange) -> dict[str, int]:
         if is_banded:
             survey.chooses_banding("lsh")
         else:
-            log.info("Method: exact, on the sampled users. Containment needs that join, and it gives Jaccard too.")
+            log.info("Method: exact, on the sampled users.")
         with run.step("join", "Finding overlaps"):
             join = ThresholdJoin(_LAYOUT, criterion, parts, is_banded, is_sampled=True)
             joined = join.run(segments, survey, lambda wanted: segments[_LAYOUT.sets])
@@ -83,18 +83,21 @@ def _unite_days(banding: Banding, min_users: int, inbox: Inbox) -> Outbox:
     days = inbox[_DAYS]
     ids, firsts = dense_ids(days["key"])
     order, starts = group(ids, len(firsts))
-    hll, theta = days["hll"].to_pylist(), days["theta"].to_pylist()
-    users, bounds, samples = np.zeros(len(firsts), np.int64), np.zeros(len(firsts), np.int64), []
-    for segment in range(len(firsts)):
-        sketches = [Sketch(hll[row], Sample.read(theta[row])) for row in order[starts[segment] : starts[segment + 1]]]
-        bounds[segment] = bound = min(sketch.sample.theta for sketch in sketches)
-        samples.append(estimate.unite([sketch.sample.under(bound) for sketch in sketches]))
-        users[segment] = len(samples[-1]) if bound == FULL_THETA else union_size(sketches).rounded().users
-    sizes = np.array(list(map(len, samples)), np.int32)
+    offsets, hashes, thetas = read_samples(days["theta"].take(order))
+    bounds = np.minimum.reduceat(thetas, starts[:-1])
+    united, tokens = unite_samples(offsets[starts], hashes, bounds)
+    sizes, hll = np.diff(united).astype(np.int32), days["hll"].take(order)
+    users = sizes.astype(np.int64)
+    for segment in np.flatnonzero(bounds < FULL_THETA):  # as `count` gives them
+        own = range(starts[segment], starts[segment + 1])
+        samples = (Sample(hashes[offsets[row] : offsets[row + 1]], int(thetas[row])) for row in own)
+        users[segment] = (
+            union_size([Sketch(hll[row].as_py(), each) for row, each in zip(own, samples, strict=True)]).rounded().users
+        )
     columns = columns_of(days.select(["key", *_NAMES]).take(firsts)) | {
         "users": users,
         "bound": bounds,
-        "tokens": lists(offsets_of(sizes), np.concatenate([*samples, np.empty(0, np.int64)])),
+        "tokens": lists(united, tokens),
         "bands": minhash.band_keys(minhash.merge_stored(days["minhash"], ids, len(firsts)), banding),
         "size": sizes,
         "audit": days["key"].take(firsts),

@@ -1,23 +1,20 @@
 """`count`, `segments` and `profile`: answers from the stored sketches, without a JVM."""
 
-import heapq
 import logging
 import threading
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
-from fnmatch import fnmatchcase
 
 from sketchlake.audiences import algebra, meanings
 from sketchlake.audiences.clusters import Clusters
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Expression, Term, parse, terms
+from sketchlake.audiences.listing import Listing, Segment
 from sketchlake.audiences.profiles import PROFILED, Panel, Trait
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.store import Sketch, SketchStore
 from sketchlake.config import Config
 from sketchlake.days import DayRange, describe_days
 from sketchlake.errors import Mistakes, UserError, near_spellings
-from sketchlake.sketches.estimate import Sample
 from sketchlake.tables.contracts import SEGMENT_SKETCHES
 from sketchlake.tables.reader import open_table
 
@@ -25,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _HINTED_TERMS, _HINT_CANDIDATES = 3, 20_000
 _TREND_DAYS = 92
-_LISTING_HASHES = 8_000_000  # held at once while listing segments
 
 
 @dataclass(frozen=True)
@@ -35,18 +31,6 @@ class AudienceCount:
     low: int  # low and high bound a 95% interval
     high: int
     exact: bool
-
-
-@dataclass(frozen=True)
-class Segment:
-    segment: str  # as a term of an expression
-    dimension: str
-    value: str
-    users: int
-    low: int
-    high: int
-    exact: bool
-    events: int
 
 
 def open_store(config: Config) -> SketchStore | None:
@@ -63,7 +47,7 @@ class Audiences:
         self._configured = meanings.definitions(config)
         self._store: SketchStore | None = None
         self.saved, self.clusters = SavedSegments(config.warehouse, self._configured), Clusters(config.warehouse)
-        self._totals: tuple[SketchStore, list[date], Counter[Term], Counter[Term], list[str]] | None = None
+        self._listing: tuple[SketchStore, list[date], Listing, list[str]] | None = None
         self._panel: tuple[SketchStore, list[date], Panel] | None = None
         self._panel_lock = threading.Lock()
 
@@ -88,8 +72,7 @@ class Audiences:
         store, days = self._open(within)
         with self._panel_lock:
             if self._panel is None or self._panel[:2] != (store, days):
-                sizes = self._listed(store, days)[1]
-                self._panel = store, days, Panel(store, days, [term for term, _ in sizes.most_common(PROFILED)])
+                self._panel = store, days, Panel(store, days, self._listed(store, days).largest(PROFILED))
             panel = self._panel[2]
         return panel.profile(expression, sketches, limit)
 
@@ -126,40 +109,19 @@ class Audiences:
             log.warning("%s has no events (%s).%s", term, within, _hint(store, days, term))
         return expression, sketches
 
-    def _listed(self, store: SketchStore, days: list[date]) -> tuple[Counter[Term], Counter[Term]]:
-        """The events and the sum of daily users of each segment that has one meaning on these days."""
-        if (held := self._totals) is None or held[:2] != (store, days):
+    def _listed(self, store: SketchStore, days: list[date]) -> Listing:
+        """Of the segments that have one meaning on these days."""
+        if (held := self._listing) is None or held[:2] != (store, days):
             names = {name for day in days for name in store.day(day).definitions}
             mixed = self._mixed_meanings(store, days, sorted(names))
-            events, users = _totals(store, days, {name.partition(":")[0] for name in names} | {ALL.dimension})
-            users = Counter({term: size for term, size in users.items() if term.defined_by not in mixed})
-            held = self._totals = store, days, events, users, list(mixed.values())
-        for problem in held[4]:
+            listing = Listing(store, days, names - mixed.keys(), self._config.sketch.day_sample)
+            held = self._listing = store, days, listing, list(mixed.values())
+        for problem in held[3]:
             log.warning("Left out: %s", problem)
-        return held[2:4]
+        return held[2]
 
     def segments(self, pattern: str | None, within: DayRange, limit: int | None) -> list[Segment]:
-        """Largest first. With a limit, it stops as soon as no other segment can be among them."""
-        store, days = self._open(within)
-        events, daily_users = self._listed(store, days)
-        waiting = [term for term in daily_users if _matches(term, pattern)]
-        waiting.sort(key=lambda term: (daily_users[term], term))
-        listed: list[Segment] = []
-        while waiting:
-            chunk: set[Term] = set()
-            hashes = 0
-            while waiting and hashes < _LISTING_HASHES and len(chunk) < (limit or len(events)):
-                hashes += min(daily_users[waiting[-1]], len(days) * self._config.sketch.day_sample) + 50 * len(days)
-                chunk.add(waiting.pop())
-            for term, sketches in _read_uncached(store, days, chunk).items():
-                size = algebra.union_size(sketches).rounded()
-                listed.append(Segment(str(term), term.dimension, term.value, *size, events=events[term]))
-            if limit and len(listed) >= limit:
-                smallest = heapq.nlargest(limit, (segment.users for segment in listed))[-1]
-                # A union has no more users than its days together, give or take their errors.
-                if waiting and 1.05 * daily_users[waiting[-1]] < smallest:
-                    break
-        return sorted(listed, key=lambda segment: (-segment.users, segment.segment))[:limit]
+        return self._listed(*self._open(within)).segments(pattern, limit)
 
     def select(self, dimensions: list[str] | None, within: DayRange) -> tuple[SketchStore, list[date], set[str]]:
         """The sketched days of a range, and the definitions under these names, which must be the same on each."""
@@ -205,35 +167,6 @@ class Audiences:
                     f"(sketchlake sketch --from {stale[0]} --to {stale[-1]}), or choose a range without them."
                 )
         return problems
-
-
-def _matches(term: Term, pattern: str | None) -> bool:
-    if not pattern:
-        return True
-    name, pattern = "all" if term == ALL else ":".join(term).casefold(), pattern.casefold().replace('"', "")
-    return pattern in name or fnmatchcase(name, pattern) or fnmatchcase(term.value.casefold(), pattern)
-
-
-def _totals(store: SketchStore, days: list[date], dimensions: set[str]) -> tuple[Counter[Term], Counter[Term]]:
-    """Each segment's events, and the sum of its daily users."""
-    events: Counter[Term] = Counter()
-    users: Counter[Term] = Counter()
-    for day in days:
-        for dimension in dimensions:
-            for table in store.scan(day, dimension, ["events", "users"]):
-                for row in zip(*table.to_pydict().values(), strict=True):
-                    if row[0] == dimension:
-                        events[Term(*row[:2])] += row[2]
-                        users[Term(*row[:2])] += row[3]
-    return events, users
-
-
-def _read_uncached(store: SketchStore, days: list[date], wanted: set[Term]) -> dict[Term, list[Sketch]]:
-    sketches = defaultdict(list)
-    for day in days:
-        for term, (hll, theta) in store.rows(day, wanted, ["hll", "theta"]):
-            sketches[term].append(Sketch(hll, Sample.read(theta)))
-    return sketches
 
 
 def _hint(store: SketchStore, days: list[date], term: Term) -> str:

@@ -2,20 +2,23 @@
 
 import functools
 import threading
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchlake.audiences.expression import ALL, Term
 from sketchlake.days import DayRange
 from sketchlake.sketches.estimate import Sample
 from sketchlake.tables.reader import DataFile, Snapshot
 
-_CACHE_BYTES = 256 << 20
+_CACHE_BYTES, _SELECTED_BYTES, _GROUPS_AT_ONCE = 256 << 20, 8 << 20, 32
 _KEY = ["dimension", "value"]
 
 
@@ -56,25 +59,40 @@ class _IndexedFile:
         statistics = group.column(place).statistics
         return (statistics.min, statistics.max) if statistics and statistics.has_min_max else ("", "\U0010ffff")
 
-    def groups(self, dimension: str, first: str = "", last: str = "\U0010ffff") -> list[int]:
+    def groups(self, wanted: dict[str, list[str]]) -> list[int]:
+        """Those that may hold any of these dimensions' values, which are sorted."""
         return [
             number
             for number, (least, most, least_value, most_value) in enumerate(self._ranges)
-            if least <= dimension <= most and least_value <= last and first <= most_value
+            if any(
+                least <= dimension <= most and bisect_left(values, least_value) < bisect_right(values, most_value)
+                for dimension, values in wanted.items()
+            )
         ]
 
-    def read(self, groups: list[int], columns: list[str]) -> Iterator[pa.Table]:
+    def groups_of(self, dimension: str) -> list[int]:
+        return [number for number, (least, most, _, _) in enumerate(self._ranges) if least <= dimension <= most]
+
+    def read(self, groups: list[int], columns: list[str], at_once: int = 1) -> Iterator[pa.Table]:
         if groups:
             with self._file.open(metadata=self._metadata) as parquet:
-                for group in groups:
-                    yield parquet.read_row_group(group, [*_KEY, *columns], use_threads=False)
+                for start in range(0, len(groups), at_once):
+                    yield parquet.read_row_groups(groups[start : start + at_once], [*_KEY, *columns], use_threads=False)
 
     def rows(self, wanted: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
-        groups = {group for term in wanted for group in self.groups(term.dimension, term.value, term.value)}
-        for table in self.read(sorted(groups), columns):
+        """For a few terms. It calls none of Arrow's functions that import pandas."""
+        for table in self.read(self.groups(_by_dimension(wanted)), columns):
             for row, key in enumerate(zip(*(table[name].to_pylist() for name in _KEY), strict=True)):
                 if key in wanted:
                     yield Term(*key), [table[name][row].as_py() for name in columns]
+
+
+def _by_dimension(terms: Iterable[Term]) -> dict[str, list[str]]:
+    return {name: [term.value for term in own] for name, own in groupby(sorted(terms), lambda term: term.dimension)}
+
+
+def full_names(rows: pa.RecordBatch | pa.Table) -> pa.Array:
+    return pc.binary_join_element_wise(rows["dimension"], rows["value"], ":")
 
 
 class SketchStore:
@@ -123,10 +141,23 @@ class SketchStore:
         for file in self._files_of(day):
             yield from file.rows(terms, columns)
 
+    def select(self, days: list[date], terms: list[Term], columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """The rows of many terms, each with its term's `place` in the list."""
+        wanted, names = _by_dimension(terms), pa.array(map(":".join, terms), pa.string())
+        files = (file for day in days if terms for file in self._files_of(day))
+        tables = (table for file in files for table in file.read(file.groups(wanted), columns, _GROUPS_AT_ONCE))
+        for first in tables:
+            held = [first]  # of several files, since each search indexes the names anew
+            while sum(table.nbytes for table in held) < _SELECTED_BYTES and (more := next(tables, None)):
+                held.append(more)
+            rows = pa.concat_tables(held)
+            places = pc.index_in(full_names(rows), names)
+            yield from rows.append_column("place", places).filter(places.is_valid()).to_batches()
+
     def scan(self, day: date, dimension: str, columns: list[str]) -> Iterator[pa.Table]:
         """Row groups that hold the dimension, and perhaps its neighbours."""
         for file in self._files_of(day):
-            yield from file.read(file.groups(dimension), columns)
+            yield from file.read(file.groups_of(dimension), columns)
 
     def _files_of(self, day: date) -> list[_IndexedFile]:
         if day not in self._indexed:

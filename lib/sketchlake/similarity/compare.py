@@ -14,6 +14,7 @@ from numba import njit, uint64
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
+from sketchlake.sketches.processor import prefetch
 
 _BATCH_PAIRS = 1 << 20
 
@@ -170,6 +171,10 @@ def _probe(
             return done, found
         tokens = sets.ids[sets.offsets[a] : sets.offsets[a + 1]]
         for i, token in enumerate(tokens):
+            if i + 16 < len(tokens):
+                prefetch(cursors, tokens[i + 16])
+                prefetch(ends, tokens[i + 16])
+                prefetch(postings, cursors[uint64(tokens[i + 8])])
             while cursors[token] < ends[token] and postings[cursors[token]] <= a:
                 cursors[token] += 1
             lengths[i] = ends[token] - cursors[token]
@@ -179,6 +184,8 @@ def _probe(
             longest = _longest_list_to_read(lengths[: len(tokens)], criterion.jaccard, len(sizes))
         met = skipped = 0
         for i, token in enumerate(tokens):
+            if i + 8 < len(tokens):
+                prefetch(postings, cursors[uint64(tokens[i + 8])])
             if lengths[i] > longest:
                 marks[token] = 1
                 skipped += 1

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numba import int64, njit, uint64
 
-from sketchlake.sketches.buffers import Array, pack
+from sketchlake.sketches.buffers import Array, pack, unpack
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.murmur import leading_zeros
 from sketchlake.sketches.samples import Samples, update_registers
@@ -180,6 +180,47 @@ def _pack_gaps(out: Array, start: int, sample: Array, bits: int) -> int:
         out[at] = waiting >> uint64(56 - 8 * byte)
         at += uint64(1)
     return int64(at)
+
+
+def read_samples(column: pa.Array, limit: int = FULL_THETA) -> tuple[Array, Array, Array]:
+    """Many stored theta sketches at once: the offsets of their hashes under the limit, those, and each one's theta."""
+    return _read_samples(*unpack(column), limit)
+
+
+@njit(cache=True)
+def _get(data: Array, at: int, size: int) -> int:
+    value = 0
+    for byte in range(size):
+        value |= int64(data[at + byte]) << 8 * byte
+    return value
+
+
+@njit(cache=True)
+def _read_samples(starts: Array, data: Array, limit: int) -> tuple[Array, Array, Array]:
+    rows = len(starts) - 1
+    bounds, counts, firsts = np.full(rows, FULL_THETA), np.ones(rows, np.int64), starts[:-1] + 8 * data[starts[:-1]]
+    for row in range(rows):
+        at = starts[row]
+        if data[at + 1] == 4:
+            bounds[row] = _get(data, at + 8, 8) if data[at] == 2 else FULL_THETA
+            counts[row] = _get(data, firsts[row], int64(data[at + 4]))
+            firsts[row] += data[at + 4]
+    offsets, hashes, found = np.zeros(rows + 1, np.int64), np.empty(counts.sum(), np.int64), 0
+    for row in range(rows):
+        at, is_lone, bits = firsts[row], data[starts[row] + 1] == 3, int64(data[starts[row] + 3])
+        word = byte = unread = 0
+        for _ in range(counts[row]):
+            gap, needed = (_get(data, at, 8), 0) if is_lone else (0, bits)
+            while needed > unread:
+                gap, needed = gap << unread | byte & (1 << unread) - 1, needed - unread
+                byte, unread, at = int64(data[uint64(at)]), 8, at + 1
+            unread -= needed
+            word += gap << needed | byte >> unread & (1 << needed) - 1
+            if word >= limit:
+                break
+            hashes[uint64(found)], found = word, found + 1
+        offsets[row + 1] = found
+    return offsets, hashes[:found].copy() if 2 * found < len(hashes) else hashes[:found], bounds
 
 
 @njit(cache=True)

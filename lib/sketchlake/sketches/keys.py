@@ -6,6 +6,9 @@ from numba import int64, njit, uint64
 
 from sketchlake.sketches.buffers import Array, offsets_of, unpack
 from sketchlake.sketches.murmur import SEED, avalanche, murmur
+from sketchlake.sketches.processor import prefetch
+
+_AHEAD = 16  # items between asking for memory and reading it
 
 
 def numbers(values: pa.Array | Array, dtype: type[np.generic] = np.int64) -> Array:
@@ -56,10 +59,18 @@ def dense_ids(keys: pa.Array | Array) -> tuple[Array, Array]:
 
 
 @njit(cache=True)
+def _first_slot(key: int, shift: int) -> int:
+    return uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(shift)
+
+
+@njit(cache=True)
 def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, distinct: Array) -> int:
     count, mask = 0, uint64(len(slots) - 1)
     for i in range(len(keys)):
-        slot = uint64(keys[i]) * uint64(0x9E3779B97F4A7C15) >> uint64(shift)
+        if i + 2 * _AHEAD < len(keys):
+            prefetch(slots, _first_slot(keys[i + 2 * _AHEAD], shift))
+            prefetch(distinct, slots[_first_slot(keys[i + _AHEAD], shift)] - 1)
+        slot = _first_slot(keys[i], shift)
         while slots[slot] and distinct[uint64(slots[slot] - 1)] != keys[i]:
             slot = (slot + uint64(1)) & mask
         if not slots[slot]:
@@ -107,6 +118,9 @@ def _group(ids: Array, count: int, order: Array) -> Array:
         offsets[uint64(number + 2)] += 1
     offsets = np.cumsum(offsets)
     for place in range(len(ids)):
+        if place + 2 * _AHEAD < len(ids):
+            prefetch(offsets, ids[place + 2 * _AHEAD] + 1)
+            prefetch(order, offsets[uint64(ids[place + _AHEAD] + 1)])
         cursor = uint64(ids[place] + 1)
         order[uint64(offsets[cursor])] = place
         offsets[cursor] += int64(1)

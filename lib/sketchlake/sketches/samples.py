@@ -95,6 +95,13 @@ class Samples:
         ]
 
 
+def unite_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[Array, Array]:
+    """Each list's distinct hashes under its bound, in order, and their offsets."""
+    offsets, hashes = offsets.copy(), theta_hashes.view(np.uint64) << np.uint64(1)
+    _sort_unique(offsets, hashes, np.zeros(len(hashes), np.uint8), bounds.astype(np.uint64))
+    return offsets, (hashes[: offsets[-1]] >> np.uint64(1)).view(np.int64)
+
+
 @njit(cache=True)
 def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> None:
     """In place. Hashes are uniform, so spreading them over buckets by size leaves them nearly sorted."""

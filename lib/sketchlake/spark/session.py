@@ -18,6 +18,7 @@ from pyspark.sql import SparkSession
 
 from sketchlake import storage
 from sketchlake.errors import UserError
+from sketchlake.spark import jit
 from sketchlake.spark.jars import DELTA_EXTENSION, add_delta
 from sketchlake.spark.java import launch_jvm
 from sketchlake.spark.progress import Steps
@@ -69,6 +70,7 @@ class Spark:
     @property
     def sql(self) -> SparkSession:
         """It takes 3 seconds to start, and most jobs on Parquet or CSV never need it."""
+        jit.release()
         session = SparkSession.builder.getOrCreate()
         for key, value in (_READING | {"spark.sql.session.timeZone": self.zone}).items():
             session.conf.set(key, value)
@@ -104,6 +106,7 @@ def _start() -> SparkContext:
     is_local = _is_local(conf.get("spark.master"))
     defaults = dict(_DEFAULTS)
     if is_local:
+        jit.hold_back()
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         defaults |= _LOCAL_DEFAULTS | {"spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1))}
         defaults["spark.sql.warehouse.dir"] = str(Path(tempfile.gettempdir(), "spark-warehouse"))

@@ -12,8 +12,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from sketchlake.audiences.clusters import Cluster
+from sketchlake.audiences.listing import Segment
 from sketchlake.audiences.profiles import Trait
-from sketchlake.audiences.queries import Segment
 from sketchlake.audiences.saved import Saved
 from sketchlake.lake import Lake
 from sketchlake.lookups import Overlap

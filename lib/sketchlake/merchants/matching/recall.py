@@ -1,12 +1,11 @@
 """The pairs worth scoring: records in one block or in each other's reach, whose signatures allow a match."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numba import njit
-from numba.extending import intrinsic
 
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.merchants.matching.blocks import (
@@ -22,6 +21,7 @@ from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
+from sketchlake.sketches.processor import ones
 
 # `side` is equal and not 0 for records that cannot be one: those of a source that is `unique`.
 # A pair needs a `fresh` record, which in a full run all are.
@@ -102,22 +102,17 @@ def in_blocks(rows: pa.RecordBatch) -> Iterator[Candidates]:
         yield Candidates.of(rows, *out[:, :count])
 
 
-@intrinsic
-def _ones(_context: Any, bits: Any) -> Any:
-    return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
-
-
 @kernel
 def _overlap(a: int, b: int, more_a: int, more_b: int) -> float:
     """The share of the smaller signature that the other has too."""
-    least = min(_ones(a) + _ones(more_a), _ones(b) + _ones(more_b))
-    return (_ones(a & b) + _ones(more_a & more_b)) / max(least, 1)
+    least = min(ones(a) + ones(more_a), ones(b) + ones(more_b))
+    return (ones(a & b) + ones(more_a & more_b)) / max(least, 1)
 
 
 def overlaps(a: Array, b: Array) -> Array:
     """The same for signatures that are a row each."""
-    ones = [np.bitwise_count(each.view(np.uint64)).sum(1) for each in (a, b, a & b)]
-    return ones[2] / np.maximum(np.minimum(ones[0], ones[1]), 1)
+    in_a, in_b, in_both = (np.bitwise_count(each.view(np.uint64)).sum(1) for each in (a, b, a & b))
+    return in_both / np.maximum(np.minimum(in_a, in_b), 1)
 
 
 @kernel

@@ -1,0 +1,27 @@
+"""Instructions of the processor that Numba has no name for."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def ones(_context: Any, bits: Any) -> Any:
+    return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, place: Any) -> Any:
+    """Start to load an item that will be needed soon. A place outside the array does no harm."""
+
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        function = builder.module.declare_intrinsic(
+            "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        )
+        builder.call(function, [builder.bitcast(address, byte), flag(0), flag(3), flag(1)])
+
+    return types.void(array, types.int64), build
