@@ -56,7 +56,8 @@ def audiences(options):
         warm(log)
         warm(warehouse_of(log))
         each = "stack AS (UNPIVOT " + files + " ON site, category, region, device)"
-        largest = f"WITH {each} SELECT name, value, count(DISTINCT uid) AS n FROM stack GROUP BY ALL ORDER BY n DESC LIMIT 100"
+        largest = f"WITH {each} SELECT name, value, count(DISTINCT uid) FROM stack GROUP BY ALL"
+        largest += " ORDER BY 3 DESC LIMIT 100"
         members = f"SELECT uid FROM {files} WHERE site = 'site5'"
         questions = {
             "count": (

@@ -206,3 +206,34 @@ def test_a_task_stays_within_its_memory_budget(project):
 
     assert peak(1 << 30) > 100 << 20
     assert peak(16 << 20) < 64 << 20
+
+
+@pytest.mark.parametrize("piece_bytes", [1 << 20, 333, 41])
+@pytest.mark.parametrize("block_bytes", [1 << 20, 100])
+def test_json_gives_the_same_rows_however_it_is_cut(project, monkeypatch, piece_bytes, block_bytes):
+    monkeypatch.setattr("sketchlake.sources.json_lines._PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("sketchlake.sources.json_reader._BLOCK_BYTES", block_bytes)
+    written = {
+        "7": "7",
+        '"7"': "7",
+        "1.50": "1.50",
+        "12345678901234567890123": "12345678901234567890123",
+        "true": "true",
+    }
+    written |= {"NaN": None, "null": None, '"\\u00e9 \\"site\\": 5"': 'é "site": 5'}
+    broken = ['{"uid": "x", "geo": 5}', '{"uid": 1}{"uid": 2}', "null", "[1]", '{"uid": "\\ud800"}', '{"uid": 01}', "{"]
+    rng, lines, expected = np.random.default_rng(0), [], []
+    for number in range(300):
+        site = rng.choice(list(written))
+        lines.append(f'{{"uid":{number}, "ts":1, "x": [{{"site": 3}}], "geo": {{"site" : {site}}}}}')
+        expected.append((str(number), written[site]))
+        lines += [broken[number // 40 % len(broken)], " "] * (number % 40 == 39)
+    project.write("logs/a.json", "\ufeff" + "\r\n".join(lines))
+    project.configure(dimensions='{ site = "geo.site" }')
+    rows, bad = [], []
+    for batch in open_events(load_config(project.config))[0].local_batches():
+        if isinstance(batch, Malformed):
+            bad += batch.lines
+        else:
+            rows += zip(batch.columns["uid"].to_pylist(), batch.columns["geo.site"].to_pylist(), strict=True)
+    assert (rows, bad) == (expected, broken)

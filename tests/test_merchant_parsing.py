@@ -2,6 +2,7 @@
 
 import random
 
+import jieba
 import numpy as np
 import opencc
 import phonenumbers
@@ -19,7 +20,7 @@ from sketchlake.merchants.parsing.phones import HOTLINE, KIND_SHIFT, LANDLINE, M
 from sketchlake.merchants.parsing.regions import level_of_conflict, regions
 from sketchlake.merchants.reading import text_of
 from sketchlake.merchants.samples import sample_merchants
-from sketchlake.text.terms import _segmenter
+from sketchlake.text.words import TOTAL_FREQUENCY, cut, room_for_words
 
 
 def parse(words=None, **fields):
@@ -65,8 +66,8 @@ def test_placeholders_are_missing_values():
 
 
 def test_words_are_cut_as_jieba_cuts_them_on_the_same_dictionary():
-    words, segmenter = lexicon.dictionary(OwnWords()), type(_segmenter())()
-    segmenter.initialized, segmenter.total = True, lexicon.TOTAL_FREQUENCY
+    words, segmenter = lexicon.dictionary(OwnWords()), jieba.Tokenizer()
+    segmenter.initialized, segmenter.total = True, TOTAL_FREQUENCY
     cleaned = clean(words["word"].combine_chunks()).strings()
     for word, frequency in zip(cleaned, words["frequency"].to_pylist(), strict=True):
         segmenter.FREQ[word] = max(frequency, segmenter.FREQ.get(word, 0))
@@ -75,9 +76,9 @@ def test_words_are_cut_as_jieba_cuts_them_on_the_same_dictionary():
     names = [
         name for name in clean(sample_merchants(1500)["guide"]["name"].combine_chunks()).strings() if name.isalpha()
     ]
-    room, agreeing = lexicon.room_for_words(200), 0
+    room, agreeing = room_for_words(200), 0
     for name in names:
-        lexicon.cut(lexicon.lexicon(OwnWords()), np.array(list(map(ord, name)), np.int32), room)
+        cut(lexicon.lexicon(OwnWords()), np.array(list(map(ord, name)), np.int32), room)
         ends = [0]
         while ends[-1] < len(name):
             ends.append(room.ends[ends[-1]])

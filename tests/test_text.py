@@ -1,5 +1,6 @@
 import unicodedata
 
+import jieba
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -75,3 +76,14 @@ def test_terms_are_words_in_chinese_and_pairs_in_japanese():
     found = {row: each for rows, tokens in terms(texts) for row, each in zip(rows, split(tokens), strict=True)}
     assert [len(found[row]) for row in range(3)] == [5, 4, 2]
     assert found[0][-1] == tokens_of("python")[0][0]
+
+
+def test_chinese_terms_are_the_words_of_jieba_itself(tmp_path):
+    segmenter, rng = jieba.Tokenizer(), np.random.default_rng(0)
+    segmenter.tmp_dir = tmp_path
+    segmenter.initialize()
+    common = [word for word, frequency in segmenter.FREQ.items() if frequency > 300 and min(word) > "\u4dff"]
+    texts = ["".join(rng.choice(common, 40)) for _ in range(100)]
+    ((_, ours),) = terms(pa.array(texts))
+    theirs = [word for text in texts for word in segmenter.cut(text, HMM=False)]
+    assert len(set(zip(ours.hashes, theirs, strict=True))) == len(set(ours.hashes)) == len(set(theirs))

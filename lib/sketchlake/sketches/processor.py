@@ -1,10 +1,14 @@
-"""Instructions of the processor that Numba has no name for."""
+"""How the innermost loops are compiled, and instructions of the processor that Numba has no name for."""
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic
+
+# Without reference counts, which would cost more than the work on a short text. Such a kernel cannot allocate.
+# Inlining is left to LLVM: with `inline="always"` nested, Numba 0.68 gave a hash function the wrong constants.
+kernel = njit(cache=True, _nrt=False, error_model="numpy")
 
 
 @intrinsic

@@ -22,8 +22,6 @@ from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
 from sketchlake.sources.source import (
-    FILE,
-    MALFORMED,
     Batch,
     DirectReader,
     DirectSource,
@@ -33,7 +31,7 @@ from sketchlake.sources.source import (
     reading,
     with_partitions,
 )
-from sketchlake.spark.tasks import map_pieces
+from sketchlake.sources.spark_files import frame_of_batches
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -124,22 +122,10 @@ class DelimitedSource(DirectSource):
         return _Reader(self.config, self.columns, self.request.has_prose)
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        reader = self.reader()
         # Spark ignores letter case in names, so a column that is spelt two ways must come once.
         schema = pa.schema({name.casefold(): pa.field(name, pa.string()) for name in self.columns}.values())
 
-        whole = pa.schema([*schema, pa.field(FILE, pa.string()), pa.field(MALFORMED, pa.string())])
-
-        def read(pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
-            for batch in (batch for piece in pieces for batch in reader.read(piece)):
-                own = batch.columns if isinstance(batch, Batch) else {MALFORMED: pa.array(batch.lines, pa.string())}
-                rows = len(next(iter(own.values())))
-                own = own | {FILE: pa.repeat(batch.file, rows)}
-                yield pa.record_batch(
-                    [own.get(name, pa.nulls(rows, pa.string())) for name in whole.names], schema=whole
-                )
-
-        return [(map_pieces(spark, self._pieces, read, whole), schema)]
+        return [(frame_of_batches(spark, self._pieces, self.reader().read, schema), schema)]
 
 
 @dataclass

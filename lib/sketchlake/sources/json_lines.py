@@ -1,4 +1,4 @@
-"""JSON Lines, read by Spark. Numbers are read as text, so it does not matter whether they are quoted."""
+"""JSON Lines: the fields that the files have, learnt from their first lines."""
 
 from __future__ import annotations
 
@@ -15,21 +15,23 @@ import pyarrow as pa
 from sketchlake.errors import UserError, near_spellings
 from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import MALFORMED, Batch, Source, pick_columns, reading, with_partitions
-from sketchlake.sources.spark_files import load_files
+from sketchlake.sources.json_reader import BAD_LINE, JsonReader
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, reading, with_partitions
+from sketchlake.sources.spark_files import frame_of_batches
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger(__name__)
 
-# The fields are learnt from the start of a few files. Spark's own inference would read everything twice.
+# The fields are learnt from the start of a few files. To read them all would double the work.
 _SAMPLED_FILES, _SAMPLED_LINES, _SEARCHED_CHARACTERS = 16, 1000, 16 << 20
+_PIECE_BYTES = 16 << 20
 
 
 @dataclass
-class JsonSource(Source):
-    untyped = True
+class JsonSource(DirectSource):
+    untyped, malformed = True, BAD_LINE
 
     def __post_init__(self) -> None:
         self._wanted = self.request.stored_columns
@@ -81,37 +83,43 @@ class JsonSource(Source):
         log.warning("The field %r is not in the first lines of the input. It is null where absent.", column)
         return True
 
-    def local_batches(self) -> Iterator[Batch]:
-        from pyarrow import json as arrow_json
-
+    def pieces(self) -> list[Piece]:
+        pieces = []
         for file in self.files:
-            with reading(file.location), file.open() as stream:
-                for batch in arrow_json.open_json(stream):
-                    found = {name: find_column(with_partitions(batch.schema, file), name) for name in self._wanted}
-                    yield Batch(pick_columns(batch, file, found), file.location)
+            if file.codec or self.config.encoding != "utf-8":
+                pieces.append(Piece(file, file.size))
+            else:
+                starts = range(0, file.size, _PIECE_BYTES)
+                pieces += [Piece(file, min(_PIECE_BYTES, file.size - start), start) for start in starts]
+        return pieces
 
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        from pyspark.sql.pandas.types import from_arrow_schema
+    def reader(self) -> DirectReader:
+        return self._reader(self.request.columns)
 
-        if not self.files:
-            return []
-        for name in self._wanted:
+    def _reader(self, columns: list[str]) -> JsonReader:
+        for name in columns if self.files else []:
             if not find_column(self._schema(), name):
                 self._shape = _widen(self._shape, _nested(name.split(".")))
-        found = [column.path for name in self._wanted if (column := find_column(self._schema(), name))]
-        # Only the fields in use, so that the shape of another cannot spoil a row.
+        found = [column.path for name in columns if self.files and (column := find_column(self._schema(), name))]
         shape = _pruned(self._shape, [path for path in found if path[0] in self._shape])
-        own = pa.schema([*_arrow_type(shape), pa.field(MALFORMED, pa.string())])
-        reader = spark.read.format("json").schema(from_arrow_schema(own))
-        reader = reader.options(columnNameOfCorruptRecord=MALFORMED, allowNonNumericNumbers=True)
-        if self.config.encoding != "utf-8":
-            reader = reader.options(encoding=_java_charset(self.config.encoding), lineSep="\n")
-        frame = load_files(reader, self.files, self)
-        return [(frame, self._schema())]
+        return JsonReader(pa.schema(list(_arrow_type(shape))), columns, self.config.encoding)
 
+    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
+        if not self.files:
+            return []
+        reader = self._reader(self._wanted)
+        schema = with_partitions(reader.schema, self.files[0])
 
-def _java_charset(encoding: str) -> str:
-    return {"utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}.get(encoding, encoding.replace("euc_", "euc-"))
+        def read(piece: Piece) -> Iterator[Batch | Malformed]:
+            folders = piece.file.partitions
+            for rows in reader.records(piece):
+                if isinstance(rows, Malformed):
+                    yield rows
+                else:
+                    own = {key: pa.repeat(pa.scalar(value, pa.string()), len(rows)) for key, value in folders.items()}
+                    yield Batch(own | dict(zip(rows.schema.names, rows.columns, strict=True)), piece.file.location)
+
+        return [(frame_of_batches(spark, self.pieces(), read, schema), schema)]
 
 
 def _nested(path: list[str]) -> Any:

@@ -95,7 +95,7 @@ class Source(ABC):
     files: list[InputFile]  # those that the request's window needs
 
     searched_rows = 0  # if a dated reading finds the bad times of more rows than it reads: how many
-    malformed = "line is not a JSON object of the usual shape"  # the reason for a frame's MALFORMED
+    malformed = ""  # the reason for a frame's MALFORMED
     untyped = False  # whether every value comes as text
 
     @abstractmethod

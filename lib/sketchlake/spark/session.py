@@ -51,7 +51,6 @@ _LOCAL_DEFAULTS = {
 _READING = {
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
-    "spark.sql.legacy.javaCharsets": "true",
 }
 
 

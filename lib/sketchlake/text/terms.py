@@ -1,57 +1,66 @@
-"""What a text is about: its words. Chinese is cut by jieba, and other unspaced scripts give pairs of characters."""
+"""What a text is about: its words. Chinese is cut into jieba's, and other unspaced scripts give pairs of characters."""
 
 import functools
-import re
-import unicodedata
-import warnings
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 
-from sketchlake.sketches.buffers import Array, offsets_of
-from sketchlake.sketches.keys import numbers, scramble
+from sketchlake.sketches.buffers import Array, as_mask, offsets_of
+from sketchlake.sketches.keys import is_among, scramble
+from sketchlake.text.symbols import Texts, hash_of
 from sketchlake.text.tokens import Tokens, tokenize
+from sketchlake.text.words import Words, cut, jieba_words, room_for_words, word_table
 
-_HAN_RUN = re.compile("[\u3400-\u9fff]+")
+_KANA = "".join(map(chr, [*range(0x3041, 0x3097), *range(0x30A1, 0x30FB)]))
 
 
 def terms(texts: pa.Array) -> list[tuple[Array, Tokens]]:
     """Rows, with their terms, for each way of cutting that the texts need."""
-    is_chinese = _is_chinese(texts)
-    found = [(np.flatnonzero(~is_chinese), _words_and_pairs(tokenize(texts.filter(~is_chinese))))]
-    if is_chinese.any():
-        spaced = pa.array(map(_spaced, texts.filter(is_chinese).to_pylist()), pa.large_string())
-        found.append((np.flatnonzero(is_chinese), tokenize(spaced, split_unspaced=False)))
-    return found
+    tokens, is_chinese = tokenize(texts), as_mask(pc.match_substring_regex(texts, r"\p{Han}"))
+    if is_chinese.any():  # Han with next to no kana
+        kana = np.diff(offsets_of(is_among(tokenize(pa.array([_KANA])).hashes, tokens.hashes))[tokens.offsets])
+        is_chinese &= 20 * kana <= np.diff(tokens.offsets)
+    ways = ((~is_chinese, _words_and_pairs), (is_chinese, _chinese_words))
+    return [(np.flatnonzero(rows), way(_where(tokens, rows))) for rows, way in ways if rows.any()]
 
 
-def _is_chinese(texts: pa.Array) -> Array:
-    """Han with next to no kana."""
-    is_chinese = pc.match_substring_regex(texts, r"\p{Han}").to_numpy(zero_copy_only=False)
-    kana = numbers(pc.count_substring_regex(texts.filter(is_chinese), r"[\p{Hiragana}\p{Katakana}]+"))
-    is_chinese[is_chinese] = 50 * kana <= numbers(pc.utf8_length(texts.filter(is_chinese)))
-    return is_chinese
+def _where(tokens: Tokens, rows: Array) -> Tokens:
+    sizes = np.diff(tokens.offsets)
+    return tokens if rows.all() else Tokens(offsets_of(sizes[rows]), tokens.hashes[np.repeat(rows, sizes)])
+
+
+def _as_symbols(tokens: Tokens) -> Texts:
+    """Each token is one, of a class that has no rule of its own."""
+    return Texts(tokens.offsets, (tokens.hashes >> 34 & (1 << 30) - 1 | 1 << 30).astype(np.int32))
 
 
 @functools.cache
-def _segmenter() -> Any:
-    """One for each process. Its dictionary is built here, because jieba's cache in /tmp is shared and never checked."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about pkg_resources and its own regular expressions
-        import jieba
-
-    segmenter = jieba.Tokenizer()
-    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
-    segmenter.initialized = True
-    return segmenter
+def _dictionary() -> Array:
+    words = jieba_words()
+    spelt = _as_symbols(tokenize(words["word"].combine_chunks()))
+    return word_table(spelt, words["frequency"].to_numpy(), np.zeros(len(words), np.int64))
 
 
-def _spaced(text: str) -> str:
-    # Guessing unknown words (HMM) halves the speed, and made related lists no better.
-    cut = functools.partial(_segmenter().cut, HMM=False)
-    return _HAN_RUN.sub(lambda run: f" {' '.join(cut(run.group()))} ", unicodedata.normalize("NFKC", text))
+def _chinese_words(tokens: Tokens) -> Tokens:
+    """Without jieba's guesses at unknown words (HMM), which made related lists no better."""
+    room = room_for_words(np.diff(tokens.offsets).max())
+    return Tokens(*_cut_each(_dictionary(), _as_symbols(tokens), tokens.hashes, room))
+
+
+@njit(cache=True)
+def _cut_each(table: Array, texts: Texts, tokens: Array, room: Words) -> tuple[Array, Array]:
+    offsets, hashes, count = np.zeros(len(texts.offsets), np.int64), np.empty(len(tokens), np.int64), 0
+    for row in range(len(offsets) - 1):
+        text, start = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]], 0
+        cut(table, text, room)
+        while start < len(text):
+            end = room.ends[start]
+            hashes[count] = tokens[texts.offsets[row] + start] if end == start + 1 else hash_of(text, start, end)
+            start, count = end, count + 1
+        offsets[row + 1] = count
+    return offsets, hashes[:count]
 
 
 def _words_and_pairs(tokens: Tokens) -> Tokens:

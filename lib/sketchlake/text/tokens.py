@@ -105,8 +105,7 @@ def _blocks_used(data: Array) -> Array:
     return np.flatnonzero(used)
 
 
-def tokenize(texts: pa.Array, split_unspaced: bool = True) -> Tokens:
-    """Without `split_unspaced`, only separators end a token: for text that a word segmenter has spaced."""
+def tokenize(texts: pa.Array) -> Tokens:
     offsets, data = unpack(texts)
     offsets, data = offsets - offsets[0], data[offsets[0] : offsets[-1]]
     table = _table(_blocks_used(data))
@@ -115,7 +114,7 @@ def tokenize(texts: pa.Array, split_unspaced: bool = True) -> Tokens:
     hashes = np.empty(
         (len(data) // 2 if len(table[1]) == _BLOCK + 1 else 2 * len(data)) + len(data) // 2 + 2, np.uint64
     )
-    ends = _tokenize(offsets, data, ascii_letters, *table, split_unspaced, hashes)
+    ends = _tokenize(offsets, data, ascii_letters, *table, hashes)
     return Tokens(ends, hashes[: ends[-1]].view(np.int64))
 
 
@@ -127,7 +126,6 @@ def _tokenize(
     block_starts: Array,
     part_starts: Array,
     parts: Array,
-    split_unspaced: bool,
     hashes: Array,
 ) -> Array:
     """`word` is the hash of the token being read, or 0. Its lowest bit says that it is a single character."""
@@ -150,7 +148,7 @@ def _tokenize(
             for index in range(part_starts[place], part_starts[place + 1]):
                 part = uint64(parts[index])
                 kind = parts[index] & 3
-                is_single = kind == _CHARACTER and split_unspaced
+                is_single = kind == _CHARACTER
                 if word and kind != _MARK and (kind == _SEPARATOR or is_single or word & one):
                     hashes[count], word = word, uint64(0)
                     count += one

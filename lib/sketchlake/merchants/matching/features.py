@@ -12,15 +12,16 @@ from sketchlake.merchants.matching.blocks import phone_key
 from sketchlake.merchants.matching.tiling import Text, credit_initials, room_for_runs, tile
 from sketchlake.merchants.parsing import names as roles
 from sketchlake.merchants.parsing.addresses import Addresses
-from sketchlake.merchants.parsing.cleaning import LETTER, LONGEST, NUMBER, Texts, class_of, hashes, sounds
+from sketchlake.merchants.parsing.cleaning import LONGEST, sounds
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.names import Names, part, words_of
 from sketchlake.merchants.parsing.parser import Parsed
 from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, KIND_SHIFT, LOCAL_MASK
 from sketchlake.merchants.parsing.regions import level_of_conflict
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import positions
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import LETTER, NUMBER, Texts, class_of, hashes
 
 # Each with the way that it may move a score. "Left" is the weight of what the other record lacks; "less" and "more"
 # are the lesser and the greater of the two records' values.

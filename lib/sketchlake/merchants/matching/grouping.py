@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import group
+from sketchlake.sketches.processor import kernel
 
 MOST_RECORDS = 200  # that scores put into one merchant
 JOINED, TAKEN, CONFLICT, UNBOUND = range(4)

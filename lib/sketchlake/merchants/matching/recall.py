@@ -17,11 +17,10 @@ from sketchlake.merchants.matching.blocks import (
     ROUTE_MASK,
     SIGNATURES,
 )
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
-from sketchlake.sketches.processor import ones
+from sketchlake.sketches.processor import kernel, ones
 
 # `side` is equal and not 0 for records that cannot be one: those of a source that is `unique`.
 # A pair needs a `fresh` record, which in a full run all are.

@@ -5,13 +5,13 @@ import pyarrow as pa
 from numba import njit
 
 from sketchlake.merchants.matching import blocks
-from sketchlake.merchants.parsing.cleaning import extend, hash_of
 from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.lexicon import OwnWords
 from sketchlake.merchants.parsing.names import BRANCH, LATER, Names
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import dense_ids, is_among, numbers, unlist
+from sketchlake.text.symbols import extend, hash_of
 
 SAMPLED = 200_000  # records
 MOST_COMMON_PHONES = 1_000_000

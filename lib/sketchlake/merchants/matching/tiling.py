@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchlake.merchants.parsing.cleaning import IDEOGRAPH, LETTER, class_of
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of
 
 _MOST_RUNS = 256
 _LONE_IDEOGRAPH, _HOMOPHONE = 0.5, 0.9  # the credit for one that matches without a neighbour, or only in sound

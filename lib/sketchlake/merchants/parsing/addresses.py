@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchlake.merchants.parsing.cleaning import (
+from sketchlake.merchants.parsing.cleaning import place_of
+from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
+from sketchlake.merchants.parsing.names import is_road_name
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import (
     BREAK,
     FIRST_NUMBER,
     IDEOGRAPH,
@@ -16,12 +21,7 @@ from sketchlake.merchants.parsing.cleaning import (
     Texts,
     class_of,
     hash_of,
-    place_of,
 )
-from sketchlake.merchants.parsing.kernels import kernel
-from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
-from sketchlake.merchants.parsing.names import is_road_name
-from sketchlake.sketches.buffers import Array
 
 _ROAD_ENDS, _DIRECTIONS = tuple(map(ord, "路街道巷")), tuple(map(ord, "东南西北中段"))
 _STREET, _WAY, _TOWN, _DISTRICT, _NUMBER_SIGN, _GREAT = map(ord, "街道镇区号大")

@@ -1,13 +1,11 @@
 """Text as it is compared: simplified, half width, lower case, without accents or decoration, and with digits.
 
-A cleaned text is a run of symbols. A symbol is a letter, an ideograph, a whole number or a mark, so 15 never matches
-a part of 150.
+A whole number is one symbol, so 15 never matches a part of 150.
 """
 
 import functools
 import unicodedata
 from importlib import resources
-from typing import NamedTuple
 
 import numpy as np
 import opencc
@@ -16,13 +14,25 @@ import pyarrow.compute as pc
 from anyascii import anyascii
 from numba import njit
 
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array, offsets_of
 from sketchlake.sketches.keys import numbers
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import (
+    BREAK,
+    CLOSE,
+    FIRST_NUMBER,
+    IDEOGRAPH,
+    LETTER,
+    MARK,
+    NUMBERS,
+    OPEN,
+    SPACE,
+    Texts,
+    class_of,
+    hash_of,
+    hashes,
+)
 
-SPACE, OPEN, CLOSE, BREAK, UNIT = map(ord, " (),#")
-MARK, LETTER, IDEOGRAPH, NUMBER = range(4)
-FIRST_NUMBER, NUMBERS = 0xF0000, 0x20000  # in the private planes, so that symbols make valid strings
 LONGEST = 200  # symbols of a text that are compared
 
 _DASH, _ZERO, _NUMERAL, _WIDEST, _SHORT_RUN = ord("-"), ord("0"), 1, 4, 4
@@ -32,25 +42,6 @@ _NUMERALS = {
 }
 _MARKS = dict.fromkeys(",@|", ",") | dict.fromkeys("'`\u2018\u2019", "") | {"#": "#", "&": " ", "ø": "o", "æ": "ae"}
 _FORMS = np.zeros((0x110000, 1 + _WIDEST), np.int32)  # for each character met so far: 1 + a length, and its form
-
-
-class Texts(NamedTuple):
-    offsets: Array
-    symbols: Array
-
-    def strings(self) -> Array:
-        """One character a symbol, for RapidFuzz."""
-        return np.array(_separated(self).tobytes().decode("utf-32-le").split("\0")[:-1], object)
-
-
-@njit(cache=True)
-def _separated(texts: Texts) -> Array:
-    offsets, symbols = texts
-    out = np.zeros(offsets[-1] + len(offsets) - 1, np.int32)
-    for row in range(len(offsets) - 1):
-        for place in range(offsets[row], offsets[row + 1]):
-            out[place + row] = symbols[place]
-    return out
 
 
 def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
@@ -144,39 +135,6 @@ def _abbreviations() -> tuple[Array, Array]:
     keys = hashes(long)
     forms = np.array(short.strings().tolist(), "U8").view(np.int32).reshape(-1, 8)
     return np.sort(keys), forms[np.argsort(keys)]
-
-
-@kernel
-def class_of(symbol: int) -> int:
-    if symbol >= FIRST_NUMBER:
-        return NUMBER
-    return IDEOGRAPH if symbol >= 0x2E80 else LETTER if symbol >= 0x61 else MARK
-
-
-@kernel
-def extend(key: int, symbol: int) -> int:
-    """The hash of a text with one more symbol. The empty text has 0."""
-    mixed = (key + symbol) * -0x61C8864680B583EB
-    return mixed ^ (mixed >> 29 & 0x7FFFFFFFF)
-
-
-@kernel
-def hash_of(symbols: Array, start: int, stop: int) -> int:
-    key = 0
-    for place in range(start, stop):
-        if class_of(symbols[place]) != MARK:
-            key = extend(key, symbols[place])
-    return key
-
-
-@njit(cache=True)
-def hashes(texts: Texts) -> Array:
-    """Of each text without its marks."""
-    offsets, symbols = texts
-    keys = np.empty(len(offsets) - 1, np.int64)
-    for row in range(len(keys)):
-        keys[row] = hash_of(symbols, offsets[row], offsets[row + 1])
-    return keys
 
 
 @kernel

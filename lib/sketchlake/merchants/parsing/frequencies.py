@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from sketchlake.merchants.parsing.kernels import kernel
 from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.processor import kernel
 
 
 class Frequencies(NamedTuple):

@@ -6,23 +6,13 @@ import numpy as np
 from numba import njit
 
 from sketchlake.merchants.parsing import lexicon as kinds
-from sketchlake.merchants.parsing.cleaning import (
-    BREAK,
-    CLOSE,
-    IDEOGRAPH,
-    LETTER,
-    LONGEST,
-    MARK,
-    OPEN,
-    Texts,
-    class_of,
-    extend,
-    hash_of,
-)
+from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
-from sketchlake.merchants.parsing.kernels import kernel
-from sketchlake.merchants.parsing.lexicon import Words, code_of, cut, kind_of, room_for_words
+from sketchlake.merchants.parsing.lexicon import code_of, kind_of
 from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN, Texts, class_of, extend, hash_of
+from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, room_for_words
 
 REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
 LATER = 1  # extends a word's key to that of its count after a name's first word, where brands are rare
@@ -84,7 +74,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
 def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common: Frequencies) -> float:
     share = max(frequency(common, hash_of(text, start, end)), _PRIORS[kind_of(lexicon, slot)], _RAREST)
     if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # a name has about four words
-        share = max(share, min(4 * np.exp(lexicon[slot].log_frequency) / kinds.TOTAL_FREQUENCY, 0.005))
+        share = max(share, min(4 * np.exp(lexicon[slot].log_frequency) / TOTAL_FREQUENCY, 0.005))
     rarity, length = np.log(min(share, 0.5)) / np.log(_RAREST), end - start
     return rarity * min(2, 0.6 * length) / length if class_of(text[start]) == LETTER else rarity
 

@@ -7,7 +7,7 @@ from importlib import metadata
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from sketchlake.merchants.parsing.kernels import kernel
+from sketchlake.sketches.processor import kernel
 
 _LEVELS = ("province", "city", "county")
 _FIRST_YEAR = 2010  # addresses go on using a district's name long after it has changed

@@ -1,0 +1,100 @@
+"""Cuts text into words, by jieba's method and on its dictionary.
+
+The most probable path through the dictionary is compiled here, since jieba's own loop takes over a microsecond a
+character: longer than all the rest of a job. Tests hold the two to the same words.
+"""
+
+from importlib import metadata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+from numba import njit
+
+from sketchlake.sketches.buffers import Array
+from sketchlake.sketches.processor import kernel
+from sketchlake.text.symbols import LETTER, MARK, SPACE, Texts, class_of, extend
+
+TOTAL_FREQUENCY = 60e6  # of jieba's dictionary
+_ENTRY = np.dtype([("key", "i8"), ("log_frequency", "f4"), ("meaning", "i4")])
+_ONLY_A_START = -1e9
+
+
+class Words(NamedTuple):
+    """Room for one text's cut. For a word that starts at a symbol: where it ends, and its slot in the lexicon."""
+
+    ends: Array
+    slots: Array
+    scores: Array
+
+
+def jieba_words() -> pa.Table:
+    path = metadata.distribution("jieba").locate_file("jieba/dict.txt")
+    columns = arrow_csv.ReadOptions(column_names=["word", "frequency", "tag"])
+    return arrow_csv.read_csv(str(path), columns, arrow_csv.ParseOptions(delimiter=" ", quote_char=False))
+
+
+def word_table(words: Texts, frequencies: Array, meanings: Array) -> Array:
+    """A hash table of the words, and of every start of one."""
+    table = np.zeros(1 << (4 * len(meanings)).bit_length(), _ENTRY)
+    _fill(table, words, np.log(frequencies), meanings)
+    return table
+
+
+@njit(cache=True)
+def _fill(table: Array, words: Texts, log_frequencies: Array, meanings: Array) -> None:
+    offsets, symbols = words
+    for word in range(len(meanings)):
+        key = slot = 0
+        for symbol in symbols[offsets[word] : offsets[word + 1]]:
+            if class_of(symbol) != MARK:
+                key = extend(key, symbol)
+                slot = slot_of(table, key)
+                if not table[slot].key:
+                    table[slot].key, table[slot].log_frequency = key, _ONLY_A_START
+        if key:
+            table[slot].log_frequency = max(table[slot].log_frequency, log_frequencies[word])
+            table[slot].meaning = meanings[word] or table[slot].meaning
+
+
+@kernel
+def slot_of(table: Array, key: int) -> int:
+    """The key's own, or else an empty one."""
+    slot = key >> 8 & len(table) - 1
+    while table[slot].key and table[slot].key != key:
+        slot = slot + 1 & len(table) - 1
+    return slot
+
+
+def room_for_words(length: int) -> Words:
+    return Words(np.empty(length + 1, np.int64), np.empty(length + 1, np.int64), np.empty(length + 1))
+
+
+@kernel
+def cut(table: Array, text: Array, words: Words) -> None:
+    """A run of letters is never cut, and a listed phrase may span the spaces between such runs."""
+    ends, slots, scores = words
+    size, log_total = len(text), np.log(TOTAL_FREQUENCY)
+    scores[size] = 0
+    for start in range(size - 1, -1, -1):
+        is_letter = class_of(text[start]) == LETTER
+        end = ends[start + 1] if is_letter and start + 1 < size and class_of(text[start + 1]) == LETTER else start + 1
+        ends[start], slots[start], scores[start] = end, -1, scores[end] - log_total
+        if class_of(text[start]) == MARK:
+            scores[start] = scores[end]
+            continue
+        if is_letter and start and class_of(text[start - 1]) == LETTER:
+            continue
+        key = 0
+        for place in range(start, size):
+            if text[place] == SPACE and is_letter:
+                continue
+            key = extend(key, text[place])
+            slot = slot_of(table, key)
+            if not table[slot].key:
+                break
+            is_inside = place + 1 < size and class_of(text[place]) == class_of(text[place + 1]) == LETTER
+            score = table[slot].log_frequency - log_total + scores[place + 1]
+            if not is_inside and score >= scores[start]:
+                ends[start], slots[start], scores[start] = place + 1, slot, score
