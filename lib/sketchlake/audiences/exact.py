@@ -23,7 +23,8 @@ from sketchlake.config import Config, required
 from sketchlake.days import SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
 from sketchlake.errors import UserError
 from sketchlake.sketches.buffers import Mask, as_mask
-from sketchlake.sketches.keys import dense_ids, hash_texts, numbers, scramble
+from sketchlake.sketches.collector import Labels
+from sketchlake.sketches.keys import distinct_rows, hash_texts, numbers
 from sketchlake.sources.ledger import Ledger, Tally
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
@@ -129,13 +130,16 @@ class _Flags:
         words = np.zeros((len(self._words), len(users)), np.int64)
         for term, is_member in members.items():
             words[self._places[term][0]] |= is_member.astype(np.int64) << self._places[term][1]
-        keys = hash_texts(users)
+        wanted = words.any(axis=0)
+        flagged = pa.record_batch(
+            [users.filter(wanted).cast(pa.string()), *words[:, wanted]], schema=self.channel.schema
+        )
         # Once in each batch, so that one bot's events do not all reach one task.
-        rows = np.flatnonzero(words.any(axis=0))
-        rows = rows[dense_ids(functools.reduce(lambda key, word: scramble(key) + word, words[:, rows], keys[rows]))[1]]
-        flagged = {"user": users.take(rows).cast(pa.string()), **dict(zip(self._words, words[:, rows], strict=True))}
-        yield from count(flagged=len(rows))
-        yield from self.channel.by(keys[rows], self._parts, flagged)
+        flagged = distinct_rows(
+            flagged.append_column("key", pa.array(hash_texts(flagged["user"]))), "key", *self._words
+        )
+        yield from count(flagged=len(flagged))
+        yield from self.channel.by("key", self._parts, flagged)
 
     def test(self, expressions: list[Expression], listed: bool, inbox: Inbox) -> Outbox:
         rows = inbox[self.channel]
@@ -159,5 +163,6 @@ def _is_in(term: Term, events: Events) -> Mask:
     if term.dimension == RULES and term.value in events.rules:
         return events.rules[term.value]
     if term.dimension in events.values and term.value:
-        return as_mask(pc.is_in(events.values[term.dimension], pa.array([term.value])))
+        _, codes, values = Labels.of(term.dimension, events.values[term.dimension])
+        return np.append(as_mask(pc.equal(values, term.value)), False)[codes]
     return np.full(len(events.users), term == ALL and not events.is_repeat)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import pickle
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -23,22 +24,38 @@ if TYPE_CHECKING:
     from sketchlake.spark.session import Spark
 
 _AS_ROWS = pa.schema({"part": pa.int32(), "channel": pa.int32(), "data": pa.binary()})
-_RECEIPTS = Channel("receipts", share=pa.int64(), channel=pa.int64(), is_in_place=pa.bool_())
+_RECEIPTS = Channel("receipts", share=pa.int64(), pickled=pa.binary())
+
+
+@dataclass
+class _Receipt:
+    """What the driver knows of stored parcels."""
+
+    is_in_place: dict[int, bool] = field(default_factory=dict)  # of each channel: whether all are for their own part
+    totals: Counter[str] = field(default_factory=Counter)
+
+    def add(self, is_in_place: dict[int, bool], totals: Mapping[str, int]) -> None:
+        self.is_in_place |= {code: own and self.is_in_place.get(code, True) for code, own in is_in_place.items()}
+        self.totals.update(totals)
 
 
 @dataclass(frozen=True)
 class _Kept:
     stored: Pairs
-    is_in_place: dict[int, bool]  # of each channel in it: whether every parcel is for the part that made it
+    receipt: _Receipt
     chosen: frozenset[int]
 
     def selected(self, in_place: bool | None = None) -> list[Pairs]:
         """Each is a pass over the stored parcels, so neighbouring channels share one."""
 
         def is_wanted(code: int) -> bool:
-            return code in self.chosen and in_place in (None, self.is_in_place[code])
+            return code in self.chosen and in_place in (None, self.receipt.is_in_place[code])
 
-        runs = [list(run) for wanted, run in itertools.groupby(sorted(self.is_in_place), is_wanted) if wanted]
+        runs = [
+            list(run)
+            for wanted, run in itertools.groupby(sorted([*self.receipt.is_in_place, _RECEIPTS.code]), is_wanted)
+            if wanted
+        ]
         return [pairs.select(self.stored, run[0], run[-1]) for run in runs]
 
 
@@ -93,14 +110,14 @@ class Parcels:
         """Compute them now, and store them on the executors' disks, for parcels that are read more than once."""
         stored = []
         for share, parcels in enumerate(self._pending):
-            sign = functools.partial(_with_receipts, share, parcels.getNumPartitions())
+            sign = functools.partial(_with_receipt, share, parcels.getNumPartitions())
             stored.append(pairs.store(pairs.from_python(parcels.mapPartitionsWithIndex(sign, True))))
             self.spark.held.callback(stored[-1].unpersist, False)
-        found: list[dict[int, bool]] = [{_RECEIPTS.code: False} for _ in stored]
-        for parcel in pairs.collect([pairs.select(each, _RECEIPTS.code, _RECEIPTS.code) for each in stored]):
-            for share, code, is_in_place in zip(*_RECEIPTS.open(parcel.data).to_pydict().values(), strict=True):
-                found[share][code] = found[share].get(code, True) and is_in_place
-        kept = (_Kept(each, own, frozenset(own) - {_RECEIPTS.code}) for each, own in zip(stored, found, strict=True))
+        receipts = [_Receipt() for _ in stored]
+        sent = Inbox(0, pairs.collect([pairs.select(each, _RECEIPTS.code, _RECEIPTS.code) for each in stored]))
+        for share, pickled in zip(*sent[_RECEIPTS].to_pydict().values(), strict=True):
+            receipts[share].add(*pickle.loads(pickled))
+        kept = (_Kept(each, own, frozenset(own.is_in_place)) for each, own in zip(stored, receipts, strict=True))
         return Parcels(self.spark, (), (*self._kept, *kept))
 
     def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Stream | None = None) -> Parcels:
@@ -139,13 +156,9 @@ class Parcels:
 
     def totals(self) -> Counter[str]:
         """The sums of what the tasks have reported with `count`."""
-        return Counter(self._totals)
-
-    @functools.cached_property
-    def _totals(self) -> Counter[str]:
-        totals: Counter[str] = Counter()
-        for name, number in zip(*self.collect(COUNTS)[0].to_pydict().values(), strict=True):
-            totals[name] += number
+        totals = _added_up(Parcels(self.spark, self._pending).collect(COUNTS)[0])
+        for each in self[COUNTS]._kept:
+            totals.update(each.receipt.totals)
         return totals
 
 
@@ -171,11 +184,17 @@ class Stream:
         return Parcels(self.parcels.spark).gather(parts, task, self)
 
 
-def _with_receipts(share: int, parts: int, part: int, parcels: Iterable[Parcel]) -> Outbox:
-    found: dict[int, bool] = {}
+def _added_up(counts: pa.RecordBatch) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for name, number in zip(*counts.to_pydict().values(), strict=True):
+        totals[name] += number
+    return totals
+
+
+def _with_receipt(share: int, parts: int, part: int, parcels: Iterable[Parcel]) -> Outbox:
+    receipt = _Receipt()
     for parcel in parcels:
-        found[parcel.channel] = found.get(parcel.channel, True) and parcel.part % parts == part
+        totals = _added_up(COUNTS.open(parcel.data)) if parcel.channel == COUNTS.code else {}
+        receipt.add({parcel.channel: parcel.part % parts == part}, totals)
         yield parcel
-    yield from _RECEIPTS.to(
-        0, {"share": [share] * len(found), "channel": list(found), "is_in_place": list(found.values())}
-    )
+    yield from _RECEIPTS.to(0, {"share": [share], "pickled": [pickle.dumps((receipt.is_in_place, receipt.totals))]})
