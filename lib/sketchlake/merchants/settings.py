@@ -17,7 +17,7 @@ from sketchlake.merchants.parsing.lexicon import OwnWords
 from sketchlake.sketches.buffers import Array, as_mask
 from sketchlake.sketches.keys import hash_texts, numbers
 
-PARSING_VERSION = 1  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
+PARSING_VERSION = 2  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
 
 
 def own_model_path(config: Config) -> str:

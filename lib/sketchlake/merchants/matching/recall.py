@@ -131,9 +131,9 @@ def _in_blocks(at: int, ends: Array, bits: Array, points: Array, fresh: Array, o
             if routes & BY_PHONE:
                 is_possible = True
             elif routes & BY_ADDRESS:
-                is_possible = brand >= 0.6 or name >= 0.7
+                is_possible = brand >= 0.4 or name >= 0.5
             elif square <= _SAME_TOWN:
-                is_possible = brand >= 0.7 and name >= 0.6
+                is_possible = brand >= 0.5 and name >= 0.5
             elif bits[at, 5] & bits[other, 5] & HAS_ADDRESS:  # coordinates are missing or wrong
                 address = _overlap(bits[at, 2], bits[other, 2], 0, 0)
                 is_possible = brand >= 0.6 and address >= (0.4 if name >= 0.9 and np.isnan(square) else 0.6)
@@ -197,9 +197,9 @@ def _in_reach(
             brand = _overlap(bits[row, 0], others[other, 0], bits[row, 1], others[other, 1])
             name = _overlap(bits[row, 2], others[other, 2], bits[row, 3], others[other, 3])
             if squares[place] <= _NEXT_DOOR:
-                is_possible = brand >= 0.55 or name >= 0.7 or (brand >= 0.3 and name >= 0.5)
+                is_possible = brand >= 0.3 or name >= 0.4
             else:
-                is_possible = brand + name >= 1.25 or name >= 0.9
+                is_possible = brand + name >= 0.95 or name >= 0.7
             is_its_turn = others[other, 5] > reach or (others[other, 5] == reach and others[other, 6] > key)
             if is_possible and is_its_turn and not (side and side == others[other, 4]):
                 out[0, count], out[1, count] = row, other
