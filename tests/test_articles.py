@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -101,6 +102,43 @@ def test_an_update_gives_what_a_full_run_does(new_project, tiny_tasks, boilerpla
         assert updated.table(table) == full.table(table)
     assert dict(last_run(updated)["counts"])["candidates"] <= dict(last_run(full)["counts"])["candidates"] / 2
     assert "No article has changed" in run(updated, texts).err
+
+
+@pytest.mark.parametrize("related", [0, 3])
+def test_added_files_alone_are_read_and_give_what_a_full_run_does(new_project, monkeypatch, related):
+    monkeypatch.setattr("sketchlake.articles.job._PART_BYTES", 10**9 if related else 10**6)
+    updated, full = new_project("updated"), new_project("full")
+    old = corpus(4) | {"empty": "..."}
+    ids = list(old)
+    copies = {f"new-{n}": old[ids[n]] + " more" * (n % 2) for n in range(0, 60, 3)}
+
+    def add(name, texts, more=(), **options):
+        for project in (updated, full):
+            configure(project, f"related = {related}", "articles")
+            rows = {"id": [*texts, *more], "text": [*texts.values(), *["short"] * len(more)]}
+            project.write(f"articles/{name}.parquet", rows, **options)
+        return updated("articles", "--json")
+
+    def check(outcome):
+        counts = full("articles", "--full", "--json").rows[0]
+        assert outcome.rows[0] | {"new": 0, "changed": 0} == counts | {"new": 0}
+        for table in ("article_pairs", "article_groups", "article_signatures", "related_articles"):
+            assert updated.table(table) == full.table(table)
+        assert [row["row"] for row in updated.table("rejects")] == [row["row"] for row in full.table("rejects")] != []
+
+    add("m", old, [None, ids[0]])
+    assert "in a file that has not changed" in add("z", corpus(5, families=5), compression="none").err
+    check(outcome := add("a", copies, ["new-3"]))
+    assert outcome.rows[0]["new"] == 20
+    assert "every file is read" in (outcome := add("b", {ids[70]: old[ids[5]] * 50})).err
+    # An edit that keeps the file's size and time.
+    before = (updated.folder / "articles/z.parquet").stat()
+    for project in (updated, full):
+        path = project.folder / "articles/z.parquet"
+        path.write_bytes(path.read_bytes().replace(b" w1", b" v1"))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    check(outcome := updated("articles", "--json"))
+    assert outcome.rows[0]["changed"] > 0
 
 
 def test_a_run_that_died_between_its_writes_is_not_built_on(project):

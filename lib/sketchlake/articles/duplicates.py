@@ -16,7 +16,7 @@ from sketchlake.similarity.threshold import Layout
 from sketchlake.sketches import minhash
 from sketchlake.sketches.buffers import Array, as_mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.keys import dense_ids, find, is_among, lists, numbers, positions
+from sketchlake.sketches.keys import dense_ids, find, hash_texts, is_among, lists, numbers, positions
 from sketchlake.sketches.minhash import Banding
 from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.spark.parcels import Parcels
@@ -41,7 +41,7 @@ def fetch_sets(corpus: Corpus, members: Parcels, wanted: Parcels) -> Parcels:
     def choose(inbox: Inbox) -> Outbox:
         rows = inbox[MEMBERS]
         rows = rows.filter((numbers(rows["place"]) == 0) & is_among(inbox[WANTED]["key"], rows["key"]))
-        return SIEVED.to(0, {"key": rows["digest"]})
+        return SIEVED.to(0, {"key": hash_texts(rows["id"])})
 
     def send(articles: Articles) -> Outbox:
         offsets, hashes, keys = parser.sets(articles)

@@ -12,7 +12,7 @@ from sketchlake.config import ArticlesConfig
 from sketchlake.similarity.sieve import Sieve
 from sketchlake.sketches.buffers import Array, offsets_of
 from sketchlake.sketches.keys import find, hash_texts, numbers
-from sketchlake.sources.ids import as_text, plain
+from sketchlake.sources.ids import as_text, id_text, plain
 from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.scan import read_again
 from sketchlake.sources.source import Batch, Source
@@ -103,10 +103,12 @@ class Corpus:
     parser: ArticleParser
     parts: int
 
-    def read(self, send: Callable[[Articles], Outbox], only: Sieve | None = None) -> Parcels:
-        """`only` holds digests."""
+    def read(
+        self, send: Callable[[Articles], Outbox], only: Sieve | None = None, unread: frozenset[str] = frozenset()
+    ) -> Parcels:
+        """`only` holds the hashes of ids, and so lets through the rows that lost theirs to another."""
         task = functools.partial(_send_articles, self.parser, send, only)
-        return read_again(self.spark, self.source, task)
+        return read_again(self.spark, self.source, task, unread)
 
 
 def _send_articles(
@@ -117,6 +119,8 @@ def _send_articles(
     ledger: Ledger,
 ) -> Outbox:
     for batch in batches:
-        articles = parser.parse(batch, ledger)
-        for piece in (articles.where(only.passes(articles.digests)) if only else articles).pieces():
+        if only:
+            ids = id_text([batch.columns[parser.config.id]], parser.untyped)
+            batch = batch.where(only.passes(hash_texts(ids)))
+        for piece in parser.parse(batch, ledger).pieces():
             yield from send(piece)

@@ -14,7 +14,7 @@ from sketchlake.articles.reading import Articles, Corpus
 from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.top_k import ROWS, TopK
 from sketchlake.sketches.buffers import Array, offsets_of
-from sketchlake.sketches.keys import dense_ids, distinct_rows, find, lists, numbers, owners, unlist
+from sketchlake.sketches.keys import dense_ids, distinct_rows, find, hash_texts, lists, numbers, owners, unlist
 from sketchlake.spark.channels import Channel, Inbox, Outbox, count
 from sketchlake.spark.parcels import Parcels
 from sketchlake.tables.contracts import RELATED_ARTICLES
@@ -38,7 +38,7 @@ _LONGEST_LIST = 20_000
 def related_lists(corpus: Corpus, placed: Parcels, length: int) -> Parcels:
     """LISTS, one for each article. Identical articles share the list of the first."""
     parts = corpus.parts
-    firsts = placed.map(PLACED, lambda rows: SIEVED.to(0, {"key": rows["first"].filter(rows["is_first"])}))
+    firsts = placed.map(PLACED, lambda rows: SIEVED.to(0, {"key": hash_texts(rows["id"].filter(rows["is_first"]))}))
     read = corpus.read(functools.partial(_send_terms, parts), Sieve.of(firsts))
     described = (read + placed).gather(parts, functools.partial(_count_terms, parts)).keep()
     frequencies = described[_FREQUENCIES].gather(parts, functools.partial(_total_frequencies, parts))

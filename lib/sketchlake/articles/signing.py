@@ -36,7 +36,7 @@ from sketchlake.tables.rejects import REJECTED
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
 STORED = Channel("stored", **_COLUMNS)  # by id, as the next two
-_READ = Channel("read", **_COLUMNS, length=pa.int64())
+READ = Channel("read", **_COLUMNS, length=pa.int64())
 _RECOGNISED = Channel("recognised", id=pa.string(), digest=pa.int64(), length=pa.int64())
 CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by key, as the next
 # `place` orders a set's articles by id. A set is fresh if the stored pairs do not cover it.
@@ -70,8 +70,8 @@ def sign_batches(
         is_known = contains([known], articles.digests)
         described = pa.record_batch(_describe(articles)).filter(is_known)
         yield from _RECOGNISED.by(hash_texts(described["id"]), parts, described)
-        signed = _READ.whole([_sign(parser, banding, piece) for piece in articles.where(~is_known).pieces()])
-        yield from _READ.by(hash_texts(signed["id"]), parts, signed)
+        signed = READ.whole([_sign(parser, banding, piece) for piece in articles.where(~is_known).pieces()])
+        yield from READ.by(hash_texts(signed["id"]), parts, signed)
 
 
 def _describe(articles: Articles) -> dict[str, Array]:
@@ -82,24 +82,27 @@ def _sign(parser: ArticleParser, banding: Banding, articles: Articles) -> pa.Rec
     offsets, hashes, keys = parser.sets(articles)
     bands, audit = minhash.sign(offsets, hashes, banding)
     sizes = np.diff(offsets).astype(np.int32)
-    return _READ.batch(_describe(articles) | {"key": keys, "size": sizes, "audit": audit, "bands": bands})
+    return READ.batch(_describe(articles) | {"key": keys, "size": sizes, "audit": audit, "bands": bands})
 
 
-def send_stored(parts: int, rows: pa.RecordBatch) -> Outbox:
-    return STORED.by(hash_texts(rows["id"]), parts, rows)
+def new_rows(batches: Iterator[pa.RecordBatch]) -> Outbox:
+    for rows in batches:
+        yield from STORED.to(0, rows.filter(~as_mask(rows["unchanged"])))
 
 
-def new_rows(rows: pa.RecordBatch) -> Outbox:
-    return STORED.to(0, rows.filter(~as_mask(rows["unchanged"])))
-
-
-def settle_ids(parts: int, inbox: Inbox) -> Outbox:
-    stored, recognised = inbox[STORED], inbox[_RECOGNISED]
-    recalled = stored.take(find(stored["digest"], recognised["digest"])).append_column("length", recognised["length"])
-    rows, losing, repeats = settle(pa.concat_batches([inbox[_READ], recalled]), "digest", "length")
+def settle_ids(parts: int, only_additions: bool, inbox: Inbox) -> Outbox:
+    """If only added files were read, every stored article stands, and one with a new row's id is a rival."""
+    stored, recognised, read = inbox[STORED], inbox[_RECOGNISED], inbox[READ]
+    if only_additions:
+        recalled = stored.append_column("length", pa.array(np.zeros(len(stored), np.int64)))
+        yield from count(rivals=is_among(hash_texts(stored["id"]), hash_texts(read["id"])).sum())
+    else:
+        recalled = stored.take(find(stored["digest"], recognised["digest"]))
+        recalled = recalled.append_column("length", recognised["length"])
+    rows, losing, repeats = settle(pa.concat_batches([read, recalled]), "digest", "length")
     losers, id_keys = numbers(losing["digest"]), hash_texts(rows["id"])
     yield from _LOSERS.by("digest", parts, {"digest": losers})
-    yield from SIEVED.to(0, {"key": losers})
+    yield from SIEVED.to(0, {"key": hash_texts(losing["id"])})
     unchanged = find(stored["digest"], rows["digest"]) >= 0
     was_there = find(hash_texts(stored["id"]), id_keys) >= 0
     yield from CURRENT.by("key", parts, columns_of(rows) | {"unchanged": unchanged})
@@ -109,10 +112,10 @@ def settle_ids(parts: int, inbox: Inbox) -> Outbox:
         changed=(was_there & ~unchanged).sum(),
         removed=len(stored) - was_there.sum(),
         empty=(numbers(rows["size"]) == 0).sum(),
-        shingles=numbers(rows["size"]).sum(),
         repeats=repeats,
         losers=len(losers),
     )
+    yield from inbox.pass_on()
 
 
 def collapse_sets(inbox: Inbox) -> Outbox:
@@ -132,7 +135,7 @@ def collapse_sets(inbox: Inbox) -> Outbox:
     yield from SIGNATURES.to(inbox.part, SIGNATURES.batch(columns).filter((places == 0) & ~is_empty))
 
 
-def losing_rows(corpus: Corpus, settled: Parcels) -> Parcels:
+def losing_rows(corpus: Corpus, unread: frozenset[str], settled: Parcels) -> Parcels:
     """REJECTED: the rows that lost their id to another, read again."""
     parts = corpus.parts
 
@@ -149,7 +152,7 @@ def losing_rows(corpus: Corpus, settled: Parcels) -> Parcels:
         rows = distinct_rows(inbox[_SUSPECTS].sort_by("file"), "digest")
         return REJECTED.to(0, rows.filter(is_among(inbox[_LOSERS]["digest"], rows["digest"])))
 
-    return (corpus.read(send, Sieve.of(settled)) + settled[_LOSERS]).gather(parts, choose)
+    return (corpus.read(send, Sieve.of(settled), unread) + settled[_LOSERS]).gather(parts, choose)
 
 
 def common_shingles(corpus: Corpus, share: float) -> Array:

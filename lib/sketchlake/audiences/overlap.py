@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +67,7 @@ def overlap(config: Config, days: DayRange) -> dict[str, int]:
         result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone, days)).keep()
         with run.lock():
             with run.step("write", "Writing audience_overlap"):
-                run.write(Write(AUDIENCE_OVERLAP, replace(result.stream(_RESULT), most_tasks=spark.cores)))
+                run.write(Write(AUDIENCE_OVERLAP, result.stream(_RESULT, most_tasks=spark.cores)))
             counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
             run.finish(counts | joined.counts, days, method="lsh" if is_banded else "exact", recall=joined.recall)
     return counts

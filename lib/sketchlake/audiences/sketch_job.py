@@ -51,7 +51,8 @@ def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[s
     with spark_session(config.timezone, run.step) as spark:
         scanned = scan(spark, "events", source, task, run.step)
         spark.held.enter_context(run.lock())
-        run.replace_rejects(scanned.rejects, source.origins() if days.is_dated else None)
+        read = set(source.origins())
+        run.replace_rejects(scanned.rejects, lambda file: days.is_dated and file not in read)
         scanned.tally.report(source)
         found = _summarise(scanned.summaries)
         store = open_store(config)

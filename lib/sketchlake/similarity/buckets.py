@@ -31,10 +31,16 @@ WANTED = Channel("wanted", key=pa.int64())
 _BATCH_ENTRIES = 1 << 17
 
 
+def band_buckets(column: pa.Array) -> tuple[Array, Array]:
+    """For each band that has a key: its row, and its bucket."""
+    bands = band_matrix(column)
+    rows = np.repeat(np.arange(len(bands), dtype=np.int32), bands.shape[1])
+    buckets = scramble((np.arange(bands.shape[1]) << 32 | bands).ravel())
+    return (rows, buckets) if bands.all() else (rows[bands.ravel() > 0], buckets[bands.ravel() > 0])
+
+
 def band_entries(signatures: pa.RecordBatch) -> dict[str, Array]:
-    bands = band_matrix(signatures["bands"])
-    rows, columns = np.nonzero(bands)
-    return _entries(signatures, rows, scramble(columns << 32 | bands[rows, columns]))
+    return _entries(signatures, *band_buckets(signatures["bands"]))
 
 
 def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[str, Array]:

@@ -1,9 +1,11 @@
 """A set of keys in bounded space, which every task can be sent. It lets a few other keys through."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numba import njit, uint64
 
 from sketchlake.sketches.buffers import Array
 from sketchlake.sketches.keys import numbers
@@ -20,19 +22,28 @@ class Sieve:
     bits: Array
 
     @classmethod
-    def of(cls, parcels: Parcels) -> "Sieve":
-        (collected,) = parcels.stream(SIEVED).gather(1, _fill).collect(_BITS)
+    def of(cls, parcels: Parcels, bits: int = 64) -> "Sieve":
+        """With so many bits a key, it lets one in so many others through, or fewer."""
+        (collected,) = parcels.stream(SIEVED).gather(1, functools.partial(_fill, bits // 8)).collect(_BITS)
         return cls(np.frombuffer(collected["bits"][0].as_py() if len(collected) else b"\0", np.uint8))
 
     def passes(self, keys: Array) -> Array:
-        return (self.bits[keys >> 3 & len(self.bits) - 1] >> (keys & 7) & 1).astype(bool)
+        return _passes(numbers(self.bits, np.uint8), numbers(keys))
 
 
-def _fill(inbox: Inbox) -> Outbox:
+@njit(cache=True)
+def _passes(bits: Array, keys: Array) -> Array:
+    passes = np.empty(len(keys), np.bool_)
+    for place, key in enumerate(keys):
+        passes[place] = bits[uint64(key >> 3 & len(bits) - 1)] >> (key & 7) & 1
+    return passes
+
+
+def _fill(bytes_a_key: int, inbox: Inbox) -> Outbox:
     bits, seen = np.zeros(_MOST_BYTES, np.uint8), 0
     for batch in inbox.stream(SIEVED):
         keys = numbers(batch["key"])
         np.bitwise_or.at(bits, keys >> 3 & len(bits) - 1, (1 << (keys & 7)).astype(np.uint8))
         seen += len(keys)
-    size = min(_MOST_BYTES, 1 << max(12, (8 * seen).bit_length()))  # lets 1 in 64 through, or fewer
+    size = min(_MOST_BYTES, 1 << max(12, (bytes_a_key * seen).bit_length()))
     yield from _BITS.to(0, {"bits": [np.bitwise_or.reduce(bits.reshape(-1, size)).tobytes()]})

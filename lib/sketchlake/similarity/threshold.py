@@ -95,7 +95,7 @@ class ThresholdJoin:
         verified = self._verify(fetch(wanted) + wanted, routed, survey.sample_keys)
         counts, sample = routed.totals() + verified.totals(), verified[self.layout.sample]
         self._check(counts)
-        found = verified[self.layout.pairs] + known if known else verified[self.layout.pairs]
+        found = verified[self.layout.pairs] + (known or Parcels(signatures.spark))
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
             routed = self._prefix_candidates(verified, counts["crowded_tokens"])
             verified = self._verify(verified[self.layout.crowded] + routed[WANTED], routed, survey.sample_keys[:0])

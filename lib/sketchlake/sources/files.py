@@ -41,6 +41,7 @@ class InputFile:
     location: str
     size: int
     partitions: dict[str, str | None] = field(default_factory=dict)  # from its key=value folders
+    modified: int = 0
 
     @property
     def codec(self) -> str | None:
@@ -85,7 +86,9 @@ def list_files(location: str) -> list[InputFile]:
     for info in _walk(system, root, pattern):
         relative = info.path[len(root) :].strip("/")
         if info.size and not relative.lower().endswith(_NOT_DATA):
-            files.append(InputFile(f"{base.rstrip('/')}/{relative}", info.size, _partitions(relative)))
+            files.append(
+                InputFile(f"{base.rstrip('/')}/{relative}", info.size, _partitions(relative), info.mtime_ns or 0)
+            )
     if not files:
         raise UserError(f"No files at {location}. Check `path`: it is relative to the config file.")
     return sorted(files, key=lambda file: file.location)

@@ -41,26 +41,28 @@ class Scan:
     summaries: list[Any]  # each task's Ledger.summary
 
 
-def scan(spark: Spark, name: str, source: Source, process: Process, step: Steps) -> Scan:
-    """Each task gives `process` its batches. `name` is the source's in `rejects`."""
+def scan(
+    spark: Spark, name: str, source: Source, process: Process, step: Steps, unread: frozenset[str] = frozenset()
+) -> Scan:
+    """Each task gives `process` its batches, except of the `unread` files. `name` is the source's in `rejects`."""
     with step("scan", f"Reading {source.config.path}"):
-        read = _read(spark, source, functools.partial(_run_task, process, name)).keep()
+        read = _read(spark, source, functools.partial(_run_task, process, name), unread).keep()
     accounts = list(map(pickle.loads, read.collect(_ACCOUNTS)[0]["pickled"].to_pylist()))
     tally = sum((tally for tally, _ in accounts), Tally())
     return Scan(read.without(REJECTED, _ACCOUNTS), read[REJECTED], tally, [summary for _, summary in accounts])
 
 
-def read_again(spark: Spark, source: Source, process: Process) -> Parcels:
+def read_again(spark: Spark, source: Source, process: Process, unread: frozenset[str]) -> Parcels:
     """A further pass, whose rows a scan has already accounted for."""
-    return _read(spark, source, functools.partial(_run_task, process, "")).without(REJECTED, _ACCOUNTS)
+    return _read(spark, source, functools.partial(_run_task, process, ""), unread).without(REJECTED, _ACCOUNTS)
 
 
-def _read(spark: Spark, source: Source, run: Callable[[Iterable[Supplied]], Outbox]) -> Parcels:
+def _read(spark: Spark, source: Source, run: Callable[[Iterable[Supplied]], Outbox], unread: frozenset[str]) -> Parcels:
     read = Parcels(spark)
     is_direct = isinstance(source, DirectSource) and not source.request.needs_sql
     if isinstance(source, DirectSource) and is_direct:
-        reader = source.reader()
-        read += Parcels.of_pieces(spark, source.pieces(), lambda own: run(chain.from_iterable(map(reader.read, own))))
+        reader, pieces = source.reader(), [piece for piece in source.pieces() if piece.file.location not in unread]
+        read += Parcels.of_pieces(spark, pieces, lambda own: run(chain.from_iterable(map(reader.read, own))))
     # Conditions get a filtered pass of their own, so that they do not slow the direct one.
     if source.request.conditions or not is_direct:
         for frame, columns in source.frames(spark.sql):

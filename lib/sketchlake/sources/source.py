@@ -62,6 +62,14 @@ class Batch:
     conditions: dict[str, pa.Array] = field(default_factory=dict)
     is_repeat: bool = False  # rows that another pass accounts for, read again for their conditions
 
+    def where(self, wanted: Any) -> Batch:
+        columns, conditions = (
+            {name: own.filter(wanted) for name, own in each.items()} for each in (self.columns, self.conditions)
+        )
+        return Batch(
+            columns, self.file if isinstance(self.file, str) else self.file.filter(wanted), conditions, self.is_repeat
+        )
+
 
 @dataclass
 class Malformed:

@@ -135,8 +135,8 @@ class Parcels:
         in_place = [own for each in self._kept for own in each.selected(True)]
         return in_place + ([pairs.union(list(map(pairs.scattered, moving)))] if moving else [])
 
-    def stream(self, channel: Channel, rows: int = 1 << 17) -> Stream:
-        return Stream(self, channel, rows)
+    def stream(self, channel: Channel, rows: int = 1 << 17, most_tasks: int | None = None) -> Stream:
+        return Stream(self, channel, rows, most_tasks)
 
     def map(self, channel: Channel, task: Callable[[pa.RecordBatch], Outbox], rows: int = 1 << 17) -> Parcels:
         """Run a task on each of a channel's batches where they are, without a shuffle."""
@@ -169,7 +169,7 @@ class Stream:
     parcels: Parcels
     channel: Channel
     rows: int
-    most_tasks: int | None = None
+    most_tasks: int | None  # for kept parcels, so that a table gets few files
 
     def map(self, task: Callable[[Iterator[pa.RecordBatch]], Outbox]) -> Parcels:
         channel, rows = self.channel, self.rows

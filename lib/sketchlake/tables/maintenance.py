@@ -21,7 +21,12 @@ def maintain(config: Config, keep_days: int) -> list[dict[str, Any]]:
     """What was current within so many days stays readable, and so does each job's last finished result."""
     warehouse, run, done = config.warehouse, Run(config.warehouse, "maintain"), list[dict[str, Any]]()
     # Under these locks no job has files that it is yet to commit.
-    with locked(warehouse, "merchants"), run.lock(), locked(warehouse, "people", quietly=True):
+    with (
+        locked(warehouse, "merchants"),
+        locked(warehouse, "articles"),
+        run.lock(),
+        locked(warehouse, "people", quietly=True),
+    ):
         needed = defaultdict(list)
         for row in latest_runs(warehouse):
             for name, version in row["versions"].items():

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -77,17 +77,17 @@ class Run:
             system, path = storage.filesystem(f"{self.warehouse}/{file['table']}/{file['path']}")
             system.delete_file(path)
 
-    def replace_rejects(self, rejects: Parcels, files: Sequence[str] | None = None) -> None:
-        """Replace the job's rejects, or only those from these files, with REJECTED."""
+    def replace_rejects(self, rejects: Parcels, keeps: Callable[[str], bool] = lambda file: False) -> None:
+        """Replace the job's rejects with REJECTED, except those of the files that it `keeps`."""
         stored = [part for part in self.table(REJECTS).files if part.partition["job"] == self.job]
         origins: set[str] = set()
         for part in stored:
             for batch in part.open().iter_batches(columns=["file"]):
                 origins.update(batch["file"].unique().to_pylist())
-        rejects = rejects[REJECTED]
-        if rejects.is_empty and not (origins if files is None else origins.intersection(files)):
+        rejects, kept = rejects[REJECTED], set(filter(keeps, origins))
+        if rejects.is_empty and kept == origins:
             return
-        if files is not None and (kept := origins.difference(files)):
+        if kept:
             send = functools.partial(_send_rejects_of, list(kept))
             rejects += read_files(rejects.spark, stored, list(REJECTED.columns), send)
         write = functools.partial(_write_rejects, self.writer(REJECTS), self.job)

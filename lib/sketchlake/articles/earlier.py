@@ -1,0 +1,50 @@
+"""What the last run of `articles` left, if this one can build on it."""
+
+import hashlib
+from dataclasses import dataclass
+
+from sketchlake.articles.reading import ArticleParser
+from sketchlake.sources.additions import Inventory
+from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
+from sketchlake.tables.reader import Snapshot, open_table
+from sketchlake.tables.run import Run
+from sketchlake.text import tokens
+
+TABLES = [ARTICLE_SIGNATURES, ARTICLE_PAIRS, ARTICLE_GROUPS, RELATED_ARTICLES]
+
+
+def identity_of(parser: ArticleParser) -> str:
+    """All that signatures and pairs depend on, beside the articles themselves."""
+    settings = parser.config
+    text = repr((tokens.VERSION, settings.shingle, settings.threshold, settings.tokens is None))
+    return hashlib.sha256(text.encode() + parser.common.tobytes()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    signatures: Snapshot
+    pairs: Snapshot
+    groups: Snapshot
+    method: str
+    recall: float
+    related: int
+    files: frozenset[str]  # all that it read, if none of them has changed since
+    rows: int  # that it read
+
+    @classmethod
+    def of(cls, run: Run, parser: ArticleParser, inventory: Inventory) -> "Earlier | None":
+        """A run that died between its writes leaves a table ahead of `runs`, and then all is done again."""
+        previous = run.previous()
+        identity, _, digest = previous["settings"].partition(":") if previous else ("", "", "")
+        if previous is None or identity != identity_of(parser):
+            return None
+        tables = [
+            table
+            for contract in TABLES
+            if (table := open_table(run.warehouse, contract)) and table.is_as_of(previous["versions"][contract.name])
+        ]
+        if len(tables) < len(TABLES):
+            return None
+        (signatures, pairs, groups, _), counts = tables, previous["counts"]
+        facts = previous["method"], previous["recall"], counts["related"], inventory.files_of(digest), counts["read"]
+        return cls(signatures, pairs, groups, *facts)
