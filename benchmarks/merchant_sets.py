@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.merchants import labels, local
 from sketchlake.merchants.matching.fitting import Examples, fit
 from sketchlake.merchants.matching.model import Model

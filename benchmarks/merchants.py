@@ -29,7 +29,7 @@ def quality(options):
     """Each set is matched by a model that has not seen it."""
     if not options.data:
         return
-    from sketchlake.config import load_config
+    from sketchlake.config_file import load_config
     from sketchlake.merchants.job import Options, merchants
 
     sets = training_sets(options.data, options.work)

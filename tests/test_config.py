@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import sketchlake
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 
 ROW = {"uid": "u", "ts": "2026-03-01", "site": "a", "amount": 1, "geo": {"country": "JP"}, "tags": ["x"]}
 

@@ -12,7 +12,7 @@ import pytest
 from sketchlake import UserError
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.sketch_task import PARTIALS, collect_partials
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.sketches.samples import Sizes
 from sketchlake.sources.files import list_files

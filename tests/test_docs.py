@@ -10,7 +10,8 @@ from typing import get_args
 import pytest
 
 from servers import environment
-from sketchlake.config import Config, MerchantSourceConfig, Section, load_config
+from sketchlake.config import Config, MerchantSourceConfig, Section
+from sketchlake.config_file import load_config
 from sketchlake.tables.contracts import CONTRACTS
 
 ROOT = Path(__file__).parent.parent

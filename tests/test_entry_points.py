@@ -26,3 +26,10 @@ def test_demo(spark, tmp_path, capsys):
     buyers = sketchlake.open(tmp_path / "demo/sketchlake.toml").count("site:shop.example AND NOT segment:buyers")
     assert f"{buyers.users:,}" in capsys.readouterr().out
     assert buyers.users > 0
+
+
+def test_a_slip_in_a_name_is_told_from_an_empty_answer(demo):
+    assert "Did you mean site:recipes.example" in demo("overlaps", "site:recipe.example").err
+    assert "Did you mean 'site'" in demo("overlaps", "sit:recipes.example").err
+    assert "No article has the id" in demo("duplicates", "wether-2").err
+    assert "is in no group" in demo("duplicates", "weather-2").err

@@ -14,7 +14,7 @@ import pytest
 
 import sketchlake
 from oracles import haversine, scatter
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.places import job, join
 from sketchlake.places.stops import parse_point
 

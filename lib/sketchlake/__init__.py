@@ -25,7 +25,7 @@ __all__ = ["UserError", "open"]
 def open(config_path: str | Path = "sketchlake.toml") -> Lake:
     """The commands that need no JVM, as methods."""
     # Imported here because Spark's workers load this package too, and need none of it.
-    from sketchlake.config import load_config
+    from sketchlake.config_file import load_config
     from sketchlake.lake import Lake
 
     return Lake(load_config(config_path))

@@ -1,13 +1,10 @@
-"""The config file: its keys, and a loader that reports all of its mistakes together."""
+"""The config's sections and keys."""
 
 import codecs
-import functools
 import re
-import tomllib
 import zoneinfo
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,15 +12,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_core import ErrorDetails
 
 from sketchlake import storage
-from sketchlake.errors import Mistakes, UserError, near_spellings, suggestion
+from sketchlake.errors import UserError, near_spellings
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
 _PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
@@ -291,90 +286,3 @@ def required(section: Kind | None, name: str) -> Kind:
     if section is None:
         raise UserError(f"The config has no [{name}] section. Add one: `sketchlake init` shows its keys.")
     return section
-
-
-def load_config(path: str | Path, check_inputs: Callable[[Config], object] | None = None) -> Config:
-    """Read and validate a config.
-
-    When keys are wrong, `check_inputs` still runs on what is left of the config, so that wrong columns
-    come in the same report.
-    """
-    path = Path(path)
-    raw = _read_toml(path)
-    context = {"folder": path.absolute().parent}
-    try:
-        return Config.model_validate(raw, context=context)
-    except ValidationError as invalid:
-        errors = invalid.errors()
-    # A misspelt key is also a missing one; say it once.
-    mended = {(*error["loc"][:-1], key) for error in errors for key in _meant_key(error)}
-    problems = [_explain(e) for e in errors if not (e["type"] == "missing" and e["loc"] in mended)]
-    if check_inputs:
-        try:
-            check_inputs(Config.model_validate(_salvage(raw, errors), context=context))
-        except ValidationError:
-            pass  # too little is left to find the input
-        except UserError as more:
-            problems += more.problems
-    raise Mistakes(problems)
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the config {path}: {error.strerror}. "
-            "Name one with -c FILE, or write one with `sketchlake init`."
-        ) from None
-    except ValueError as error:
-        raise UserError(f"{path} is not valid TOML in UTF-8: {error}") from None
-
-
-def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
-    section: Any = Config
-    for key in section_path:
-        if get_origin(section) is dict:  # of sections, which the user names
-            section = get_args(section)[1]
-        else:
-            annotation = section.model_fields[str(key)].annotation
-            section = annotation if get_origin(annotation) is dict else next(iter(get_args(annotation)), annotation)
-    return list(section.model_fields)
-
-
-def _meant_key(error: ErrorDetails) -> list[str]:
-    if error["type"] != "extra_forbidden" or error["loc"][-1] == "password":
-        return []
-    return near_spellings(str(error["loc"][-1]), _valid_keys(error["loc"][:-1]))
-
-
-def _explain(error: ErrorDetails) -> str:
-    key = ".".join(map(str, error["loc"]))
-    match error["type"]:
-        case "extra_forbidden":
-            name = str(error["loc"][-1])
-            if len(error["loc"]) > 1 and name in Config.model_fields:
-                return f"{key}: unknown key here. Move it to the top of the file, above every [section]."
-            if name == "password":
-                return f"{key}: passwords stay out of the config. Name an environment variable in `password_env`."
-            return f"{key}: unknown key. {suggestion(name, _valid_keys(error['loc'][:-1]))}"
-        case "missing":
-            return f"{key}: this key is required. Add it."
-        case "value_error":
-            return f"{key}: {error['msg'].removeprefix('Value error, ')}"
-        case "model_type":
-            return f"{key}: this is a section. Write it as [{key}], with its keys below."
-    return f"{key}: {error['msg'].replace('Input should', 'should')}, not {error['input']!r}."
-
-
-def _salvage(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
-    """The config with misspelt keys mended and other wrong ones left out."""
-    for error in errors:
-        if error["type"] == "missing":
-            continue
-        *sections, key = error["loc"][: 4 if error["loc"][:2] == ("merchants", "sources") else 2]
-        section = functools.reduce(lambda table, name: table.get(str(name), {}), sections, raw)
-        value = section.pop(str(key), None)
-        for meant in _meant_key(error):
-            section.setdefault(meant, value)
-    return {"warehouse": "."} | raw

@@ -13,7 +13,7 @@ from sketchlake.places.nearby import Nearby, nearby
 from sketchlake.places.stops import Stop, Stops, stop_array
 from sketchlake.places.store import PlaceStore
 from sketchlake.tables.contracts import PLACES
-from sketchlake.tables.reader import TableInfo, describe_tables, result_table
+from sketchlake.tables.reader import TableInfo, Watched, describe_tables, no_table
 
 if TYPE_CHECKING:
     import datetime
@@ -40,7 +40,9 @@ class Lake:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._audiences = Audiences(config)
-        self._places: PlaceStore | None = None
+        self._places = Watched(
+            config.warehouse, PLACES, lambda table: PlaceStore(table or no_table(config.warehouse, PLACES, "places"))
+        )
         self._desk: Desk | None = None
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
@@ -111,9 +113,7 @@ class Lake:
         along: bool = False,
     ) -> Nearby:
         """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
-        if self._places is None or not self._places.snapshot.is_current():
-            self._places = PlaceStore(result_table(self.config.warehouse, PLACES, "places"))
-        return nearby(self._places, stop_array(stops), radius, limit, where, along)
+        return nearby(self._places(), stop_array(stops), radius, limit, where, along)
 
     def desk(self) -> Desk:
         """The merchant tables as of the last run."""

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from sketchlake.audiences.expression import Term, parse
 from sketchlake.errors import UserError
-from sketchlake.tables.contracts import ARTICLE_GROUPS, AUDIENCE_OVERLAP, RECOMMENDATIONS, RELATED_ARTICLES
+from sketchlake.tables.contracts import (
+    ARTICLE_GROUPS,
+    ARTICLE_SIGNATURES,
+    AUDIENCE_OVERLAP,
+    RECOMMENDATIONS,
+    RELATED_ARTICLES,
+)
 from sketchlake.tables.reader import result_table
 
 
@@ -51,6 +57,10 @@ def duplicates(warehouse: str, article: str) -> list[str]:
     own = groups.select({"id": article})
     rows = groups.select({"group_id": own[0]["group_id"]}) if own else []
     return sorted(row["id"] for row in rows if row["id"] != article)
+
+
+def has_article(warehouse: str, article: str) -> bool:
+    return bool(result_table(warehouse, ARTICLE_SIGNATURES, "articles").read(["id"], [("id", "=", article)]))
 
 
 def overlaps(warehouse: str, segment: str) -> list[Overlap]:

@@ -7,7 +7,7 @@ import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, Who, load_for_job
 from sketchlake.cli.output import show, show_found
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who, load_for_job
 from sketchlake.cli.output import show, show_found
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 
 if TYPE_CHECKING:
     from sketchlake.merchants.decisions import Action

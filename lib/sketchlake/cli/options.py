@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.config import Config, load_config
+from sketchlake.config import Config
+from sketchlake.config_file import load_config
 
 DEFAULT_CONFIG = Path("sketchlake.toml")
 

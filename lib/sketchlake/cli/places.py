@@ -8,7 +8,7 @@ import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
 from sketchlake.cli.output import as_json_text, show
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 from sketchlake.cli import audiences, merchants, places, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
 from sketchlake.cli.output import show, show_found
-from sketchlake.config import load_config
+from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
 
@@ -26,7 +26,7 @@ def init(config: ConfigFile = DEFAULT_CONFIG) -> None:
             file.write((resources.files("sketchlake") / "template.toml").read_bytes())
     except OSError as error:
         raise UserError(f"Cannot write {config}: {error.strerror}. Name another file with -c.") from None
-    log.info("Wrote %s. Fill in [events], then run `sketchlake check`.", config)
+    log.info("Wrote %s. Fill in the sections that you need, delete the others, then run `sketchlake check`.", config)
 
 
 def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
@@ -150,6 +150,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     from sketchlake.demo import EXPRESSIONS, ONE_SHOP, write_demo
 
     config = write_demo(folder)
+    log.info("Wrote sample data to %s. After installing, the first run also compiles for about a minute.", folder)
     run(config)
     print("\nThe largest segments:\n")
     audiences.segments(config=config, limit=8)

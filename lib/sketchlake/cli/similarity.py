@@ -1,13 +1,16 @@
 """The commands that find what is alike."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Date, From, Json, To, load_for_job
 from sketchlake.cli.output import show, show_found
-from sketchlake.config import ClusterConfig, OverlapConfig, RecommendConfig, load_config
+from sketchlake.config import ClusterConfig, OverlapConfig, RecommendConfig
+from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
+from sketchlake.errors import UserError
 
 ArticleId = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -80,8 +83,14 @@ def duplicates(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json:
     """Show the other articles of an article's group of near-duplicates."""
     from sketchlake import lookups
 
-    found = [{"id": other} for other in lookups.duplicates(load_config(config).warehouse, article)]
-    show_found(found, as_json, f"The id {article!r} is in no group.")
+    warehouse = load_config(config).warehouse
+    found = [{"id": other} for other in lookups.duplicates(warehouse, article)]
+    is_known = found or lookups.has_article(warehouse, article)
+    show_found(
+        found,
+        as_json,
+        f"The article {article!r} is in no group." if is_known else f"No article has the id {article!r}.",
+    )
 
 
 def overlaps(
@@ -94,7 +103,15 @@ def overlaps(
 
     nothing = f"No overlap of {segment} is stored. `sketchlake segments` lists the segments."
     columns = ["segment", "users", "users_both", "jaccard", "containment", "lift", "exact"]
-    show_found(lookups.overlaps(load_config(config).warehouse, segment), as_json, nothing, columns)
+    loaded = load_config(config)
+    show_found(found := lookups.overlaps(loaded.warehouse, segment), as_json, nothing, columns)
+    if not found:
+        from sketchlake.audiences.queries import Audiences
+
+        try:
+            Audiences(loaded).count(segment, DayRange())  # it offers near spellings of a value that was never seen
+        except UserError as error:
+            logging.getLogger(__name__).info("%s", error)
 
 
 def recommendations(item: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

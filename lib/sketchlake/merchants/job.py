@@ -1,7 +1,6 @@
 """The `merchants` job."""
 
 import functools
-import json
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -12,7 +11,8 @@ import numpy as np
 from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.merchants import datum_check, decisions, finishing, pairing, results
-from sketchlake.merchants.intake import Intake, frequency_rows, parser_of, send_rows
+from sketchlake.merchants.earlier import Earlier
+from sketchlake.merchants.intake import Intake, frequency_rows, send_rows
 from sketchlake.merchants.matching.blocks import ROUTES
 from sketchlake.merchants.matching.statistics import SAMPLED
 from sketchlake.merchants.opening import open_merchants
@@ -30,10 +30,8 @@ from sketchlake.spark.parcels import Parcels
 from sketchlake.spark.session import Spark, spark_session
 from sketchlake.spark.tasks import parts_for
 from sketchlake.tables import merchant_contracts as tables
-from sketchlake.tables.contract import Contract
 from sketchlake.tables.locks import locked
 from sketchlake.tables.parcels import read_files
-from sketchlake.tables.reader import DataFile, open_table
 from sketchlake.tables.run import Run, Write
 from sketchlake.tables.writer import FILES
 
@@ -99,29 +97,26 @@ class _Job:
     parts: int
 
     def __post_init__(self) -> None:
-        self._previous = self.record.previous() or {"counts": {}, "versions": {}, "settings": None}
-        self._before = Counter(self._previous["counts"])
-        self._stored = {contract.name: open_table(self.record.warehouse, contract) for contract in _IN_ORDER}
+        self._earlier = Earlier(self.record)
         self._counts: dict[str, int] = {}
-        links = self._stored[tables.MERCHANT_LINKS.name]
-        if links and links.rows and not self._stored[tables.MERCHANT_REGISTRY.name]:
-            raise UserError(
-                f"{self.record.warehouse}/merchant_registry is missing, and without it every merchant would get a new "
-                "id. Restore it from a backup or, to start anew, delete the other merchant tables too."
-            )
 
     def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> list[Rows]:
-        settled, parser, is_full = self._take_in(sources, readers)
-        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # a thinner sample misses larger blocks
-        stages = pairing.Pairing(
-            self.settings, parser, self.parts, None if is_full else Sieve.of(settled), most_crowding
-        )
-        recalled, files = self._recall(stages, settled)
-        if not is_full and recalled.totals()["outgrown"]:
-            log.info("A name, phone or place has become common since the last full run, so this is one too.")
-            self.record.discard(recalled.collect(FILES)[0])
-            self.options = replace(self.options, full=True)
-            return self.run(sources, readers)
+        scans = {
+            name: scan(
+                self.spark, name, source, functools.partial(send_rows, readers[name], self.parts), self.record.step
+            )
+            for name, source in sources.items()
+        }
+        read, intake = sum((each.parcels for each in scans.values()), Parcels(self.spark)), self._intake(scans, readers)
+        settled = self._settle(read, intake)
+        self._account(sources, readers, scans, settled)
+        if not (found := self._recall_changes(intake, settled)):
+            if intake.parser:
+                self.record.discard(settled.collect(FILES)[0])
+                settled = self._settle(read, intake := replace(intake, parser=None))
+            found = self._recall_all(intake, settled)
+        stages, recalled = found
+        files = RecordFiles.written(intake.writer.location, recalled.collect(FILES)[0])
         largest = _largest_blocks(recalled, files)
         if self.options.dry_run:
             totals = recalled[pairing.CANDIDATES].gather(self.parts, pairing.count_candidates).totals()
@@ -129,81 +124,36 @@ class _Job:
             routes = [{"route": name, "pairs": totals[f"by_{name}"]} for name in ROUTES]
             return [[*routes, {"route": "any", "pairs": totals["compared"]}], largest]
         written = self._resolve(self._score(stages, recalled, files), files) + recalled[FILES]
-        log.info(
-            "The largest blocks: %s.",
-            "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest) or "none",
-        )
-        self._commit(written, parser if is_full else None)
+        blocks = "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest)
+        log.info("The largest blocks: %s.", blocks or "none")
+        self._commit(written, None if stages.touched else stages.parser)
         shown = ("records", "new", "changed", "removed", "compared", "merchants", "matches", "review")
         return [[{"job": "merchants"} | {name: self._counts[name] for name in shown}]]
 
-    def _files_of(self, contract: Contract) -> list[DataFile]:
-        table = self._stored[contract.name]
-        return table.files if table else []
-
-    def _last_parser(self) -> Parser | None:
-        """If this run can build on the last. One that died between its writes has left tables ahead of `runs`."""
-        versions = self._previous["versions"]
-        is_whole = all(
-            (table := self._stored[each.name]) and table.is_as_of(versions.get(each.name, -1))
-            for each in _IN_ORDER[-3:]
-        )
-        if (
-            self.options.full
-            or self.options.dry_run
-            or not is_whole
-            or self._previous["settings"] != self.settings.identity
-        ):
-            return None
-        files = self._files_of(tables.MERCHANT_STATISTICS)
-        return parser_of(self.settings, (batch for file in files for batch in file.open().iter_batches()))
-
-    def _take_in(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> tuple[Parcels, Parser, bool]:
-        scans = {}
-        for name, source in sources.items():
-            send = functools.partial(send_rows, readers[name], self.parts)
-            scans[name] = scan(self.spark, name, source, send, self.record.step)
-        read = sum((each.parcels for each in scans.values()), Parcels(self.spark))
-        rows, stored = sum(each.tally.accepted for each in scans.values()), self._stored[tables.MERCHANT_RECORDS.name]
+    def _intake(self, scans: dict[str, Scan], readers: dict[str, RecordReader]) -> Intake:
+        rows = sum(each.tally.accepted for each in scans.values())
         if rows > MOST_RECORDS:
             raise UserError(f"There are {rows:,} records, and the limit is {MOST_RECORDS:,}. Match each country apart.")
-        markers = {name: reader.marker for name, reader in readers.items()}
-        files = RecordFiles(stored.files, stored.bounds("key")) if stored else RecordFiles([], [])
-        intake = Intake(
-            self.settings,
-            markers,
-            self.parts,
-            rows,
-            files,
-            self._last_parser(),
-            self.options.rescore,
-            self.record.writer(tables.MERCHANT_RECORDS),
+        return Intake(
+            settings=self.settings,
+            markers={name: reader.marker for name, reader in readers.items()},
+            parts=self.parts,
+            rows=rows,
+            stored=self._earlier.records,
+            parser=None if self.options.full or self.options.dry_run else self._earlier.parser(self.settings),
+            rescores=self.options.rescore,
+            writer=self.record.writer(tables.MERCHANT_RECORDS),
         )
+
+    def _settle(self, read: Parcels, intake: Intake) -> Parcels:
         with self.record.step("settle", "Finding new, changed and removed records"):
-            settled = read.gather(self.parts, intake.settle).keep()
-            totals = settled.totals()
-        self._account(sources, readers, scans, settled, totals)
-        drift = self._before["drift"] + totals["new"] + totals["changed"] + totals["removed"]
-        if intake.parser and drift > max(_DRIFT * rows, _LEAST_DRIFT):
-            log.info("Much has changed since the last full run, so this is one too.")
-            self.record.discard(settled.collect(FILES)[0])
-            intake = replace(intake, parser=None)
-            settled = read.gather(self.parts, intake.settle).keep()
-        self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
-        self._counts |= {"drift": drift if intake.parser else 0, "full": intake.parser is None}
-        if intake.parser:
-            return settled, intake.parser, False
-        with self.record.step("learn", "Counting common words, phones and places"):
-            return settled, intake.learn(settled), True
+            return read.gather(self.parts, intake.settle).keep()
 
     def _account(
-        self,
-        sources: dict[str, Source],
-        readers: dict[str, RecordReader],
-        scans: dict[str, Scan],
-        settled: Parcels,
-        totals: Counter[str],
+        self, sources: dict[str, Source], readers: dict[str, RecordReader], scans: dict[str, Scan], settled: Parcels
     ) -> None:
+        totals = settled.totals()
+        self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
         tallies = {name: each.tally + settling_tally(totals, name) for name, each in scans.items()}
         whole = sum(tallies.values(), Tally())
         if not self.options.dry_run:
@@ -215,7 +165,7 @@ class _Job:
                 sum(filter(None, scans[name].summaries), Counter()), tally.accepted
             ):
                 log.warning("%s", warning)
-            before = self._before[f"records of {name}"]
+            before = self._earlier.counts[f"records of {name}"]
             if 2 * tally.accepted <= before > 0 and not (self.options.allow_shrink or self.options.dry_run):
                 raise UserError(
                     f"The source {name} has {tally.accepted:,} records, and had {before:,}, so no merchant changed. "
@@ -224,18 +174,33 @@ class _Job:
             self._counts[f"records of {name}"] = tally.accepted
         self._counts |= whole.counts() | {"records": whole.accepted}
 
-    def _recall(self, stages: pairing.Pairing, settled: Parcels) -> tuple[Parcels, RecordFiles]:
-        """With the FILES of the records."""
-        writer = self.record.writer(tables.MERCHANT_RECORDS)
+    def _recall_changes(self, intake: Intake, settled: Parcels) -> tuple[pairing.Pairing, Parcels] | None:
+        """With the FILES of the records. None if this must be a full run."""
+        if intake.parser is None:
+            return None
+        drift = self._earlier.counts["drift"] + sum(self._counts[name] for name in ("new", "changed", "removed"))
+        if drift > max(_DRIFT * intake.rows, _LEAST_DRIFT):
+            log.info("Much has changed since the last full run, so this is one too.")
+            return None
+        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # a thinner sample misses larger blocks
         with self.record.step("recall", "Finding the pairs to compare"):
-            if stages.touched:
-                send = functools.partial(stages.send_stored, _record_files(writer.location, settled))
-                sent = settled[FILES] + Parcels(self.spark).gather(self.parts, send)
-            else:
-                store = functools.partial(stages.store_and_send, writer)
-                sent = settled.stream(RECORDS).map(store)
-            recalled = sent.gather(self.parts, stages.recall).keep()
-            return recalled, _record_files(writer.location, recalled)
+            stages = pairing.Pairing(self.settings, intake.parser, self.parts, Sieve.of(settled), most_crowding)
+            files = RecordFiles.written(intake.writer.location, settled.collect(FILES)[0])
+            sent = Parcels(self.spark).gather(self.parts, functools.partial(stages.send_stored, files))
+            recalled = (settled[FILES] + sent).gather(self.parts, stages.recall).keep()
+        if recalled.totals()["outgrown"]:
+            log.info("A name, phone or place has become common since the last full run, so this is one too.")
+            return None
+        self._counts |= {"drift": drift, "full": False}
+        return stages, recalled
+
+    def _recall_all(self, intake: Intake, settled: Parcels) -> tuple[pairing.Pairing, Parcels]:
+        self._counts |= {"drift": 0, "full": True}
+        with self.record.step("learn", "Counting common words, phones and places"):
+            stages = pairing.Pairing(self.settings, intake.learn(settled), self.parts)
+        with self.record.step("recall", "Finding the pairs to compare"):
+            sent = settled.stream(RECORDS).map(functools.partial(stages.store_and_send, intake.writer))
+            return stages, sent.gather(self.parts, stages.recall).keep()
 
     def _score(self, stages: pairing.Pairing, recalled: Parcels, files: RecordFiles) -> Parcels:
         """With the stored pairs and the registry, and the edges of all."""
@@ -246,7 +211,7 @@ class _Job:
             if stages.touched:
                 kept.append((tables.MERCHANT_SCORES, functools.partial(pairing.send_stored_pairs, self.parts)))
             for contract, send in kept:
-                scored += read_files(self.spark, self._files_of(contract), contract.schema.names, send)
+                scored += read_files(self.spark, self._earlier.files_of(contract), contract.schema.names, send)
             self._decided = decisions.in_force(self.record.warehouse).decided()
             scored = (scored + Parcels.of_driver(self.spark, finishing.send_decided(self.parts, self._decided))).keep()
             totals = scored.totals()
@@ -285,15 +250,6 @@ class _Job:
             self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
             counts = {name: int(value) for name, value in self._counts.items()}
             self.record.finish(counts, settings=self.settings.identity)
-
-
-def _record_files(location: str, parcels: Parcels) -> RecordFiles:
-    written = parcels.collect(FILES)[0].to_pylist()
-    files, stats = (
-        [DataFile(f"{location}/{file['path']}", {}, 0, file["size"]) for file in written],
-        [json.loads(file["stats"]) for file in written],
-    )
-    return RecordFiles(files, [(each["minValues"]["key"], each["maxValues"]["key"]) for each in stats])
 
 
 def _largest_blocks(recalled: Parcels, files: RecordFiles) -> Rows:

@@ -16,10 +16,11 @@ from sketchlake.merchants.matching.rules import reason_lists
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.merchants.reading import text_of
 from sketchlake.merchants.records import PARSED_FROM, changed, new_records
-from sketchlake.sketches.buffers import as_mask
-from sketchlake.sketches.keys import find, numbers, owners, unlist
+from sketchlake.sketches.buffers import Array, as_mask
+from sketchlake.sketches.keys import find, group, numbers, owners, unlist
 
 _INDEXED = ["key", "lat", "lon", *blocks.COLUMNS, "is_gone"]
+_SHELVES = 1024  # to deal the blocks onto so many takes a fifth of the time of sorting them
 _NEW = -1  # the new shop's key, which is less than any other
 
 
@@ -38,14 +39,18 @@ class Candidate:
     reasons: list[str]
 
 
+def _shelf(block_keys: Array) -> Array:
+    return block_keys >> 8 & _SHELVES - 1
+
+
 class Lookup:
     """It holds each record's blocks and signatures, about 200 bytes, and reads the text of the few that it compares."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog, self._rows = catalog, whole(catalog.records.read(_INDEXED))
         offsets, keys = unlist(self._rows["blocks"])
-        codes, by_block = blocks.codes_of(self._rows), np.argsort(keys)
-        self._blocks, self._in_block = keys[by_block], owners(offsets)[by_block]
+        codes, (by_shelf, self._shelves) = blocks.codes_of(self._rows), group(_shelf(keys), _SHELVES)
+        self._blocks, self._in_block = keys[by_shelf] & ~blocks.ROUTE_MASK, owners(offsets)[by_shelf]
         self._in_cell = np.argsort(codes).astype(np.int32)
         self._codes = codes[self._in_cell]
 
@@ -106,10 +111,10 @@ class Lookup:
 
     def _near(self, new: pa.RecordBatch) -> pa.RecordBatch:
         keys = unlist(new["blocks"])[1] & ~blocks.ROUTE_MASK
-        runs = zip(
-            self._blocks.searchsorted(keys), self._blocks.searchsorted(keys | blocks.ROUTE_MASK, "right"), strict=True
-        )
-        rows = [np.empty(0, np.int32), *(self._in_block[first:end] for first, end in runs)]
+        rows = [np.empty(0, np.int32)]
+        for key, shelf in zip(keys, _shelf(keys), strict=True):
+            own = slice(self._shelves[shelf], self._shelves[shelf + 1])
+            rows.append(self._in_block[own][self._blocks[own] == key])
         if reach := new["reach"][0].as_py():
             _, *bounds = cover.box_cells(*degrees(new), reach).ranges()
             rows += [

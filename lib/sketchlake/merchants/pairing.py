@@ -47,8 +47,8 @@ class Pairing:
     settings: Settings
     parser: Parser
     parts: int
-    touched: Sieve | None  # the blocks of the fresh records, unless all are fresh
-    most_crowding: float  # past this, a block or a cell has outgrown the last full run's frequencies
+    touched: Sieve | None = None  # the blocks of the fresh records, unless all are fresh
+    most_crowding: float = 0  # past this, a block or a cell has outgrown the last full run's frequencies
 
     def store_and_send(self, writer: TableWriter, batches: Iterable[pa.RecordBatch]) -> Outbox:
         """Describes and writes RECORDS, and sends them to their blocks and their neighbourhoods."""

@@ -1,6 +1,7 @@
 """Records as `merchant_records` has them: made from rows that were read, and found again by key."""
 
 import functools
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +77,13 @@ class RecordFiles:
 
     files: list[DataFile]
     bounds: list[tuple[int, int]]
+
+    @classmethod
+    def written(cls, location: str, sent: pa.RecordBatch) -> "RecordFiles":
+        """Of FILES that are not committed yet."""
+        files = [DataFile(f"{location}/{file['path']}", {}, 0, file["size"]) for file in sent.to_pylist()]
+        stats = map(json.loads, sent["stats"].to_pylist())
+        return cls(files, [(each["minValues"]["key"], each["maxValues"]["key"]) for each in stats])
 
     def part(self, part: int, parts: int, columns: list[str]) -> pa.RecordBatch:
         """The records that `part_of` sends there."""

@@ -10,7 +10,7 @@ from numba import int64, njit, uint64
 
 from sketchlake.sketches.buffers import Array, pack, unpack
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.murmur import leading_zeros
+from sketchlake.sketches.processor import leading_zeros
 from sketchlake.sketches.samples import Samples, update_registers
 
 MINHASH_BINS = 256

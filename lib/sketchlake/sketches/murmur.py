@@ -1,38 +1,15 @@
 """MurmurHash3 x64 128, as Apache DataSketches applies it to a string: UTF-8 bytes, seed 9001."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from llvmlite import ir
-from numba import njit, types, uint64
-from numba.extending import intrinsic
+from numba import njit, uint64
 
 from sketchlake.sketches.buffers import Array, unpack
+from sketchlake.sketches.processor import leading_zeros, load_word
 
 SEED = 9001
 _C1 = np.uint64(0x87C37B91114253D5)
 _C2 = np.uint64(0x4CF5AD432745937F)
-
-
-@intrinsic
-def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
-    """The eight bytes at data[at], aligned or not, in one instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(start, [args[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
-
-    return types.uint64(data, types.int64), generate
-
-
-@intrinsic
-def leading_zeros(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctlz(args[0], ir.Constant(ir.IntType(1), 0))
-
-    return types.int64(types.uint64), generate
 
 
 @njit(inline="always")
@@ -60,13 +37,13 @@ def murmur(data: Array, start: int, end: int, seed: int) -> tuple[int, int]:
     low = high = uint64(seed)
     at = start
     while at + 16 <= end:
-        low ^= _rotate(_load_word(data, at) * _C1, 31) * _C2
+        low ^= _rotate(load_word(data, at) * _C1, 31) * _C2
         low = (_rotate(low, 27) + high) * uint64(5) + uint64(0x52DCE729)
-        high ^= _rotate(_load_word(data, at + 8) * _C2, 33) * _C1
+        high ^= _rotate(load_word(data, at + 8) * _C2, 33) * _C1
         high = (_rotate(high, 31) + low) * uint64(5) + uint64(0x38495AB5)
         at += 16
     if at + 8 <= end:
-        first, second = _load_word(data, at), _short_word(data, at + 8, end)
+        first, second = load_word(data, at), _short_word(data, at + 8, end)
     else:
         first, second = _short_word(data, at, end), uint64(0)
     low ^= (_rotate(first * _C1, 31) * _C2) ^ uint64(end - start)

@@ -29,3 +29,23 @@ def prefetch(_context: Any, array: Any, place: Any) -> Any:
         builder.call(function, [builder.bitcast(address, byte), flag(0), flag(3), flag(1)])
 
     return types.void(array, types.int64), build
+
+
+@intrinsic
+def load_word(_context: Any, data: Any, at: Any) -> Any:
+    """The eight bytes at data[at], aligned or not, in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(start, [args[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def leading_zeros(_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.uint64), generate

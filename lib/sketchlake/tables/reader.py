@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -105,22 +105,15 @@ class Snapshot:
             return self.schema.empty_table().select(columns or self.schema.names)
         if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
             return pa.concat_tables([without_views(file.open().read(columns)) for file in self.files])
-        system = storage.filesystem(self.location)[0]
-        paths = [storage.filesystem(file.location)[1] for file in self.files]
         with reading_table(self.location):
-            return pq.read_table(
-                paths, columns=columns, schema=self.schema, filesystem=system, filters=filters, partitioning=None
-            )
+            return self.scanner(filters and pq.filters_to_expression(filters), columns).to_table()
 
     def scanner(self, wanted: Any, columns: list[str] | None = None) -> Any:
         """For the rows that meet an Arrow expression, as they are needed."""
         import pyarrow.dataset as ds  # imports pandas
 
-        paths, system = (
-            [storage.filesystem(file.location)[1] for file in self.files],
-            storage.filesystem(self.location)[0],
-        )
-        return ds.dataset(paths, self.schema, "parquet", system).scanner(columns, wanted)
+        paths = [storage.filesystem(file.location)[1] for file in self.files]
+        return ds.dataset(paths, self.schema, "parquet", storage.filesystem(self.location)[0]).scanner(columns, wanted)
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
         """The rows that have all the values of any of these."""
@@ -180,11 +173,12 @@ class Watched(Generic[Made]):
         return held[1]
 
 
+def no_table(warehouse: str, contract: Contract, job: str) -> NoReturn:
+    raise UserError(f"There is no {contract.name} table in {warehouse} yet. Run `sketchlake {job}`.")
+
+
 def result_table(warehouse: str, contract: Contract, job: str) -> Snapshot:
-    snapshot = open_table(warehouse, contract)
-    if snapshot is None:
-        raise UserError(f"There is no {contract.name} table in {warehouse} yet. Run `sketchlake {job}`.")
-    return snapshot
+    return open_table(warehouse, contract) or no_table(warehouse, contract, job)
 
 
 @dataclass(frozen=True)
