@@ -75,6 +75,9 @@ def race(name: str, log: Path, kind: str, least: float) -> None:
 
 def parquet(options: Namespace) -> None:
     race("sketch, Parquet in time order", large_log(options), "parquet", 3)
+
+
+def random_order(options: Namespace) -> None:
     race("sketch, Parquet in random order", large_log(options, name="shuffled", in_time_order=False), "parquet", 3)
 
 
@@ -293,4 +296,5 @@ def real(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (parquet, delta, json_lines, memory, sizing, accuracy, count, real)}, __doc__)
+    parts = (parquet, random_order, delta, json_lines, memory, sizing, accuracy, count, real)
+    main({part.__name__: part for part in parts}, __doc__)

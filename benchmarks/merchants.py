@@ -1,12 +1,16 @@
 """`merchants`: its quality on labelled sets, and its speed beside Splink, in full, day by day and in `lookup`."""
 
+import os
 import shutil
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
 
 import sketchlake
 from harness import HERE, JOBS, main, measure, report, submit, warm
@@ -74,9 +78,25 @@ def speed(options):
 
 
 def links(config):
-    from deltalake import DeltaTable
-
     return DeltaTable(config.parent / "warehouse/merchant_links").to_pandas(engine="datafusion")
+
+
+def seconds_to_copy(folder):
+    """The least that a day costs while any table is written whole: PyArrow on every core, and no Spark."""
+
+    def copy(job):
+        number, path = job
+        rows = pq.read_table(path, use_threads=False)
+        if "warehouse" in str(path):
+            pq.write_table(rows, folder / f"copy-{number}", use_dictionary=False)
+            (folder / f"copy-{number}").unlink()
+
+    tables = [path for path in (folder / "warehouse").glob("merchant*") if path.name != "merchant_history"]
+    files = [*folder.glob("*.parquet"), *(file for path in tables for file in DeltaTable(path).file_uris())]
+    started = time.perf_counter()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(copy, enumerate(files)))
+    return time.perf_counter() - started
 
 
 def daily(options):
@@ -102,6 +122,10 @@ def daily(options):
     share = (day.seconds - start_up) / (full.seconds - start_up)
     figure = f"{day.seconds:.1f} s against {full.seconds:.1f} s, {share:.2f} past a start-up of {start_up:.1f} s"
     report("a day with 1% changed", figure, "0.25", share <= 0.25)
+    copying = seconds_to_copy(folder)
+    report(
+        "  only to read the sources and copy the tables", f"{copying:.1f} s, {copying / (full.seconds - start_up):.2f}"
+    )
     both = before.merge(links(config), on=["source", "id"], how="outer")
     moved = both.merchant_id_x != both.merchant_id_y
     sides = [

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from harness import BIN, HERE, JOBS, main, measure, report, submit
-from sketchlake.tables.runs import latest_runs
+from sketchlake.tables.runs import finished_runs, latest_runs
 
 SCRIPTS = "sketch_segments audience_overlap recommend_items cluster_users similar_articles index_places match_merchants"
 
@@ -34,7 +34,16 @@ def fixed_cost(options):
     join = ["join_nearby", "--stops", folder / "places.parquet", "--radius", 20]
     for script, *arguments in [*([script] for script in SCRIPTS.split()), join, ["maintain_tables"]]:
         seconds = submit(JOBS / f"{script}.py", "-c", folder / "sketchlake.toml", *arguments).seconds
-        report(script, f"{seconds:.1f} s, {seconds / bare:.2f}x", "1.5x", seconds <= 1.5 * bare)
+        run = finished_runs(str(folder / "warehouse"))[0]
+        steps = f"outside the run {seconds - run['seconds']:.1f}, " + ", ".join(
+            f"{name} {own:.1f}" for name, own in run["timings"].items() if own >= 0.05
+        )
+        report(script, f"{seconds:.1f} s, {seconds / bare:.2f}x ({steps})", "1.5x", seconds <= 1.5 * bare)
+    shutil.rmtree(folder / "warehouse")
+    for job in ("sketch", "overlap", "recommend", "cluster", "articles", "places", "merchants"):
+        report(
+            f"sketchlake {job}", f"{measure(BIN / 'sketchlake', job, '-c', folder / 'sketchlake.toml').seconds:.1f} s"
+        )
     shutil.rmtree(folder)
     seconds = measure(BIN / "sketchlake", "demo", folder).seconds
     report("demo", f"{seconds:.1f} s, {seconds / bare:.2f}x", "4x", seconds <= 4 * bare)

@@ -141,6 +141,24 @@ def test_added_files_alone_are_read_and_give_what_a_full_run_does(new_project, m
     assert outcome.rows[0]["changed"] > 0
 
 
+def test_unread_files_keep_their_rejects_and_count_toward_the_limit(project):
+    def add(name, good, bad):
+        ids = [f"{name}{number}" for number in range(good)] + [None] * bad
+        return project.write(f"articles/{name}.parquet", {"id": ids, "text": [name] * len(ids)})
+
+    configure(project, path="articles")
+    add("a", 95, 5)
+    project("articles")
+    rejects, added = project.table("rejects"), add("b", 5, 5)
+    assert "10 of 110 rows" in project("articles", status=2).err
+    added.unlink()
+    add("a", 10, 90)
+    project("articles", status=2)
+    add("a", 95, 5)
+    project("articles")
+    assert project.table("rejects") == rejects
+
+
 def test_a_run_that_died_between_its_writes_is_not_built_on(project):
     configure(project)
     texts = corpus(3, families=10)

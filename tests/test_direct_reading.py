@@ -237,3 +237,11 @@ def test_json_gives_the_same_rows_however_it_is_cut(project, monkeypatch, piece_
         else:
             rows += zip(batch.columns["uid"].to_pylist(), batch.columns["geo.site"].to_pylist(), strict=True)
     assert (rows, bad) == (expected, broken)
+
+
+def test_a_bad_byte_in_json_of_another_encoding_spoils_only_its_line(project):
+    good = '{"uid": "北京", "ts": 1, "site": "a"}\n'.encode("gb18030")
+    project.write("logs/a.json", good + good.replace(b'"a"', b'"\xff"') + good + good[:10])
+    project.configure(more='encoding = "gb18030"')
+    bad, rows = open_events(load_config(project.config))[0].local_batches()
+    assert (len(bad.lines), rows.columns["uid"].to_pylist()) == (2, ["北京"] * 2)

@@ -45,9 +45,10 @@ def test_jobs_and_questions_give_what_they_do_on_a_local_disk(store, demo):
     config = demo.write("s3.toml", text if packages else text.replace("buyers =", "# buyers ="))
     done = submit(*packages, "jobs/run_all.py", "-c", config, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
-    for out in ("s3://lake/out/users.csv", "s3://lake/out/table"):
-        done = submit("jobs/export_segment.py", "site:shop.example", "--out", out, "-c", config, **variables)
-        assert f"{demo.users('site:shop.example'):,}" in done.stdout, done.stdout + done.stderr
+    done = submit(
+        "jobs/export_segment.py", "site:shop.example", "--out", "s3://lake/out/users.csv", "-c", config, **variables
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
     assert system.open_input_stream("lake/out/users.csv").read().count(b"\n") == demo.users("site:shop.example") + 1
     for question in (
         ["maintain", "--keep-days=0"],

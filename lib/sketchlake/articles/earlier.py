@@ -1,10 +1,12 @@
 """What the last run of `articles` left, if this one can build on it."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
 
 from sketchlake.articles.reading import ArticleParser
 from sketchlake.sources.additions import Inventory
+from sketchlake.sources.ledger import Tally
 from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
 from sketchlake.tables.reader import Snapshot, open_table
 from sketchlake.tables.run import Run
@@ -30,6 +32,7 @@ class Earlier:
     related: int
     files: frozenset[str]  # all that it read, if none of them has changed since
     rows: int  # that it read
+    faults: int  # among them
 
     @classmethod
     def of(cls, run: Run, parser: ArticleParser, inventory: Inventory) -> "Earlier | None":
@@ -46,5 +49,13 @@ class Earlier:
         if len(tables) < len(TABLES):
             return None
         (signatures, pairs, groups, _), counts = tables, previous["counts"]
-        facts = previous["method"], previous["recall"], counts["related"], inventory.files_of(digest), counts["read"]
-        return cls(signatures, pairs, groups, *facts)
+        files = inventory.files_of(digest, run.rejects())  # a run that failed since may have replaced those
+        rows = counts["read"], counts.get("faults", 0)
+        return cls(signatures, pairs, groups, previous["method"], previous["recall"], counts["related"], files, *rows)
+
+    @property
+    def tally(self) -> Tally:
+        """Of its files, for a run that leaves them unread. Their faults still count toward the limit."""
+        reason = "in a file that has not changed"
+        skipped, rejected = Counter({reason: self.rows - self.faults}), Counter({reason: self.faults})
+        return Tally(self.rows, skipped, rejected, {reason: "any row of the `rejects` table"})

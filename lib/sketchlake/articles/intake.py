@@ -56,7 +56,7 @@ def take_in(run: Run, corpus: Corpus, earlier: Earlier | None) -> Intake:
         return take_in(run, corpus, replace(earlier, files=frozenset()))
     tally = scanned.tally + settling_tally(totals)
     if earlier and unread:
-        tally += Tally(earlier.rows, Counter({"in a file that has not changed": earlier.rows}))
+        tally += earlier.tally
     losers = signing.losing_rows(replace(corpus, parts=parts), unread, settled) if totals["losers"] else Parcels(spark)
     with run.lock():
         run.replace_rejects(scanned.rejects + losers, unread.__contains__)

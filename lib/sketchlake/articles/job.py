@@ -76,8 +76,14 @@ def _run(run: Run, corpus: Corpus, inventory: Inventory, earlier: Earlier | None
     rows = {contract.name: run.table(contract).rows for contract in TABLES}
     counts = {name: totals[name] for name in ("articles", "new", "changed", "removed", "empty")}
     counts |= {"pairs": rows[ARTICLE_PAIRS.name], "grouped": rows[ARTICLE_GROUPS.name]}
-    recorded = intake.tally.counts() | counts | joined_counts | {"related": settings.related}
-    run.finish(recorded, method=method, recall=recall, settings=f"{identity_of(corpus.parser)}:{inventory.digest()}")
+    recorded = (
+        intake.tally.counts()
+        | counts
+        | joined_counts
+        | {"related": settings.related, "faults": intake.tally.faults.total()}
+    )
+    identity = f"{identity_of(corpus.parser)}:{inventory.digest(run.rejects())}"
+    run.finish(recorded, method=method, recall=recall, settings=identity)
     return counts
 
 

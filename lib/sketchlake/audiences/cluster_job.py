@@ -37,7 +37,7 @@ from sketchlake.tables.reader import open_table
 from sketchlake.tables.run import Run, Write
 from sketchlake.tables.writer import TableWriter
 
-_PART_EVENTS, _LEAST_EVENT_BYTES = 8_000_000, 2
+_PART_EVENTS = 8_000_000
 _SAMPLED_USERS, _SAMPLED_VISITS, _MOST_ITEMS, _USERS_AT_ONCE = 60_000, 2_000_000, 20_000, 1 << 17
 
 _VISITS, _SAMPLE = (Channel(name, user=pa.int64(), item=pa.int64()) for name in ("visits", "sample"))
@@ -52,9 +52,7 @@ def cluster(config: Config, days: DayRange) -> dict[str, int]:
     source, parser = open_features(config, days)
     with spark_session(config.timezone, run.step) as spark:
         cores = spark.cores
-        send = functools.partial(
-            _send_visits, parser, parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, cores)
-        )
+        send = functools.partial(_send_visits, parser, parts_for(source.most_rows, _PART_EVENTS, cores))
         scanned = scan(spark, "events", source, send, run.step)
         with run.lock():
             run.replace_rejects(scanned.rejects)

@@ -40,7 +40,7 @@ from sketchlake.tables.reader import result_table
 log = logging.getLogger(__name__)
 
 _WORD_BITS = 63
-_PART_EVENTS, _LEAST_EVENT_BYTES = 4_000_000, 8
+_PART_EVENTS = 4_000_000
 MEMBERS = Channel("members", user=pa.string())
 
 
@@ -77,17 +77,15 @@ def membership(
         days = DayRange(*[min(sketched)] * 2)
     rules = {term.value for term in used if term.dimension == RULES}
     source, parser = open_events(config, days, {term.dimension for term in used}, rules)
+    clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
+    in_clusters = sum(file.rows for file in clustered)
     with spark_session(config.timezone, step) as spark:
-        # The events are not counted yet, so they are sent to as many parts as there could be, which then share tasks.
-        flags = _Flags(used, parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, spark.cores))
+        flags = _Flags(used, parts_for(source.most_rows + in_clusters, _PART_EVENTS, spark.cores))
         scanned = scan(spark, "events", source, functools.partial(flags.send_events, parser), step)
         scanned.tally.report(source)
         _check_log(sum(scanned.summaries, Counter()), sketched, bool(events.time), days)
-        sent, rows = scanned.parcels[flags.channel], scanned.parcels.totals()["flagged"]
-        if clusters:
-            table = result_table(config.warehouse, USER_CLUSTERS, "cluster")
-            sent += read_files(spark, table.files, ["user", "cluster"], flags.send_clusters)
-            rows += table.rows
+        sent = scanned.parcels + read_files(spark, clustered, ["user", "cluster"], flags.send_clusters)
+        rows = scanned.parcels.totals()["flagged"] + in_clusters
         test = functools.partial(flags.test, expressions, listed)
         yield Membership(sent[flags.channel].gather(parts_for(rows, _PART_EVENTS, spark.cores), test), scanned.tally)
 

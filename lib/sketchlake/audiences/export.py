@@ -33,10 +33,8 @@ from sketchlake.tables.writer import FILES, TableWriter
 
 log = logging.getLogger(__name__)
 
-_EXPORT = Contract(
-    "export", "One row for each user of an audience.", [("user", pa.string(), "The id")], distinct=("user",)
-)
 _SCHEMA = MEMBERS.schema
+_EXPORT = Contract("export", "One row for each user.", [("user", _SCHEMA.types[0], "The id")], distinct=("user",))
 _SAMPLE = Channel.of("sample", _SCHEMA)
 _PART_USERS, _SAMPLED = 5_000_000, 500
 # Not phone numbers, negative numbers or base64, which programs need as they are and which can run nothing.

@@ -27,7 +27,6 @@ from sketchlake.tables.run import Run, Write
 log = logging.getLogger(__name__)
 
 _PART_EVENTS = 12_000_000
-_LEAST_EVENT_BYTES = 2
 
 _VISITS = Channel("visits", user=pa.int64(), item=pa.int64())
 _NAMES = Channel("names", key=pa.int64(), name=pa.string())
@@ -41,8 +40,7 @@ def recommend(config: Config, days: DayRange) -> dict[str, int]:
     run = Run(config.warehouse, "recommend")
     with spark_session(config.timezone, run.step) as spark:
         cores = spark.cores
-        # The events are not counted yet, so they are sent to as many parts as there could be, which then share tasks.
-        most_parts = parts_for(source.size // _LEAST_EVENT_BYTES, _PART_EVENTS, cores)
+        most_parts = parts_for(source.most_rows, _PART_EVENTS, cores)
         task = functools.partial(_send_visits, parser, item_column(config), most_parts)
         scanned = scan(spark, "events", source, task, run.step)
         with run.lock():

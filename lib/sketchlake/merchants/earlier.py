@@ -37,7 +37,7 @@ class Earlier:
         return RecordFiles(table.files, table.bounds("key")) if table else RecordFiles([], [])
 
     def parser(self, settings: Settings) -> Parser | None:
-        """If a run with these settings can build on it. One that died between its writes left tables ahead of `runs`."""
+        """If these settings can build on it. A run that died between its writes left tables ahead of `runs`."""
         is_whole = all(
             (table := self._tables.get(each.name)) and table.is_as_of(self._run["versions"].get(each.name, -1))
             for each in _BUILT_ON

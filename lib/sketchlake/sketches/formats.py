@@ -18,9 +18,9 @@ _SEED_HASH = 0x93CC  # DataSketches' 16-bit hash of seed 9001
 _COUPON_BITS = 26
 
 
-def serialize(samples: Samples, count: int) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """HLL, theta and MinHash bytes of the first `count` settled segments."""
-    offsets = samples.offsets[: count + 1]
+def serialize(samples: Samples) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """HLL, theta and MinHash bytes of settled segments."""
+    offsets = samples.offsets
     return (
         pack(*_hll_column(offsets, samples.hashes, samples.ranks, samples.register_rows, samples.registers)),
         pack(*_theta_column(offsets, samples.hashes, samples.bounds)),

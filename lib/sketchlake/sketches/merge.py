@@ -85,10 +85,9 @@ def _items(column: pa.Array, dtype: type[np.generic]) -> tuple[Array, Array]:
 
 
 def _stored(keys: pa.RecordBatch, samples: Samples) -> pa.RecordBatch:
-    count = keys.num_rows
-    hll, theta, minhash = formats.serialize(samples, count)
-    users = np.diff(samples.offsets[: count + 1])
-    for segment in np.flatnonzero(samples.bounds[:count] < estimate.FULL_THETA):
+    hll, theta, minhash = formats.serialize(samples)
+    users = np.diff(samples.offsets)
+    for segment in np.flatnonzero(samples.bounds < estimate.FULL_THETA):
         sampled = estimate.from_sample(int(users[segment]), int(samples.bounds[segment]))
         users[segment] = estimate.sharpen(sampled, [hll[segment].as_py()]).rounded().users
     columns = {"users": pa.array(users), "hll": hll, "theta": theta, "minhash": minhash}

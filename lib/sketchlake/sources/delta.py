@@ -30,7 +30,8 @@ class DeltaSource(Source):
             self._version, self._schema = table.version(), pa.schema(table.schema().to_arrow())
             files = table.get_add_actions()
             self._size = sum(files["size_bytes"].to_pylist())
-            self.searched_rows = sum(filter(None, files["num_records"].to_pylist())) if self.request.window else 0
+            self._rows = sum(filter(None, files["num_records"].to_pylist()))
+            self.searched_rows = self._rows if self.request.window else 0
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
 
@@ -40,6 +41,10 @@ class DeltaSource(Source):
     @property
     def size(self) -> int:
         return 2 * self._size
+
+    @property
+    def most_rows(self) -> int:
+        return self._rows or self.size  # a log need not have the counts
 
     def origins(self) -> list[str]:
         return [self.config.path]

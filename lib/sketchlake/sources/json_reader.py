@@ -20,7 +20,7 @@ from sketchlake.sources.source import Batch, DirectReader, Malformed, Piece, pic
 
 BAD_LINE = "line is not a JSON object of the usual shape"
 _BLOCK_BYTES = 4 << 20
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_DECODER = json.JSONDecoder(parse_float=str, parse_constant=str)
 
 
 @dataclass
@@ -50,8 +50,13 @@ class JsonReader(DirectReader):
 
     def _blocks(self, piece: Piece) -> Iterator[bytes]:
         """Of the whole lines that start within the piece."""
+        if self.encoding != "utf-8":  # bytes of another encoding become bytes that are not UTF-8, and spoil their line
+            with io.TextIOWrapper(piece.file.open(), self.encoding, "surrogateescape") as text:
+                while lines := text.readlines(_BLOCK_BYTES):
+                    yield "".join(lines).encode(errors="surrogatepass").removeprefix(codecs.BOM_UTF8)
+            return
         if piece.parts is None:
-            raw, left = pa.transcoding_input_stream(piece.file.open(), self.encoding, "utf-8"), 1 << 62
+            raw, left = piece.file.open(), 1 << 62
         else:
             system, path = storage.filesystem(piece.file.location)
             raw, left = system.open_input_file(path), piece.size
@@ -76,7 +81,7 @@ class JsonReader(DirectReader):
     def _parse_whole(self, block: bytes) -> pa.Table | None:
         """None unless every line is sound. Arrow takes no number as text, so those in the first lines get quotes."""
         lines = block.count(b"\n", 0, -1) + 1
-        if block.count(b"\n{") + block.startswith(b"{") < lines:
+        if not block.startswith(b"{") or block.count(b"}\r\n{" if block.endswith(b"\r\n") else b"}\n{") < lines - 1:
             return None
         for pattern in self._bare_numbers:
             if pattern.search(block, 0, 1 << 16):
@@ -101,7 +106,7 @@ class JsonReader(DirectReader):
                 rows.append(_fitted(value if value is not None else "", kind))
             except (ValueError, RecursionError):
                 bad.append(line.decode(errors="replace"))
-        return pa.Table.from_pylist(rows, self.schema), bad
+        return pa.Table.from_struct_array(pa.array(rows, kind)), bad
 
 
 def _keys(kind: pa.DataType) -> set[str]:
@@ -116,7 +121,9 @@ def _fitted(value: Any, kind: pa.DataType) -> Any:
     if value is None or (kind == pa.bool_() and isinstance(value, bool)):
         return value
     if kind == pa.string():
-        return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).encode()
+        return (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        ).encode()
     if isinstance(value, dict) and pa.types.is_struct(kind):
         return {field.name: _fitted(value.get(field.name), field.type) for field in kind}
     if isinstance(value, list) and pa.types.is_list(kind):

@@ -33,6 +33,11 @@ class Tally:
     def accepted(self) -> int:
         return self.read - self.skipped.total() - self.rejected.total()
 
+    @property
+    def faults(self) -> Counter[str]:
+        """The rejects that count toward the limit."""
+        return Counter({reason: count for reason, count in self.rejected.items() if reason != REPEATED_ID})
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.read + other.read,
@@ -61,7 +66,7 @@ class Tally:
     def report(self, source: Source, name: str = "") -> None:
         """Log the account, and stop if too many rows were rejected."""
         log.info("%s%s", name and f"{name}: ", self)
-        faults = Counter({reason: count for reason, count in self.rejected.items() if reason != REPEATED_ID})
+        faults = self.faults
         # A row without a usable time belongs to no day, so it counts against all the rows that were searched for such.
         timeless, max_rejected = sum(faults[reason] for reason in FAULTS.values()), source.config.max_rejected
         excused = timeless * (1 - self.read / max(source.searched_rows, self.read, 1))

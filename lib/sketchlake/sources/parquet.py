@@ -51,6 +51,7 @@ class _Footer(NamedTuple):
     schema: pa.Schema
     pieces: list[Piece]
     uncompressed: int
+    rows: int
 
 
 @dataclass
@@ -69,7 +70,8 @@ class ParquetSource(DirectSource):
                 schema = with_partitions(parquet.schema_arrow, file)
                 groups = _wanted_groups(parquet, window, without_statistics=not is_much_later)
                 size = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
-                return _Footer(file, schema, _split(file, parquet, groups), size)
+                rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+                return _Footer(file, schema, _split(file, parquet, groups), size, rows)
         except UserError:
             if is_much_later:
                 return None
@@ -78,6 +80,10 @@ class ParquetSource(DirectSource):
     @property
     def size(self) -> int:
         return sum(footer.uncompressed for footer in self._footers)
+
+    @property
+    def most_rows(self) -> int:
+        return sum(footer.rows for footer in self._footers)
 
     def schemas(self) -> dict[pa.Schema, str]:
         needed = [footer for footer in self._footers if footer.pieces] or self._footers[-1:]

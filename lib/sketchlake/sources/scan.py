@@ -107,7 +107,7 @@ def _spark_pass(
     found = [find_column(schema, name) for name in names]
     columns = [F.expr(column.sql() if column else "CAST(NULL AS STRING)") for column in found]
     if MALFORMED in frame.columns:  # JSON from Python has NaN for a missing value
-        columns = [F.when(~column.cast("string").isin("NaN", '"NaN"'), column) for column in columns]
+        columns = [F.when(column.cast("string") != "NaN", column) for column in columns]
     tests = [_test(frame, f"rule {name}", condition.sql(schema)) for name, condition in request.conditions.items()]
     # Positions stand for names, which Spark would take apart at dots and compare without letter case.
     selected = [column.alias(f"c{place}") for place, column in enumerate(columns + tests)]

@@ -123,6 +123,11 @@ class Source(ABC):
         """Roughly its bytes, uncompressed."""
         return sum(file.size * (4 if file.codec else 1) for file in self.files)
 
+    @property
+    def most_rows(self) -> int:
+        """Rows are sent on before they are counted, so to as many parts as there could be, which then share tasks."""
+        return self.size // 4
+
     def may_have(self, column: str) -> bool:
         """Whether a column that no schema shows may turn up later."""
         return False

@@ -10,6 +10,7 @@ import functools
 import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
@@ -53,7 +54,8 @@ def _values(pairs: Pairs) -> RDD[bytes]:
     from pyspark import RDD
     from pyspark.serializers import NoOpSerializer
 
-    return RDD(pairs.values(), _context(), NoOpSerializer())
+    values = _context()._jvm.PythonRDD.valueOfPair(pairs)  # unlike `values`, it keeps the partitioner
+    return RDD(values, _context(), NoOpSerializer())
 
 
 def from_python(parcels: RDD[Parcel]) -> Pairs:
@@ -72,6 +74,13 @@ def collect(pairs: Sequence[Pairs]) -> list[Parcel]:
 
 def store(pairs: Pairs) -> Pairs:
     return pairs.persist(_context()._jvm.org.apache.spark.api.java.StorageLevels.DISK_ONLY)
+
+
+def release(pairs: Pairs) -> None:
+    from py4j.protocol import Py4JError
+
+    with suppress(Py4JError, OSError):  # if the JVM has died, the job's own error says so
+        pairs.unpersist(False)
 
 
 def select(pairs: Pairs, first: int, last: int) -> Pairs:

@@ -112,7 +112,7 @@ class Parcels:
         for share, parcels in enumerate(self._pending):
             sign = functools.partial(_with_receipt, share, parcels.getNumPartitions())
             stored.append(pairs.store(pairs.from_python(parcels.mapPartitionsWithIndex(sign, True))))
-            self.spark.held.callback(stored[-1].unpersist, False)
+            self.spark.held.callback(pairs.release, stored[-1])
         receipts = [_Receipt() for _ in stored]
         sent = Inbox(0, pairs.collect([pairs.select(each, _RECEIPTS.code, _RECEIPTS.code) for each in stored]))
         for share, pickled in zip(*sent[_RECEIPTS].to_pydict().values(), strict=True):

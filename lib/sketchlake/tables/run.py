@@ -23,7 +23,7 @@ from sketchlake.tables.contract import Contract
 from sketchlake.tables.contracts import REJECTS, RUNS
 from sketchlake.tables.locks import locked
 from sketchlake.tables.parcels import read_files
-from sketchlake.tables.reader import Snapshot
+from sketchlake.tables.reader import DataFile, Snapshot
 from sketchlake.tables.rejects import REJECTED
 from sketchlake.tables.runs import latest_runs
 from sketchlake.tables.writer import FILES, TableWriter
@@ -77,9 +77,13 @@ class Run:
             system, path = storage.filesystem(f"{self.warehouse}/{file['table']}/{file['path']}")
             system.delete_file(path)
 
+    def rejects(self) -> list[DataFile]:
+        """The job's own, as they stand."""
+        return sorted(part for part in self.table(REJECTS).files if part.partition["job"] == self.job)
+
     def replace_rejects(self, rejects: Parcels, keeps: Callable[[str], bool] = lambda file: False) -> None:
         """Replace the job's rejects with REJECTED, except those of the files that it `keeps`."""
-        stored = [part for part in self.table(REJECTS).files if part.partition["job"] == self.job]
+        stored = self.rejects()
         origins: set[str] = set()
         for part in stored:
             for batch in part.open().iter_batches(columns=["file"]):

@@ -44,7 +44,7 @@ def _dictionary() -> Array:
 
 
 def _chinese_words(tokens: Tokens) -> Tokens:
-    """Without jieba's guesses at unknown words (HMM), which made related lists no better."""
+    """Blind to punctuation, and without jieba's guesses at unknown words (HMM). Neither changed the lists' quality."""
     room = room_for_words(np.diff(tokens.offsets).max())
     return Tokens(*_cut_each(_dictionary(), _as_symbols(tokens), tokens.hashes, room))
 
