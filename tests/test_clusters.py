@@ -115,3 +115,9 @@ def test_profiles_are_the_logs_own_shares(demo, events):
     members = {row["user"] for row in demo.table("user_clusters") if row["cluster"] == 1}
     for row in (row for row in demo.table("cluster_profiles") if row["cluster"] == 1):
         assert (row["users"], row["share"]) == (len(members), len(members & users[row["value"]]) / len(members))
+
+
+def test_a_profile_is_the_same_from_sketches_read_in_bulk(demo, monkeypatch):
+    expected = sketchlake.open(demo.config).profile("site:recipes.example")
+    monkeypatch.setattr("sketchlake.audiences.profiles._MANY_SKETCHES", 0)
+    assert sketchlake.open(demo.config).profile("site:recipes.example") == expected != []

@@ -1,20 +1,20 @@
 """What sets an audience apart, from a panel: one sample of the users, with the segments that each is in."""
 
-import itertools
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 
 from sketchlake.audiences.algebra import Sketches
 from sketchlake.audiences.expression import ALL, Expression, Term, evaluate, terms
 from sketchlake.audiences.store import SketchStore
 from sketchlake.sketches import estimate
-from sketchlake.sketches.estimate import FULL_THETA
+from sketchlake.sketches.estimate import FULL_THETA, Sample
 
 PROFILED = 20_000  # the largest segments
 _PANEL_USERS, _LEAST_SHARE, _LEAST_LIFT = 500_000, 0.01, 1.05
-_HELD_HASHES = 8_000_000
+_HELD_HASHES, _MANY_SKETCHES = 8_000_000, 200_000
 
 
 @dataclass(frozen=True)
@@ -30,28 +30,34 @@ class Trait:
 
 class Panel:
     def __init__(self, store: SketchStore, days: list[date], segments: list[Term]) -> None:
-        from sketchlake.sketches.formats import read_samples  # these import Numba, which `count` does without
-        from sketchlake.sketches.keys import find, owners
-
         everyone = [store.sketches(day, [ALL])[ALL].sample for day in days]
         self._theta = min(day.theta for day in everyone)
         self._users = estimate.unite([day.under(self._theta) for day in everyone])
         if len(self._users) > _PANEL_USERS:
             self._theta, self._users = int(self._users[_PANEL_USERS]), self._users[:_PANEL_USERS]
         self._segments = [term for term in segments if term != ALL]
-        # A membership is a segment's place in the high half, and a user's in the low.
-        memberships, places, hashes, waiting = np.empty(0, np.int64), [], [], 0
-        for rows in itertools.chain(store.select(days, self._segments, ["theta"]), [None]):
-            if rows is not None:
-                offsets, own, _ = read_samples(rows["theta"], self._theta)
-                places.append(rows["place"].to_numpy().astype(np.int64)[owners(offsets)] << 32)
-                hashes.append(own)
-                waiting += len(own)
-            if hashes and (rows is None or waiting > max(_HELD_HASHES, len(memberships))):
-                found = np.concatenate(places) | find(self._users, np.concatenate(hashes))
-                memberships, places, hashes, waiting = estimate.unite([memberships, found]), [], [], 0
+        memberships, waiting = np.empty(0, np.int64), []
+        is_many = min(sum(file.rows for file in store.files(days)), len(days) * len(segments)) > _MANY_SKETCHES
+        for rows in store.select(days, self._segments, ["theta"]):
+            waiting.append(self._memberships(rows, is_many))
+            if sum(map(len, waiting)) > max(_HELD_HASHES, len(memberships)):
+                memberships, waiting = estimate.unite([memberships, *waiting]), []
+        memberships = estimate.unite([memberships, *waiting])
         self._members = memberships.astype(np.int32)
         self._ends = memberships.searchsorted(np.arange(len(self._segments) + 1) << 32)
+
+    def _memberships(self, rows: pa.RecordBatch, is_many: bool) -> np.ndarray:
+        """Each is a segment's place in its high half, and a user's in its low."""
+        if is_many:
+            from sketchlake.sketches.formats import read_samples  # Numba takes a second to load
+
+            offsets, hashes, _ = read_samples(rows["theta"], self._theta)
+            sizes = np.diff(offsets)
+        else:
+            samples = [Sample.read(stored).under(self._theta) for stored in rows["theta"].to_pylist()]
+            sizes = np.array(list(map(len, samples)), np.int64)
+            hashes = np.concatenate([np.empty(0, np.int64), *samples])
+        return np.repeat(rows["place"].to_numpy().astype(np.int64) << 32, sizes) | self._users.searchsorted(hashes)
 
     def _in_each(self, is_counted: np.ndarray) -> np.ndarray:
         return np.diff(np.append(0, np.cumsum(is_counted.take(self._members, mode="clip"), dtype=np.int32))[self._ends])
