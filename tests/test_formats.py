@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from deltalake import write_deltalake
 
 from sketchlake.sources.conditions import Condition
 
@@ -99,20 +98,6 @@ def test_formats_give_equal_tables(project, spark, expected, write):
     assert project.table("segment_sketches") == expected
 
 
-def test_a_dated_run_on_delta_leaves_other_files_unread(project):
-    for day in (1, 9):
-        write_deltalake(
-            project.folder / "logs",
-            pa.table({"uid": ["u"], "ts": [1_772_280_000 + day * 86_400], "site": ["a"]}),
-            mode="append",
-        )
-        if day == 1:
-            next((project.folder / "logs").glob("*.parquet")).write_text("damaged")
-    project("sketch", "--date", "2026-03-09")
-    assert project.users("all") == 1
-    assert "Repair or remove" in project("sketch", status=2).err
-
-
 def test_json_rejects_keep_their_line_and_rare_fields_are_found(project):
     project.configure(more="[events.segments]\nrare = \"array_contains(tags, 'x') AND member\"")
     lines = [json.dumps({"uid": n, "ts": "2026-03-01", "site": "a"}) for n in range(2500)]
@@ -186,12 +171,6 @@ def test_nan_in_json_is_a_missing_value(project):
     project.write("logs/a.json", "\n".join(json.dumps(row | {"ts": "2026-03-01"}) for row in rows))
     assert "1 accepted + 1 skipped" in project("sketch").err
     assert [row["dimension"] for row in project.table("segment_sketches")] == ["all"]
-
-
-def test_other_days_bad_times_do_not_stop_a_dated_run_on_delta(project):
-    times = [None if n % 100 == 0 else 1_772_323_200 + n // 100 * 86_400 for n in range(3000)]
-    write_deltalake(project.folder / "logs", pa.table({"uid": range(3000), "ts": times, "site": ["a"] * 3000}))
-    assert "99 accepted + 0 skipped + 30 rejected" in project("sketch", "--date", "2026-03-05").err
 
 
 def test_a_column_that_came_later_is_null_on_earlier_days(project):

@@ -24,7 +24,7 @@ class Inventory:
     @classmethod
     def of(cls, spark: Spark, source: Source) -> "Inventory":
         """Empty for a source whose files cannot be read apart."""
-        files = source.files if isinstance(source, DirectSource) and not source.request.needs_sql else []
+        files = source.files if isinstance(source, DirectSource) and source.is_direct else []
         found = Parcels.of_pieces(spark, files, _checksums).collect(_CHECKSUMS)[0]
         checksums = dict(zip(*found.to_pydict().values(), strict=True))
         ordered = sorted(files, key=lambda file: (file.modified, file.location))

@@ -1,4 +1,4 @@
-"""Delta tables, read by Spark, which honours deletion vectors and column mapping."""
+"""Delta tables. PyArrow reads their files, unless the table has a feature that only Spark knows."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from deltalake import DeltaTable
@@ -14,37 +15,64 @@ from deltalake.exceptions import DeltaError
 from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import find_column
+from sketchlake.sources.delta_files import DeltaReader, Share
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import Batch, Source, pick_columns
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, pick_columns
+from sketchlake.sources.window import TimeStatistics
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+_PIECE_BYTES = 64 << 20
+_KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+_LISTED = ("path", "size_bytes", "num_records", "partition", "deletion_vector")
+
 
 @dataclass
-class DeltaSource(Source):
+class DeltaSource(DirectSource):
     def __post_init__(self) -> None:
         try:
             table = DeltaTable(self.config.path)
             # Every pass reads this version, though the table may grow meanwhile.
             self._version, self._schema = table.version(), pa.schema(table.schema().to_arrow())
-            files = table.get_add_actions()
-            self._size = sum(files["size_bytes"].to_pylist())
-            self._rows = sum(filter(None, files["num_records"].to_pylist()))
-            self.searched_rows = self._rows if self.request.window else 0
+            actions = pa.table(table.get_add_actions())
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
+        self._added = actions.select([name for name in _LISTED if name in actions.schema.names]).to_pylist()
+        self._is_plain = _is_plain(table, self._added)
+        if window := self.request.window:
+            self.searched_rows = sum(file["num_records"] or 0 for file in self._added)
+            if self._is_plain and (time := find_column(self._schema, window.column)):
+                unwanted, known = window.unwanted(time.value_type), _time_statistics(actions, time.path)
+                self._added = [
+                    file for file, own in zip(self._added, known, strict=True) if own.must_be_searched(unwanted)
+                ]
+
+    @property
+    def is_direct(self) -> bool:
+        return self._is_plain and super().is_direct
+
+    def pieces(self) -> list[Piece]:
+        pieces = []
+        for added in self._added:
+            file = InputFile(f"{self.config.path}/{unquote(added['path'])}", added["size_bytes"])
+            count, logged = file.size // _PIECE_BYTES + 1, (added.get("partition") or {}, added.get("deletion_vector"))
+            pieces += [Piece(file, file.size // count, Share(number, count, *logged)) for number in range(count)]
+        return pieces
+
+    def reader(self) -> DirectReader:
+        return DeltaReader(self.config.path, self._schema, self.request)
 
     def schemas(self) -> dict[pa.Schema, str]:
         return {self._schema: self.config.path}
 
     @property
     def size(self) -> int:
-        return 2 * self._size
+        return 2 * sum(file["size_bytes"] for file in self._added)
 
     @property
     def most_rows(self) -> int:
-        return self._rows or self.size  # a log need not have the counts
+        return sum(file["num_records"] or file["size_bytes"] for file in self._added)  # a log need not have the counts
 
     def origins(self) -> list[str]:
         return [self.config.path]
@@ -67,6 +95,30 @@ class DeltaSource(Source):
             outside = (f"({name} < {_literal(low)} OR {name} >= {_literal(high)})" for low, high in unwanted)
             frame = frame.where(f"{name} IS NULL OR {' AND '.join(outside)}")
         return [(frame, self._schema)]
+
+
+def _is_plain(table: DeltaTable, added: list[dict[str, Any]]) -> bool:
+    """Whether its files have the columns' own names, and lie in its folder with their vectors, as a clone's do not."""
+    return (
+        set(table.protocol().reader_features or []) <= _KNOWN_FEATURES
+        and table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() == "none"
+        and not any(":/" in file["path"] or file["path"].startswith("/") for file in added)
+        and all(vector["storageType"] == "u" for file in added if (vector := file.get("deletion_vector")))
+    )
+
+
+def _time_statistics(actions: pa.Table, path: tuple[str, ...]) -> list[TimeStatistics]:
+    while any(map(pa.types.is_struct, actions.schema.types)):
+        actions = actions.flatten()
+
+    def logged(kind: str) -> list[Any]:
+        name = ".".join([kind, *path])
+        return actions[name].to_pylist() if name in actions.schema.names else [None] * len(actions)
+
+    return [
+        TimeStatistics(least, most, nulls) if value is None else TimeStatistics(value, value, 0)
+        for value, least, most, nulls in zip(*map(logged, ("partition", "min", "max", "null_count")), strict=True)
+    ]
 
 
 def _literal(value: Any) -> str:

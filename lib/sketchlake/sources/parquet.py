@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,7 +27,7 @@ from sketchlake.sources.source import (
     with_partitions,
 )
 from sketchlake.sources.spark_files import load_files
-from sketchlake.sources.window import Window
+from sketchlake.sources.window import TimeStatistics, Window
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -103,25 +104,31 @@ class ParquetSource(DirectSource):
         return [(load_files(spark.read.format("parquet"), files, self), schema) for schema, files in by_schema.items()]
 
 
+def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
+    """Of each row group."""
+    time = find_column(parquet.schema_arrow, window.column)
+    leaf = _leaves(parquet).get(".".join(time.path)) if time else None
+    known = [TimeStatistics()] * parquet.num_row_groups
+    for group in range(parquet.num_row_groups) if leaf is not None else []:
+        with suppress(AttributeError, OverflowError, ValueError):  # there are none, or they are not times
+            statistics = parquet.metadata.row_group(group).column(leaf).statistics
+            known[group] = TimeStatistics(statistics.min, statistics.max, statistics.null_count)
+    return known
+
+
 def _wanted_groups(parquet: pq.ParquetFile, window: Window | None, without_statistics: bool) -> list[int]:
     groups = [i for i in range(parquet.num_row_groups) if parquet.metadata.row_group(i).num_rows]
     time = window and find_column(parquet.schema_arrow, window.column)
-    leaf = _leaves(parquet).get(".".join(time.path)) if time else None
-    if not (window and time) or leaf is None:
+    if not (window and time):
         return groups if without_statistics else []
-    unwanted = window.unwanted(time.value_type)
+    unwanted, known = window.unwanted(time.value_type), time_statistics(parquet, window)
     wanted, with_rejects = [], []
     for group in groups:
-        statistics = parquet.metadata.row_group(group).column(leaf).statistics
-        try:
-            least, most = statistics.min, statistics.max
-            if not any(low <= least and most < high for low, high in unwanted):
-                wanted.append(group)
-            elif statistics.null_count:
-                with_rejects.append(group)
-        except (AttributeError, TypeError, OverflowError, ValueError):  # no statistics, or none that compare
-            if without_statistics:
-                wanted.append(group)
+        is_unwanted = known[group].are_within(unwanted)
+        if is_unwanted is False or (is_unwanted is None and without_statistics):
+            wanted.append(group)
+        elif is_unwanted and known[group].nulls:
+            with_rejects.append(group)
     # A run replaces all the rejects of a file that it reads, so it must find them all again.
     return sorted(wanted + with_rejects) if wanted else []
 

@@ -59,7 +59,7 @@ def read_again(spark: Spark, source: Source, process: Process, unread: frozenset
 
 def _read(spark: Spark, source: Source, run: Callable[[Iterable[Supplied]], Outbox], unread: frozenset[str]) -> Parcels:
     read = Parcels(spark)
-    is_direct = isinstance(source, DirectSource) and not source.request.needs_sql
+    is_direct = isinstance(source, DirectSource) and source.is_direct
     if isinstance(source, DirectSource) and is_direct:
         reader, pieces = source.reader(), [piece for piece in source.pieces() if piece.file.location not in unread]
         read += Parcels.of_pieces(spark, pieces, lambda own: run(chain.from_iterable(map(reader.read, own))))

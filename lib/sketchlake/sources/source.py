@@ -145,6 +145,11 @@ class DirectReader(ABC):
 
 
 class DirectSource(Source):
+    @property
+    def is_direct(self) -> bool:
+        """Whether PyArrow can supply the rows."""
+        return not self.request.needs_sql
+
     @abstractmethod
     def pieces(self) -> list[Piece]: ...
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -19,6 +19,25 @@ _DATE_KEYS = ("date", "day", "dt", "ds", "event_date", "event_day", "log_date", 
 _ONE_DAY = timedelta(days=1)
 # Times outside these are rejects, which a dated run must see too.
 _EARLIEST, _LATEST = numbered_day(FIRST_DAY + 1), numbered_day(END_DAY - 2)
+
+
+class TimeStatistics(NamedTuple):
+    """Of the time column in a file or a row group. None stands for unknown."""
+
+    least: Any = None
+    most: Any = None
+    nulls: int | None = None
+
+    def are_within(self, ranges: list[tuple[Any, Any]]) -> bool | None:
+        """Whether one range holds all the times. None if they are unknown, or do not compare."""
+        if self.least is not None and self.most is not None:
+            with suppress(TypeError):
+                return any(low <= self.least and self.most < high for low, high in ranges)
+        return None
+
+    def must_be_searched(self, unwanted: list[tuple[Any, Any]]) -> bool:
+        """For the window's rows, or for those without a time."""
+        return self.nulls != 0 or not self.are_within(unwanted)
 
 
 @dataclass(frozen=True)
