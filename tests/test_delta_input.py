@@ -4,6 +4,7 @@ import shutil
 from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import WriterProperties, write_deltalake
 
@@ -35,6 +36,7 @@ def lived_in(spark, tmp_path_factory):
     """Partitioned, with many row groups, rows deleted and updated in place, and columns that came later."""
     folder = tmp_path_factory.mktemp("delta") / "a log"
     table = f"delta.`{folder}`"
+    spark.conf.set("parquet.block.row.count.limit", 150)
     spark.range(3000, numPartitions=1).selectExpr(
         "id AS uid",
         "timestamp_seconds(1772323200 + id * 60) AS ts",
@@ -42,8 +44,10 @@ def lived_in(spark, tmp_path_factory):
         "if(id % 3 = 0, NULL, 'a b%/' || id % 3) AS shop",
         "DATE '2026-03-01' AS day",
     ).write.format("delta").partitionBy("shop", "day").options(
-        **{"delta.enableDeletionVectors": "true", "delta.randomizeFilePrefixes": "true", "parquet.block.size": "1024"}
+        **{"delta.enableDeletionVectors": "true", "delta.randomizeFilePrefixes": "true"}
     ).save(str(folder))
+    spark.conf.unset("parquet.block.row.count.limit")
+    assert {pq.read_metadata(path).num_row_groups for path in folder.rglob("*.parquet")} == {7}
     spark.sql(f"ALTER TABLE {table} ADD COLUMNS (late INT, tags ARRAY<STRING>)")
     spark.sql(f"UPDATE {table} SET late = 1, tags = array('x') WHERE uid % 11 = 0 AND shop IS NOT NULL")
     spark.sql(f"DELETE FROM {table} WHERE uid BETWEEN 700 AND 1500 AND shop IS NOT NULL")
