@@ -139,6 +139,8 @@ def test_evaluate_and_train(matched, project):
         len(true & found) / len(true),
     )
     assert 0.2 < measured["recall_phone"] < measured["recall_any_route"] >= measured["recall"]
+    pairs_alone = project.write("pairs.csv", "left,right\n1,2\n")
+    assert "Name them source_a, id_a," in project("evaluate", "--labels", pairs_alone, status=2).err
     # These users count a shop as another if its phone differs.
     pairs = [pair for pair in project.table("merchant_pairs") if pair["phone_score"] is not None]
     rows = "".join(f"delivery,{pair['id_a']},guide,{pair['id_b']},{int(pair['phone_score'] > 0.5)}\n" for pair in pairs)
@@ -337,6 +339,10 @@ def test_a_wrong_datum_stops_the_run_and_is_named(spark, project):
     configure(project, guide={}, delivery={"datum": "gcj02"})
     project("merchants")
     assert np.median([pair["distance_m"] for pair in project.table("merchant_pairs") if pair["distance_m"]]) < 60
+    shop = next(row for row in rows["delivery"] if row["lat"])
+    asked = ["lookup", "--name", shop["name"], f"--at={shop['lat']},{shop['lon']}", "--json"]
+    assert "add --datum gcj02" in project(*asked).err
+    assert project(*asked, "--datum", "gcj02").rows[0]["distance_m"] < 100
 
 
 def test_an_empty_source_and_mistakes_in_the_config(spark, project):

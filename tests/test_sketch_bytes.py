@@ -69,7 +69,7 @@ def test_registers_too_high_for_four_bits_survive():
     values[[0, 77, 5001, 16383]] = 18, 17, 40, 63
     one = np.array([2], np.uint64)
     samples = Samples(np.array([0, 1]), one, one.astype(np.uint8), one, np.array([1]), np.stack([values] * 2))
-    stored = formats.serialize(samples, 1)[0][0].as_py()
+    stored = formats.serialize(samples)[0][0].as_py()
     assert registers(datasketches.hll_sketch.deserialize(stored)) == values.tobytes()
 
 

@@ -66,7 +66,7 @@ class DayRange:
         if not self.is_dated:
             return "all days"
         if self.first == self.last:
-            return str(self.first)
+            return "the snapshot" if self.first == SNAPSHOT_DAY else str(self.first)
         return f"{self.first or 'the first day'} to {self.last or 'the last day'}"
 
 

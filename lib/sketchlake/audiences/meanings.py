@@ -82,7 +82,12 @@ def check_terms(used: Iterable[Term], known: Collection[str]) -> None:
     problems = {
         term.defined_by: f"There is no rule {term.value!r}. {suggestion(term.value, rules)}"
         if term.dimension == RULES
-        else f"There is no dimension {term.dimension!r}. {suggestion(term.dimension, dimensions)}"
+        else f"There is no dimension {term.dimension!r}. "
+        + (
+            suggestion(term.dimension, dimensions)
+            if dimensions
+            else "Give [events] some `dimensions`, and sketch again."
+        )
         for term in used
         if term != ALL and term.defined_by not in known
     }

@@ -77,7 +77,7 @@ def lookup(
     address: Annotated[str | None, typer.Option()] = None,
     phone: Annotated[str | None, typer.Option()] = None,
     at: Annotated[str | None, typer.Option(metavar="LAT,LON")] = None,
-    datum: Annotated[Literal["wgs84", "gcj02", "bd09"], typer.Option(help="Of --at.")] = "wgs84",
+    datum: Annotated[Literal["wgs84", "gcj02", "bd09"] | None, typer.Option(help="Of --at; by default wgs84.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
@@ -85,7 +85,12 @@ def lookup(
     nothing = "No known merchant is like it." + (
         "" if address or phone or at else " A common name needs --address, --phone or --at."
     )
-    show_found(_desk(config).lookup(name, address, phone, at, datum), as_json, nothing)
+    desk = _desk(config)
+    if at and not datum and (others := {each.datum for each in desk.settings.section.sources.values()} - {"wgs84"}):
+        log.info(
+            "--at is read as WGS84. For a point from one of your sources, add --datum %s.", " or ".join(sorted(others))
+        )
+    show_found(desk.lookup(name, address, phone, at, datum or "wgs84"), as_json, nothing)
 
 
 def _decide(

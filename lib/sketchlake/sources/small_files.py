@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sketchlake import storage
 from sketchlake.config import SourceConfig
-from sketchlake.errors import UserError
+from sketchlake.errors import Mistakes, UserError
 from sketchlake.sources.ids import id_text
 from sketchlake.sources.opening import open_source
 from sketchlake.sources.source import Malformed, Request
@@ -18,7 +18,12 @@ def read_rows(what: str, path: str | Path, columns: list[str], encoding: str = "
     config = SourceConfig.model_validate({"path": storage.absolute(str(path), Path.cwd())}).model_copy(
         update={"encoding": encoding}
     )
-    source, rows = open_source(what, config, Request(columns)), list[tuple[str | None, ...]]()
+    try:
+        source, rows = open_source(what, config, Request(columns)), list[tuple[str | None, ...]]()
+    except Mistakes as error:
+        if len(error.problems) < len(columns):
+            raise
+        raise UserError(f"{what}: {config.path} has none of its columns. Name them {', '.join(columns)}.") from None
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
             raise UserError(f"{what}: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")

@@ -15,6 +15,7 @@ from sketchlake.audiences.clusters import Cluster
 from sketchlake.audiences.listing import Segment
 from sketchlake.audiences.profiles import Trait
 from sketchlake.audiences.saved import Saved
+from sketchlake.geo.datums import Datum
 from sketchlake.lake import Lake
 from sketchlake.lookups import Overlap
 from sketchlake.sheets import csv_lines
@@ -161,10 +162,15 @@ def decide(lake: Opened, body: Deciding) -> dict[str, bool]:
 
 @router.get("/lookup")
 def lookup(
-    lake: Opened, name: str, address: str | None = None, phone: str | None = None, at: str | None = None
+    lake: Opened,
+    name: str,
+    address: str | None = None,
+    phone: str | None = None,
+    at: str | None = None,
+    datum: Datum = "wgs84",
 ) -> list[dict[str, Any]]:
     """The known merchants that a new shop may be."""
-    return list(map(vars, lake.lookup(name, address, phone, at)))
+    return list(map(vars, lake.lookup(name, address, phone, at, datum)))
 
 
 @router.get("/merchants")
