@@ -27,7 +27,7 @@ class Steps:
         else:
             log.info("%s...", description)
             yield
-        self.seconds[name] = round(time.perf_counter() - started, 3)
+        self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - started, 3)
 
 
 @contextmanager
