@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,9 @@ class Nearby(Sequence[Place]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._rows[index]
+
+    def __iter__(self) -> Iterator[Place]:
+        return iter(self._rows)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} places near {len(self.stops):,} stop(s)>"

@@ -15,7 +15,7 @@ from sketchlake.geo.cover import overlap
 from sketchlake.sketches.buffers import Array
 from sketchlake.tables.reader import DataFile, Snapshot
 
-_GROUPS_AT_ONCE, _FOOTERS_KEPT = 32, 64
+_GROUPS_AT_ONCE, _FOOTERS_KEPT, _BOUNDS_KEPT = 32, 64, 4096
 
 
 @dataclass
@@ -35,15 +35,21 @@ def _codes(bounds: list[tuple[str | None, str | None]]) -> Array:
 
 
 @functools.lru_cache(_FOOTERS_KEPT)
-def _footer(file: DataFile) -> tuple[pq.FileMetaData, Array]:
+def _footer(file: DataFile) -> pq.FileMetaData:
     """A table's files never change."""
     with file.open() as parquet:
-        footer = parquet.metadata
+        return parquet.metadata
+
+
+@functools.lru_cache(_BOUNDS_KEPT)
+def _group_bounds(file: DataFile) -> Array:
+    """They cost more to find than the footer does, and take a kilobyte."""
+    footer = _footer(file)
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     # Not by `footer.schema`, whose reference cycle keeps evicted footers in memory.
     place = [groups[0].column(place).path_in_schema for place in range(footer.num_columns)].index("geohash")
     known = [group.column(place).statistics for group in groups]
-    return footer, _codes([(each.min, each.max) if each else (None, None) for each in known])
+    return _codes([(each.min, each.max) if each else (None, None) for each in known])
 
 
 def degrees(rows: pa.Table) -> tuple[Array, Array]:
@@ -66,18 +72,18 @@ class PlaceStore:
         self.least, self.most = _codes(snapshot.bounds("geohash"))
 
     def scan(self, low: Array, high: Array, where: pc.Expression | None, effort: Effort) -> Iterator[pa.Table]:
-        """The rows in these united ranges that meet the condition."""
+        """The rows in these united ranges that meet the condition, with their geohashes only if there is one."""
+        columns = [name for name in self.schema.names if name != "geohash" or where is not None]
         for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
             file = self.snapshot.files[number]
-            footer, (least, most) = _footer(file)
-            groups = np.flatnonzero(overlap(low, high, least, most)).tolist()
+            groups = np.flatnonzero(overlap(low, high, *_group_bounds(file))).tolist()
             if groups and where is not None:
                 groups = _groups_that_may_meet(where, file, groups)
             effort.files += bool(groups)
             effort.row_groups += len(groups)
             for start in range(0, len(groups), _GROUPS_AT_ONCE):
-                with file.open(metadata=footer) as parquet:
-                    rows = parquet.read_row_groups(groups[start : start + _GROUPS_AT_ONCE], use_threads=False)
+                with file.open(metadata=_footer(file)) as parquet:
+                    rows = parquet.read_row_groups(groups[start : start + _GROUPS_AT_ONCE], columns, use_threads=False)
                 codes = geohash.encode(*degrees(rows))
                 covered = rows.take(as_arrow(np.flatnonzero(overlap(low, high, codes, codes))))
                 effort.rows += len(rows)
