@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
+from sketchlake.audiences.flags import number_users
+
 pytestmark = pytest.mark.usefixtures("spark")
 
 
@@ -32,12 +34,22 @@ def test_exact_counts_equal_sets_and_sketches(project):
         "(site:s1 OR site:s2) AND segment:big AND NOT site:s3": ((site[1] | site[2]) & big) - site[3],
         "NOT (" + " OR ".join(f"site:s{n}" for n in range(10, 80)) + ")": everyone - set().union(*site[10:]),
         "site:s79 AND NOT site:unseen": site[79],
+        "NOT (NOT site:s1 OR site:s2) OR site:s2 AND NOT NOT site:s3": site[1] - site[2] | site[2] & site[3],
     }
     exact = project("count", *expected, "--exact", "--from", "2026-03-02", "--json").rows
     assert [row["users"] for row in exact] == [len(members) for members in expected.values()]
+    for expression in list(expected)[2:]:
+        project("export", expression, "--from", "2026-03-02", "--out", project.folder / "out.parquet")
+        exported = pq.read_table(project.folder / "out.parquet")["user"].to_pylist()
+        assert exported == sorted(map(str, expected[expression]))
     project("sketch")
     assert project("count", *expected, "--from", "2026-03-02", "--json").rows == exact
     assert "Did you mean 'site'?" in project("count", "sit:s1", "--exact", status=2).err
+
+
+def test_users_whose_keys_collide_stay_apart():
+    users, _ = number_users(np.array([7, 7, 8, 7, 7]), np.array([1, 2, 3, 2, 1]))
+    assert users.tolist() == [0, 1, 2, 1, 0]
 
 
 def test_export_writes_each_format_and_no_formula(project, monkeypatch):

@@ -16,7 +16,8 @@ from deltalake.exceptions import DeltaError
 from pyarrow import fs
 
 from sketchlake import storage
-from sketchlake.audiences.exact import MEMBERS, membership
+from sketchlake.audiences.exact import membership
+from sketchlake.audiences.flags import MEMBERS
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
