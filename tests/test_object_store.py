@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from pyarrow import fs
 
 from servers import environment, free_port, program, running, submit, wait_for
@@ -32,13 +34,15 @@ def store(tmp_path_factory):
 def test_jobs_and_questions_give_what_they_do_on_a_local_disk(store, demo):
     """Rules need Spark's own S3 jars, of 700 MB. Set SKETCHLAKE_TEST_S3A to fetch them and keep the rules."""
     system, variables = store
-    for path in demo.folder.rglob("*.parquet"):
+    write_deltalake(demo.folder / "articles", pq.read_table(demo.folder / "articles.parquet"))
+    for path in [*demo.folder.rglob("*.parquet"), *demo.folder.glob("articles/_delta_log/*.json")]:
         if "warehouse" not in path.parts:
             with system.open_output_stream(f"lake/{path.relative_to(demo.folder)}") as stream:
                 stream.write(path.read_bytes())
     text = (
         demo.config.read_text()
         .replace('path = "', 'path = "s3://lake/')
+        .replace("articles.parquet", "articles")
         .replace('"warehouse"', '"s3://lake/warehouse"')
     )
     packages = ["--packages", "org.apache.hadoop:hadoop-aws:3.5.0"] if os.environ.get("SKETCHLAKE_TEST_S3A") else []
