@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from delta.tables import DeltaTable
 from deltalake import WriterProperties, write_deltalake
 
 from sketchlake.config import SourceConfig
@@ -70,6 +71,10 @@ def test_a_damaged_deletion_vector_is_named(lived_in, tmp_path):
         path.write_bytes(path.read_bytes()[:-6] + bytes(6))
     with pytest.raises(UserError, match=r"deletion vector .* is damaged"):
         rows_of(opened(copy))
+    for path in copy.rglob("deletion_vector*.bin"):
+        path.unlink()
+    with pytest.raises(UserError, match=r"\.bin is missing"):
+        rows_of(opened(copy))
 
 
 def test_clones_and_renamed_columns_go_through_spark(spark, lived_in, project):
@@ -82,6 +87,26 @@ def test_clones_and_renamed_columns_go_through_spark(spark, lived_in, project):
     project.configure(path="mapped")
     project("sketch", "--date", "2026-03-01")
     assert project.users("site:c1") == frame.where("site = 'c1' AND uid < 1440").count() > 0
+
+
+def test_a_partitions_time_without_a_zone_is_in_the_configs(spark, project):
+    project.write("logs/ts=2026-03-01 20%3A00%3A00/a.parquet", {"uid": [1], "site": ["a"]})
+    DeltaTable.convertToDelta(spark, f"parquet.`{project.folder}/logs`", "ts TIMESTAMP")
+    project.configure(top='timezone = "Asia/Tokyo"')
+    assert "1 accepted" in project("sketch", "--date", "2026-03-01").err
+
+
+@pytest.mark.parametrize("partition_by", [[], ["ts"]])
+def test_a_date_that_python_cannot_hold_is_one_reject(spark, project, partition_by):
+    rows = "id AS uid", "if(id = 0, DATE '0000-01-01', DATE '2026-03-01') AS ts", "'a' AS site"
+    writer = spark.range(50, numPartitions=1).selectExpr(*rows).write.format("delta").partitionBy(*partition_by)
+    writer.option("datetimeRebaseMode", "CORRECTED").save(f"{project.folder}/logs")
+    assert "49 accepted + 0 skipped + 1 rejected" in project("sketch", "--date", "2026-03-01").err
+
+
+def test_columns_with_alike_names_go_through_spark(tmp_path):
+    write_deltalake(tmp_path, pa.table({"site_id": [1], "site__id": [2]}))
+    assert not opened(tmp_path, ["site__id"]).is_direct
 
 
 def test_a_dated_run_leaves_other_row_groups_unread(tmp_path):

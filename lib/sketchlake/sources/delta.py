@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.sources.columns import find_column
+from sketchlake.sources.columns import column_names, find_column, fold
 from sketchlake.sources.delta_files import DeltaReader, Share
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, pick_columns
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 _PIECE_BYTES = 64 << 20
 _KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
-_LISTED = ("path", "size_bytes", "num_records", "partition", "deletion_vector")
+_LISTED = ("path", "size_bytes", "num_records", "deletion_vector")
 
 
 @dataclass
@@ -39,7 +41,13 @@ class DeltaSource(DirectSource):
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
         self._added = actions.select([name for name in _LISTED if name in actions.schema.names]).to_pylist()
-        self._is_plain = _is_plain(table, self._added)
+        read = {column.path[0] for name in self.request.columns if (column := find_column(self._schema, name))}
+        keys = [self._schema.field(key) for key in table.metadata().partition_columns if key in read]
+        self._is_plain = _has_plain_files(table, self._added) and _has_plain_columns(self._schema, keys)
+        for key in keys if self._added else []:  # as Arrow, which unlike Python has dates past the year 9999
+            values = pc.struct_field(actions["partition"], [key.name]).combine_chunks()
+            for place, file in enumerate(self._added):
+                file.setdefault("partition", {})[key.name] = values.take([place])
         if window := self.request.window:
             self.searched_rows = sum(file["num_records"] or 0 for file in self._added)
             if self._is_plain and (time := find_column(self._schema, window.column)):
@@ -56,7 +64,7 @@ class DeltaSource(DirectSource):
         pieces = []
         for added in self._added:
             file = InputFile(f"{self.config.path}/{unquote(added['path'])}", added["size_bytes"])
-            count, logged = file.size // _PIECE_BYTES + 1, (added.get("partition") or {}, added.get("deletion_vector"))
+            count, logged = file.size // _PIECE_BYTES + 1, (added.get("partition", {}), added.get("deletion_vector"))
             pieces += [Piece(file, file.size // count, Share(number, count, *logged)) for number in range(count)]
         return pieces
 
@@ -97,7 +105,7 @@ class DeltaSource(DirectSource):
         return [(frame, self._schema)]
 
 
-def _is_plain(table: DeltaTable, added: list[dict[str, Any]]) -> bool:
+def _has_plain_files(table: DeltaTable, added: list[dict[str, Any]]) -> bool:
     """Whether its files have the columns' own names, and lie in its folder with their vectors, as a clone's do not."""
     return (
         set(table.protocol().reader_features or []) <= _KNOWN_FEATURES
@@ -107,13 +115,25 @@ def _is_plain(table: DeltaTable, added: list[dict[str, Any]]) -> bool:
     )
 
 
+def _has_plain_columns(schema: pa.Schema, keys: list[pa.Field]) -> bool:
+    """An instant in a partition may lack its zone, which delta-rs then takes for UTC. A file's names match loosely."""
+    names = list(map(fold, column_names(schema)))
+    return len(set(names)) == len(names) and not any(pa.types.is_timestamp(key.type) and key.type.tz for key in keys)
+
+
+def _as_python(value: pa.Scalar) -> Any:
+    with suppress(OverflowError, ValueError):
+        return value.as_py()
+    return None
+
+
 def _time_statistics(actions: pa.Table, path: tuple[str, ...]) -> list[TimeStatistics]:
     while any(map(pa.types.is_struct, actions.schema.types)):
         actions = actions.flatten()
 
     def logged(kind: str) -> list[Any]:
         name = ".".join([kind, *path])
-        return actions[name].to_pylist() if name in actions.schema.names else [None] * len(actions)
+        return list(map(_as_python, actions[name])) if name in actions.schema.names else [None] * len(actions)
 
     return [
         TimeStatistics(least, most, nulls) if value is None else TimeStatistics(value, value, 0)

@@ -30,7 +30,7 @@ class Share(NamedTuple):
 
     number: int
     of: int
-    partition: dict[str, Any]
+    partition: dict[str, pa.Array]  # of one value each
     vector: dict[str, Any] | None
 
 
@@ -68,7 +68,7 @@ def _as_declared(values: pa.Array, column: Column | None, share: Share) -> pa.Ar
     if column is None:
         return values
     if column.path[0] in share.partition:
-        return pa.repeat(pa.scalar(share.partition[column.path[0]], column.type), len(values))
+        return pa.repeat(share.partition[column.path[0]][0], len(values))
     if values.null_count == len(values):
         return pa.nulls(len(values), column.value_type)
     return values.cast(column.value_type, safe=False) if pa.types.is_timestamp(column.value_type) else values

@@ -170,6 +170,10 @@ def reading(location: str) -> Iterator[None]:
         raise UserError(
             f"Cannot decode {location}: {error}. Set `encoding` to the file's own. Windows saves Shift_JIS as cp932."
         ) from None
+    except FileNotFoundError:
+        raise UserError(
+            f"{location} is missing. If the input has just changed, run again. Otherwise restore the file."
+        ) from None
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise
