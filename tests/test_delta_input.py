@@ -137,5 +137,9 @@ def test_other_days_bad_times_do_not_stop_a_dated_run(spark, project):
 
 
 def test_a_table_without_rows_is_read(spark, project):
-    write_deltalake(project.folder / "logs", pa.table({"uid": [1], "ts": [date(2026, 3, 1)], "site": ["a"]})[:0])
+    write_deltalake(
+        project.folder / "logs",
+        pa.table({"uid": [1], "ts": [date(2026, 3, 1)], "site": ["a"]})[:0],
+        partition_by="site",
+    )
     assert "0 rows read" in project("sketch", "--date", "2026-03-05").err

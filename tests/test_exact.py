@@ -70,6 +70,13 @@ def test_export_writes_each_format_and_no_formula(project, monkeypatch):
     assert (out / "a.csv").read_text().split() == ['"user"']
 
 
+def test_export_replaces_a_table_of_users_that_spark_wrote(project, spark):
+    project.write("logs/a.parquet", {"uid": ["u"], "ts": ["2026-03-01"], "site": ["a"]})
+    spark.sql("SELECT 'earlier' AS user").write.format("delta").save(f"{project.folder}/out")
+    project("export", "all", "--out", project.folder / "out")
+    assert spark.read.format("delta").load(f"{project.folder}/out").toArrow().to_pydict() == {"user": ["u"]}
+
+
 @pytest.mark.parametrize("target", ["logs/a.parquet", "logs/new.csv", "warehouse/runs", "notes", "a.csv", "a.parquet"])
 def test_export_overwrites_nothing_else(project, target):
     project.write("logs/a.parquet", {"uid": ["u"], "ts": ["2026-03-01"], "site": ["a"]})

@@ -79,18 +79,14 @@ def check_terms(used: Iterable[Term], known: Collection[str]) -> None:
     """Refuse a dimension or rule that is not among these names of definitions."""
     rules = [name.partition(":")[2] for name in known if name.startswith(f"{RULES}:")]
     dimensions = [name for name in known if ":" not in name] + ([RULES] if rules else [])
-    problems = {
-        term.defined_by: f"There is no rule {term.value!r}. {suggestion(term.value, rules)}"
-        if term.dimension == RULES
-        else f"There is no dimension {term.dimension!r}. "
-        + (
-            suggestion(term.dimension, dimensions)
-            if dimensions
-            else "Give [events] some `dimensions`, and sketch again."
-        )
-        for term in used
-        if term != ALL and term.defined_by not in known
-    }
+
+    def problem(term: Term) -> str:
+        if term.dimension == RULES:
+            return f"There is no rule {term.value!r}. {suggestion(term.value, rules)}"
+        remedy = suggestion(term.dimension, dimensions) if dimensions else "Add it to [events], and sketch again."
+        return f"There is no dimension {term.dimension!r}. {remedy}"
+
+    problems = {term.defined_by: problem(term) for term in used if term != ALL and term.defined_by not in known}
     if problems:
         raise Mistakes(list(problems.values()))
 

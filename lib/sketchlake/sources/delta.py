@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -17,7 +18,7 @@ from deltalake.exceptions import DeltaError
 from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import column_names, find_column, fold
-from sketchlake.sources.delta_files import DeltaReader, Share
+from sketchlake.sources.delta_files import AddedFile, DeltaReader, Share
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, pick_columns
 from sketchlake.sources.window import TimeStatistics
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 _PIECE_BYTES = 64 << 20
 _KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
-_LISTED = ("path", "size_bytes", "num_records", "deletion_vector")
 
 
 @dataclass
@@ -40,21 +40,15 @@ class DeltaSource(DirectSource):
             actions = pa.table(table.get_add_actions())
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
-        self._added = actions.select([name for name in _LISTED if name in actions.schema.names]).to_pylist()
         read = {column.path[0] for name in self.request.columns if (column := find_column(self._schema, name))}
         keys = [self._schema.field(key) for key in table.metadata().partition_columns if key in read]
+        self._added = _added_files(actions, keys)
         self._is_plain = _has_plain_files(table, self._added) and _has_plain_columns(self._schema, keys)
-        for key in keys if self._added else []:  # as Arrow, which unlike Python has dates past the year 9999
-            values = pc.struct_field(actions["partition"], [key.name]).combine_chunks()
-            for place, file in enumerate(self._added):
-                file.setdefault("partition", {})[key.name] = values.take([place])
         if window := self.request.window:
-            self.searched_rows = sum(file["num_records"] or 0 for file in self._added)
+            self.searched_rows = sum(file.rows or 0 for file in self._added)
             if self._is_plain and (time := find_column(self._schema, window.column)):
                 unwanted, known = window.unwanted(time.value_type), _time_statistics(actions, time.path)
-                self._added = [
-                    file for file, own in zip(self._added, known, strict=True) if own.must_be_searched(unwanted)
-                ]
+                self._added = list(compress(self._added, (own.must_be_searched(unwanted) for own in known)))
 
     @property
     def is_direct(self) -> bool:
@@ -63,9 +57,9 @@ class DeltaSource(DirectSource):
     def pieces(self) -> list[Piece]:
         pieces = []
         for added in self._added:
-            file = InputFile(f"{self.config.path}/{unquote(added['path'])}", added["size_bytes"])
-            count, logged = file.size // _PIECE_BYTES + 1, (added.get("partition", {}), added.get("deletion_vector"))
-            pieces += [Piece(file, file.size // count, Share(number, count, *logged)) for number in range(count)]
+            file = InputFile(f"{self.config.path}/{unquote(added.path)}", added.size)
+            count = file.size // _PIECE_BYTES + 1
+            pieces += [Piece(file, file.size // count, Share(added, number, count)) for number in range(count)]
         return pieces
 
     def reader(self) -> DirectReader:
@@ -76,11 +70,11 @@ class DeltaSource(DirectSource):
 
     @property
     def size(self) -> int:
-        return 2 * sum(file["size_bytes"] for file in self._added)
+        return 2 * sum(file.size for file in self._added)
 
     @property
     def most_rows(self) -> int:
-        return sum(file["num_records"] or file["size_bytes"] for file in self._added)  # a log need not have the counts
+        return sum(file.rows or file.size for file in self._added)  # a log need not have the counts
 
     def origins(self) -> list[str]:
         return [self.config.path]
@@ -105,13 +99,22 @@ class DeltaSource(DirectSource):
         return [(frame, self._schema)]
 
 
-def _has_plain_files(table: DeltaTable, added: list[dict[str, Any]]) -> bool:
+def _added_files(actions: pa.Table, keys: list[pa.Field]) -> list[AddedFile]:
+    values = {key.name: pc.struct_field(actions["partition"], [key.name]).combine_chunks() for key in keys}
+    listed = (_logged(actions, name) for name in ("path", "size_bytes", "num_records", "deletion_vector"))
+    return [
+        AddedFile(path, size, rows, vector, {key: own.take([place]) for key, own in values.items()})
+        for place, (path, size, rows, vector) in enumerate(zip(*listed, strict=True))
+    ]
+
+
+def _has_plain_files(table: DeltaTable, added: list[AddedFile]) -> bool:
     """Whether its files have the columns' own names, and lie in its folder with their vectors, as a clone's do not."""
     return (
         set(table.protocol().reader_features or []) <= _KNOWN_FEATURES
         and table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() == "none"
-        and not any(":/" in file["path"] or file["path"].startswith("/") for file in added)
-        and all(vector["storageType"] == "u" for file in added if (vector := file.get("deletion_vector")))
+        and not any(":/" in file.path or file.path.startswith("/") for file in added)
+        and all(file.vector["storageType"] == "u" for file in added if file.vector)
     )
 
 
@@ -121,24 +124,23 @@ def _has_plain_columns(schema: pa.Schema, keys: list[pa.Field]) -> bool:
     return len(set(names)) == len(names) and not any(pa.types.is_timestamp(key.type) and key.type.tz for key in keys)
 
 
-def _as_python(value: pa.Scalar) -> Any:
-    with suppress(OverflowError, ValueError):
-        return value.as_py()
-    return None
-
-
 def _time_statistics(actions: pa.Table, path: tuple[str, ...]) -> list[TimeStatistics]:
     while any(map(pa.types.is_struct, actions.schema.types)):
         actions = actions.flatten()
-
-    def logged(kind: str) -> list[Any]:
-        name = ".".join([kind, *path])
-        return list(map(_as_python, actions[name])) if name in actions.schema.names else [None] * len(actions)
-
+    logged = (_logged(actions, ".".join([kind, *path])) for kind in ("partition", "min", "max", "null_count"))
     return [
         TimeStatistics(least, most, nulls) if value is None else TimeStatistics(value, value, 0)
-        for value, least, most, nulls in zip(*map(logged, ("partition", "min", "max", "null_count")), strict=True)
+        for value, least, most, nulls in zip(*logged, strict=True)
     ]
+
+
+def _logged(actions: pa.Table, name: str) -> list[Any]:
+    """For each file, or None where the log has no value, or a date that Python cannot hold."""
+    values = [None] * len(actions)
+    for place, value in enumerate(actions[name] if name in actions.schema.names else []):
+        with suppress(OverflowError, ValueError):
+            values[place] = value.as_py()
+    return values
 
 
 def _literal(value: Any) -> str:

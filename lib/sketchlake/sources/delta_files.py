@@ -25,13 +25,22 @@ _BASE_85 = string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#
 _UUID_DIGITS, _PORTABLE_BITMAP = 20, (1681511377).to_bytes(4, "little")
 
 
-class Share(NamedTuple):
-    """One of so many runs of a file's row groups, with what the log says of the file."""
+class AddedFile(NamedTuple):
+    """What the log says of a file."""
 
+    path: str
+    size: int
+    rows: int | None
+    vector: dict[str, Any] | None
+    partition: dict[str, pa.Array]  # one value each, which may be a date that Python cannot hold
+
+
+class Share(NamedTuple):
+    """One of so many runs of a file's row groups."""
+
+    added: AddedFile
     number: int
     of: int
-    partition: dict[str, pa.Array]  # of one value each
-    vector: dict[str, Any] | None
 
 
 @dataclass
@@ -41,34 +50,34 @@ class DeltaReader(DirectReader):
     request: Request
 
     def read(self, piece: Piece) -> Iterator[Batch]:
-        share, window = piece.parts, self.request.window
+        (added, share, shares), window = piece.parts, self.request.window
         with reading(piece.file.location), open_parquet(piece.file) as parquet:
             count = parquet.num_row_groups
             starts = offsets_of(np.array([parquet.metadata.row_group(group).num_rows for group in range(count)]))
-            groups = [group for group in range(count) if group * share.of // count == share.number]
+            groups = [group for group in range(count) if group * shares // count == share]
             if window and (time := find_column(self.schema, window.column)):
                 unwanted, known = window.unwanted(time.value_type), time_statistics(parquet, window)
                 groups = [group for group in groups if known[group].must_be_searched(unwanted)]
         if not groups:
             return
         is_live = np.ones(starts[-1], bool)
-        if share.vector:
-            is_live[_deleted_rows(self.table, share.vector)] = False
+        if added.vector:
+            is_live[_deleted_rows(self.table, added.vector)] = False
         is_live = np.concatenate([is_live[starts[group] : starts[group + 1]] for group in groups])
         declared = {name: find_column(self.schema, name) for name in self.request.columns}
         for stored in ParquetReader(self.request).read(Piece(piece.file, piece.size, groups)):
-            columns = {name: _as_declared(own, declared[name], share) for name, own in stored.columns.items()}
+            columns = {name: _as_declared(own, declared[name], added) for name, own in stored.columns.items()}
             wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
             batch = Batch(columns, self.table)
             yield batch if wanted.all() else batch.where(pa.array(wanted))
 
 
-def _as_declared(values: pa.Array, column: Column | None, share: Share) -> pa.Array:
+def _as_declared(values: pa.Array, column: Column | None, added: AddedFile) -> pa.Array:
     """The log has the last word: on partitions, on columns that came after the file, and on a time's zone."""
     if column is None:
         return values
-    if column.path[0] in share.partition:
-        return pa.repeat(share.partition[column.path[0]][0], len(values))
+    if column.path[0] in added.partition:
+        return pa.repeat(added.partition[column.path[0]][0], len(values))
     if values.null_count == len(values):
         return pa.nulls(len(values), column.value_type)
     return values.cast(column.value_type, safe=False) if pa.types.is_timestamp(column.value_type) else values
