@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import Array, offsets_of
+from sketchlake.sketches.buffers import Array, Mask, offsets_of
 from sketchlake.sources.columns import Column, find_column
-from sketchlake.sources.parquet import ParquetReader, open_parquet, time_statistics
+from sketchlake.sources.parquet import open_parquet, read_groups, time_statistics
 from sketchlake.sources.source import Batch, DirectReader, Piece, Request, reading
 
 # Z85 is Python's base 85 with other signs.
@@ -50,26 +51,33 @@ class DeltaReader(DirectReader):
     request: Request
 
     def read(self, piece: Piece) -> Iterator[Batch]:
-        (added, share, shares), window = piece.parts, self.request.window
-        with reading(piece.file.location), open_parquet(piece.file) as parquet:
-            count = parquet.num_row_groups
-            starts = offsets_of(np.array([parquet.metadata.row_group(group).num_rows for group in range(count)]))
-            groups = [group for group in range(count) if group * shares // count == share]
-            if window and (time := find_column(self.schema, window.column)):
-                unwanted, known = window.unwanted(time.value_type), time_statistics(parquet, window)
-                groups = [group for group in groups if known[group].must_be_searched(unwanted)]
-        if not groups:
-            return
-        is_live = np.ones(starts[-1], bool)
+        share = piece.parts
+        with reading(piece.file.location), open_parquet(piece.file) as footer:
+            if not (groups := self._wanted_groups(footer, share)):
+                return
+            is_live = self._live_rows(footer, groups, share.added)
+            declared = {name: find_column(self.schema, name) for name in self.request.columns}
+            for stored in read_groups(piece.file, footer, groups, self.request):
+                columns = {name: _as_declared(own, declared[name], share.added) for name, own in stored.columns.items()}
+                wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
+                batch = Batch(columns, self.table)
+                yield batch if wanted.all() else batch.where(pa.array(wanted))
+
+    def _wanted_groups(self, footer: pq.ParquetFile, share: Share) -> list[int]:
+        count, window = footer.num_row_groups, self.request.window
+        groups = [group for group in range(count) if group * share.of // count == share.number]
+        if window and (time := find_column(self.schema, window.column)):
+            unwanted, known = window.unwanted(time.value_type), time_statistics(footer, window)
+            return [group for group in groups if known[group].must_be_searched(unwanted)]
+        return groups
+
+    def _live_rows(self, footer: pq.ParquetFile, groups: list[int], added: AddedFile) -> Mask:
+        """For each row of these groups, whether it is still in the table."""
+        sizes = [footer.metadata.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        starts, is_live = offsets_of(np.array(sizes)), np.ones(sum(sizes), bool)
         if added.vector:
             is_live[_deleted_rows(self.table, added.vector)] = False
-        is_live = np.concatenate([is_live[starts[group] : starts[group + 1]] for group in groups])
-        declared = {name: find_column(self.schema, name) for name in self.request.columns}
-        for stored in ParquetReader(self.request).read(Piece(piece.file, piece.size, groups)):
-            columns = {name: _as_declared(own, declared[name], added) for name, own in stored.columns.items()}
-            wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
-            batch = Batch(columns, self.table)
-            yield batch if wanted.all() else batch.where(pa.array(wanted))
+        return np.concatenate([is_live[starts[group] : starts[group + 1]] for group in groups])
 
 
 def _as_declared(values: pa.Array, column: Column | None, added: AddedFile) -> pa.Array:

@@ -149,23 +149,26 @@ class ParquetReader(DirectReader):
     request: Request
 
     def read(self, piece: Piece) -> Iterator[Batch]:
-        file = piece.file
-        with reading(file.location), open_parquet(file) as footer:
-            schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
-            found = {name: find_column(schema, name) for name in self.request.columns}
-            paths = {name: ".".join(column.path) for name, column in found.items() if column}
-            labels = [paths[name] for name in paths if name not in self.request.required and paths[name] in leaves]
-            # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
-            instants = [
-                name
-                for name, path in paths.items()
-                if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
-            ]
-            with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
-                for batch in _batches(parquet, piece.parts, list(paths.values())):
-                    columns = pick_columns(batch, file, found)
-                    columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
-                    yield Batch(columns, file.location)
+        with reading(piece.file.location), open_parquet(piece.file) as footer:
+            yield from read_groups(piece.file, footer, piece.parts, self.request)
+
+
+def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request) -> Iterator[Batch]:
+    schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
+    found = {name: find_column(schema, name) for name in request.columns}
+    paths = {name: ".".join(column.path) for name, column in found.items() if column}
+    labels = [paths[name] for name in paths if name not in request.required and paths[name] in leaves]
+    # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
+    instants = [
+        name
+        for name, path in paths.items()
+        if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
+    ]
+    with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
+        for batch in _batches(parquet, groups, list(paths.values())):
+            columns = pick_columns(batch, file, found)
+            columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
+            yield Batch(columns, file.location)
 
 
 def _batches(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
