@@ -118,10 +118,11 @@ def test_a_dated_run_leaves_other_row_groups_unread(tmp_path):
     assert [uid for uid, _ in rows_of(opened(tmp_path, ["uid", "ts"], window))] == [*range(36, 72), *range(192, 204)]
 
 
-@pytest.mark.parametrize("partition_by", [None, "ts"])
-def test_a_dated_run_leaves_other_files_unread(spark, project, partition_by):
+@pytest.mark.parametrize(("is_epoch", "partition_by"), [(True, None), (False, None), (False, "ts")])
+def test_a_dated_run_leaves_other_files_unread(spark, project, is_epoch, partition_by):
     for day in (1, 9):
-        rows = pa.table({"uid": ["u"], "ts": [date(2026, 3, day)], "site": ["a"]})
+        time = 1_772_280_000 + day * 86_400 if is_epoch else date(2026, 3, day)
+        rows = pa.table({"uid": ["u"], "ts": [time], "site": ["a"]})
         write_deltalake(project.folder / "logs", rows, mode="append", partition_by=partition_by)
         if day == 1:
             next((project.folder / "logs").rglob("*.parquet")).write_text("damaged")
