@@ -16,7 +16,7 @@ lint: .venv/.installed
 
 # Delta's jars are fetched by the first job that needs them.
 setup: .venv/.installed
-	@$(BIN)/python -m sketchlake.spark.java
+	@$(BIN)/python -m sketchlake.engine.java
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

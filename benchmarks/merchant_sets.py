@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sketchlake.config_file import load_config
-from sketchlake.merchants import labels, local
 from sketchlake.merchants.matching.fitting import Examples, fit
 from sketchlake.merchants.matching.model import Model
+from sketchlake.merchants.questions import labels, local
 from sketchlake.merchants.records import changed
 from sketchlake.merchants.samples import PLATFORMS, sample_merchants
 from sketchlake.merchants.settings import Settings

@@ -34,7 +34,7 @@ def quality(options):
     if not options.data:
         return
     from sketchlake.config_file import load_config
-    from sketchlake.merchants.job import Options, merchants
+    from sketchlake.merchants.jobs.merchants import Options, merchants
 
     sets = training_sets(options.data, options.work)
     for name, target in TARGETS.items():

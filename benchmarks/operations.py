@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from harness import BIN, HERE, JOBS, main, measure, report, submit
-from sketchlake.tables.runs import finished_runs, latest_runs
+from sketchlake.warehouse.runs import finished_runs, latest_runs
 
 SCRIPTS = "sketch_segments audience_overlap recommend_items cluster_users similar_articles index_places match_merchants"
 

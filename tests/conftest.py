@@ -90,10 +90,11 @@ def project(new_project):
 @pytest.fixture(scope="session")
 def spark():
     """The one session. Jobs that the tests run use it too."""
-    from sketchlake.spark.progress import Steps
-    from sketchlake.spark.session import spark_session
+    from sketchlake.engine.progress import Steps
+    from sketchlake.engine.seam import EngineRequest, Workload
+    from sketchlake.engine.session import open_engine
 
-    with spark_session("UTC", Steps()) as session:
+    with open_engine(EngineRequest("spark"), "UTC", Steps(), Workload(0)) as session:
         yield session.sql
 
 

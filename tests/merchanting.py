@@ -5,15 +5,15 @@ import json
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.keys import find
 from sketchlake.config import MerchantsConfig
-from sketchlake.merchants import local
 from sketchlake.merchants.matching import recall
 from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.matching.resolving import Decided
+from sketchlake.merchants.questions import local
 from sketchlake.merchants.reading import GIVEN, READ
 from sketchlake.merchants.records import new_records
 from sketchlake.merchants.settings import Settings, record_keys
-from sketchlake.sketches.keys import find
 
 SCHEMA = pa.schema(
     dict.fromkeys(("id", "name", "address", "phone", "hours"), pa.string())

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.murmur import hash_ids
 from sketchlake.audiences.expression import Term
 from sketchlake.audiences.store import Sketch
 from sketchlake.sketches.collector import DayCollector, Labels
 from sketchlake.sketches.estimate import Sample
 from sketchlake.sketches.merge import merge_partials
-from sketchlake.sketches.murmur import hash_ids
 from sketchlake.sketches.samples import Sizes, day_cutoff
 
 DEFAULT_SIZES = Sizes(14, 2048, 400_000)

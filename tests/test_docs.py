@@ -12,7 +12,7 @@ import pytest
 from servers import environment
 from sketchlake.config import Config, MerchantSourceConfig, Section
 from sketchlake.config_file import load_config
-from sketchlake.tables.contracts import CONTRACTS
+from sketchlake.contracts import CONTRACTS
 
 ROOT = Path(__file__).parent.parent
 

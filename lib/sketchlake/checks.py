@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from sketchlake.articles.opening import open_articles
-from sketchlake.audiences import meanings
+from sketchlake.audiences import definitions
 from sketchlake.audiences.events import open_events, open_features, open_visits
-from sketchlake.audiences.queries import open_store
+from sketchlake.audiences.questions.queries import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError
@@ -25,7 +25,7 @@ def check_config(config: Config, days: DayRange) -> None:
     if config.events:
         attempt(open_events, config, days)
         if config.overlap and config.overlap.dimensions:
-            attempt(meanings.named_definitions, config.overlap.dimensions, meanings.definitions(config))
+            attempt(definitions.named_definitions, config.overlap.dimensions, definitions.configured(config))
     if config.recommend:
         attempt(open_visits, config, days)
     if config.cluster:

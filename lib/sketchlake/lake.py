@@ -4,31 +4,34 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from sketchlake import lookups
-from sketchlake.audiences.listing import Segment
-from sketchlake.audiences.queries import AudienceCount, Audiences
+from sketchlake.articles.questions import neighbours
+from sketchlake.audiences.questions import overlaps as stored_overlaps
+from sketchlake.audiences.questions.listing import Segment
+from sketchlake.audiences.questions.queries import AudienceCount, Audiences
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, Day, DayRange
-from sketchlake.places.nearby import Nearby, nearby
+from sketchlake.operations.listing import TableInfo, describe_tables
+from sketchlake.places.questions.nearby import Nearby, nearby
 from sketchlake.places.stops import Stop, Stops, stop_array
 from sketchlake.places.store import PlaceStore
-from sketchlake.tables.contracts import PLACES
-from sketchlake.tables.reader import TableInfo, Watched, describe_tables, no_table
+from sketchlake.places.tables import PLACES
+from sketchlake.recommendations.questions import lists
+from sketchlake.warehouse.reader import Watched, no_table
 
 if TYPE_CHECKING:
     import datetime
     from pathlib import Path
 
     from sketchlake.audiences.clusters import Cluster
-    from sketchlake.audiences.profiles import Trait
+    from sketchlake.audiences.questions.profiles import Trait
     from sketchlake.audiences.saved import Saved
     from sketchlake.geo.datums import Datum
-    from sketchlake.merchants.catalog import RecordName
     from sketchlake.merchants.decisions import Decision
-    from sketchlake.merchants.desk import Desk, Event
-    from sketchlake.merchants.explanation import Explanation
-    from sketchlake.merchants.lookup import Candidate
-    from sketchlake.merchants.review import Doubt
+    from sketchlake.merchants.questions.catalog import RecordName
+    from sketchlake.merchants.questions.explanation import Explanation
+    from sketchlake.merchants.questions.lookup import Candidate
+    from sketchlake.merchants.questions.queries import Event, MerchantQueries
+    from sketchlake.merchants.questions.review import Doubt
 
 
 class Lake:
@@ -43,7 +46,7 @@ class Lake:
         self._places = Watched(
             config.warehouse, PLACES, lambda table: PlaceStore(table or no_table(config.warehouse, PLACES, "places"))
         )
-        self._desk: Desk | None = None
+        self._merchant_queries: MerchantQueries | None = None
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
         """The users of a segment expression, with a 95% interval."""
@@ -89,19 +92,19 @@ class Lake:
         """Each table's rows and age."""
         return describe_tables(self.config.warehouse)
 
-    def overlaps(self, segment: str) -> list[lookups.Overlap]:
+    def overlaps(self, segment: str) -> list[stored_overlaps.Overlap]:
         """The segments that overlap with one, by Jaccard."""
-        return lookups.overlaps(self.config.warehouse, segment)
+        return stored_overlaps.overlaps(self.config.warehouse, segment)
 
-    def recommendations(self, item: str | int) -> list[lookups.Recommendation]:
-        return lookups.recommendations(self.config.warehouse, str(item))
+    def recommendations(self, item: str | int) -> list[lists.Recommendation]:
+        return lists.recommendations(self.config.warehouse, str(item))
 
-    def related(self, article: str | int) -> list[lookups.RelatedArticle]:
-        return lookups.related(self.config.warehouse, str(article))
+    def related(self, article: str | int) -> list[neighbours.RelatedArticle]:
+        return neighbours.related(self.config.warehouse, str(article))
 
     def duplicates(self, article: str | int) -> list[str]:
         """The other ids of an article's group."""
-        return lookups.duplicates(self.config.warehouse, str(article))
+        return neighbours.duplicates(self.config.warehouse, str(article))
 
     def nearby(
         self,
@@ -115,13 +118,13 @@ class Lake:
         """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
         return nearby(self._places(), stop_array(stops), radius, limit, where, along)
 
-    def desk(self) -> Desk:
+    def merchant_queries(self) -> MerchantQueries:
         """The merchant tables as of the last run."""
-        from sketchlake.merchants.desk import Desk  # slow to import
+        from sketchlake.merchants.questions.queries import MerchantQueries  # slow to import
 
-        if self._desk is None or not self._desk.is_current():
-            self._desk = Desk(self.config)
-        return self._desk
+        if self._merchant_queries is None or not self._merchant_queries.is_current():
+            self._merchant_queries = MerchantQueries(self.config)
+        return self._merchant_queries
 
     def lookup(
         self,
@@ -132,46 +135,46 @@ class Lake:
         datum: Datum = "wgs84",
     ) -> list[Candidate]:
         """The known merchants that a new shop may be, best first."""
-        return self.desk().lookup(name, address, phone, at, datum)
+        return self.merchant_queries().lookup(name, address, phone, at, datum)
 
     def explain(self, one: RecordName, other: RecordName) -> Explanation:
         """Why two records do or do not match. A record is `"source:id"` or `(source, id)`."""
-        return self.desk().explain(one, other)
+        return self.merchant_queries().explain(one, other)
 
     def review(self, limit: int = 50) -> list[Doubt]:
         """The doubtful pairs, most useful first."""
-        return self.desk().review(limit)
+        return self.merchant_queries().review(limit)
 
     def bind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
         """The decision, or None if it was in force already."""
-        return self.desk().decide("bind", one, other, who, note)
+        return self.merchant_queries().decide("bind", one, other, who, note)
 
     def unbind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
-        return self.desk().decide("unbind", one, other, who, note)
+        return self.merchant_queries().decide("unbind", one, other, who, note)
 
     def undo(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
-        return self.desk().decide("undo", one, other, who, note)
+        return self.merchant_queries().decide("undo", one, other, who, note)
 
     def history(self, merchant_id: str) -> list[Event]:
         """Oldest first. If the last has a `successor_id`, that id now stands for this one."""
-        return self.desk().history(merchant_id)
+        return self.merchant_queries().history(merchant_id)
 
     def coverage(self, by_area: bool = False) -> list[dict[str, Any]]:
-        return self.desk().coverage(by_area)
+        return self.merchant_queries().coverage(by_area)
 
     def evaluate(self, labels: str | Path) -> dict[str, float]:
-        return self.desk().evaluate(labels)
+        return self.merchant_queries().evaluate(labels)
 
     def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, float | str]:
-        from sketchlake.merchants.labels import train  # slow to import
+        from sketchlake.merchants.questions.labels import train  # slow to import
 
-        self._desk = None
+        self._merchant_queries = None
         return train(self.config, labels, out)
 
     def check(self, days: DayRange = ALL_DAYS) -> None:

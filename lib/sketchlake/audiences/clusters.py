@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from sketchlake.audiences.expression import CLUSTERS, Term
 from sketchlake.audiences.store import Sketch
+from sketchlake.audiences.tables import CLUSTER_PROFILES, CLUSTER_SKETCHES
 from sketchlake.errors import UserError
 from sketchlake.sketches import estimate
 from sketchlake.sketches.estimate import Sample
-from sketchlake.tables.contracts import CLUSTER_PROFILES, CLUSTER_SKETCHES
-from sketchlake.tables.reader import Snapshot, Watched
+from sketchlake.warehouse.reader import Snapshot, Watched
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.audiences import meanings
+from sketchlake.arrays.buffers import Mask, as_mask
+from sketchlake.audiences import definitions
 from sketchlake.config import Config, EventsConfig, required
 from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, day_number
 from sketchlake.errors import UserError, suggestion
-from sketchlake.sketches.buffers import Mask, as_mask
-from sketchlake.sources.conditions import Condition
+from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.ids import as_text, id_faults, id_text, plain
-from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.opening import open_source
 from sketchlake.sources.source import Batch, Request, Source
 from sketchlake.sources.times import FAULTS, Days, to_days
 from sketchlake.sources.window import Window
+from sketchlake.sql.conditions import Condition
 
 
 @dataclass
@@ -46,18 +46,18 @@ class EventParser:
     untyped: bool
     has_rules: bool
 
-    def parse(self, batch: Batch, ledger: Ledger) -> Events:
+    def parse(self, batch: Batch, account: RowAccount) -> Events:
         parts = [plain(batch.columns[name]) for name in self.config.user]
         users = id_text(parts, self.untyped)
         usable = as_mask(users.is_valid()) if users.null_count else np.ones(len(users), bool)
-        ledger.skip(batch, ~usable, "no user")
+        account.skip(batch, ~usable, "no user")
         days = self._days(batch, len(users))
         for reason, is_faulty in self._faults(parts, days):
-            ledger.reject(batch, usable & is_faulty, reason)
+            account.reject(batch, usable & is_faulty, reason)
             usable = usable & ~is_faulty
         if self.days.is_dated:
             in_range = (days >= day_number(self.days.start)) & (days <= day_number(self.days.end))
-            ledger.skip(batch, usable & ~in_range, "outside the dates asked for")
+            account.skip(batch, usable & ~in_range, "outside the dates asked for")
             usable = usable & in_range
         values = (
             {}
@@ -127,7 +127,7 @@ def open_visits(config: Config, days: DayRange) -> tuple[Source, EventParser]:
 def open_features(config: Config, days: DayRange) -> tuple[Source, EventParser]:
     """For `cluster`: its `features`, or else every dimension."""
     names, events = required(config.cluster, "cluster").features, required(config.events, "events")
-    named = meanings.named_definitions(names, meanings.definitions(config)) if names else set(events.dimensions)
+    named = definitions.named_definitions(names, definitions.configured(config)) if names else set(events.dimensions)
     if not named:
         raise UserError("cluster: there is nothing to cluster by. Give [events] some `dimensions`.")
     rules = [name.partition(":")[2] for name in named if ":" in name]

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from sketchlake.audiences.expression import MAX_TERMS, RULES, Expression, Term, parse, substituted, terms
+from sketchlake.audiences.tables import SAVED_SEGMENTS
 from sketchlake.errors import UserError, suggestion
-from sketchlake.tables.contracts import SAVED_SEGMENTS
-from sketchlake.tables.reader import Snapshot, Watched
+from sketchlake.warehouse.reader import Snapshot, Watched
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class SavedSegments:
         self, name: str, text: str | None, who: str | None, check: Callable[[Expression, set[str]], object]
     ) -> None:
         """It replaces any of that name. No other saved segment may break by it."""
-        from sketchlake.tables.appending import append  # questions do not need these
-        from sketchlake.tables.locks import locked
+        from sketchlake.warehouse.appending import append  # questions do not need these
+        from sketchlake.warehouse.locks import locked
 
         if not re.fullmatch(r"[^\x00-\x1f]{1,100}", name) or name != name.strip():
             raise UserError(f"{name!r} cannot name a segment. Use up to 100 characters, without spaces at the ends.")

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from sketchlake.audiences.expression import ALL, Term
 from sketchlake.days import DayRange
 from sketchlake.sketches.estimate import Sample
-from sketchlake.tables.reader import DataFile, Snapshot
+from sketchlake.warehouse.reader import DataFile, Snapshot
 
 _CACHE_BYTES, _SELECTED_BYTES, _GROUPS_AT_ONCE = 256 << 20, 8 << 20, 32
 _KEY = ["dimension", "value"]

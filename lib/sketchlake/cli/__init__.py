@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import typer
 
 from sketchlake.cli import audiences, merchants, places, project, similarity
+from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
-from sketchlake.spark import prefer_installed_pyspark
 
 app = typer.Typer(
     help="Audiences, similar articles, nearby places and matched merchants, from Spark jobs to Delta tables.",

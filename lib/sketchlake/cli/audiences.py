@@ -25,7 +25,7 @@ def sketch(
     as_json: Json = False,
 ) -> None:
     """Turn the log into daily sketches of every segment."""
-    from sketchlake.audiences import sketch_job
+    from sketchlake.audiences.jobs import sketch as sketch_job
 
     days = DayRange.parse(date, first, last)
     show([{"job": "sketch", **sketch_job.sketch(load_for_job(config), days, allow_shrink)}], as_json)
@@ -41,7 +41,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the exact members of an audience, from the log."""
-    from sketchlake.audiences import export as export_job
+    from sketchlake.audiences.jobs import export as export_job
 
     counts = export_job.export(load_for_job(config), expression, out, DayRange.parse(date, first, last))
     show([{"expression": expression, "users": counts["users"], "out": out}], as_json)
@@ -59,11 +59,11 @@ def count(
     """Count the users of each expression, with a 95% interval."""
     days = DayRange.parse(date, first, last)
     if exact:
-        from sketchlake.audiences.exact import count_exactly
+        from sketchlake.audiences.jobs.exact import count_exactly
 
         counts = count_exactly(load_for_job(config), expressions, days)
     else:
-        from sketchlake.audiences.queries import Audiences
+        from sketchlake.audiences.questions.queries import Audiences
 
         audiences = Audiences(load_config(config))
         counts = [audiences.count(expression, days) for expression in expressions]
@@ -83,7 +83,7 @@ def segments(
     as_json: Json = False,
 ) -> None:
     """List the segments and their sizes, largest first."""
-    from sketchlake.audiences.queries import Audiences
+    from sketchlake.audiences.questions.queries import Audiences
 
     most = _TABLE_ROWS if limit is None and not as_json else limit or None
     found = Audiences(load_config(config)).segments(pattern, DayRange.parse(date, first, last), most and most + 1)
@@ -106,7 +106,7 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Show the segments that are most over-represented in an audience."""
-    from sketchlake.audiences.queries import Audiences
+    from sketchlake.audiences.questions.queries import Audiences
 
     found = Audiences(load_config(config)).profile(expression, DayRange.parse(date, first, last), limit)
     show_found(found, as_json, "The audience has too few users to describe.", ["segment", "users", "share", "lift"])
@@ -119,7 +119,7 @@ def save(
     who: Who = None,
 ) -> None:
     """Save an expression, for use in others as segment:NAME."""
-    from sketchlake.audiences.queries import Audiences
+    from sketchlake.audiences.questions.queries import Audiences
 
     Audiences(load_config(config)).save(name, expression, who)
 
@@ -131,7 +131,7 @@ def saved(
     as_json: Json = False,
 ) -> None:
     """List the saved segments."""
-    from sketchlake.audiences.queries import Audiences
+    from sketchlake.audiences.questions.queries import Audiences
 
     audiences = Audiences(load_config(config))
     if forget:

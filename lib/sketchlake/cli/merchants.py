@@ -13,7 +13,7 @@ from sketchlake.config_file import load_config
 
 if TYPE_CHECKING:
     from sketchlake.merchants.decisions import Action
-    from sketchlake.merchants.desk import Desk
+    from sketchlake.merchants.questions.queries import MerchantQueries
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,10 @@ _LABELS = typer.Option(metavar="FILE", help="With source_a, id_a, source_b, id_b
 _SHOWN, _IN_A_SHEET = 50, 10_000
 
 
-def _desk(config: Path) -> "Desk":
-    from sketchlake.merchants.desk import Desk
+def _open_queries(config: Path) -> "MerchantQueries":
+    from sketchlake.merchants.questions.queries import MerchantQueries
 
-    return Desk(load_config(config))
+    return MerchantQueries(load_config(config))
 
 
 def merchants(
@@ -40,7 +40,7 @@ def merchants(
     as_json: Json = False,
 ) -> None:
     """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
-    from sketchlake.merchants import job
+    from sketchlake.merchants.jobs import merchants as job
 
     for number, rows in enumerate(
         job.merchants(load_for_job(config), job.Options(full, allow_shrink, dry_run, rescore))
@@ -52,7 +52,7 @@ def merchants(
 
 def explain(one: Record, other: Record, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show why two merchant records do or do not match."""
-    found = _desk(config).explain(one, other)
+    found = _open_queries(config).explain(one, other)
     if as_json:
         return show([asdict(found)], as_json)
     a, b = found.records
@@ -85,18 +85,18 @@ def lookup(
     nothing = "No known merchant is like it." + (
         "" if address or phone or at else " A common name needs --address, --phone or --at."
     )
-    desk = _desk(config)
-    if at and not datum and (others := {each.datum for each in desk.settings.section.sources.values()} - {"wgs84"}):
+    queries = _open_queries(config)
+    if at and not datum and (others := {each.datum for each in queries.settings.section.sources.values()} - {"wgs84"}):
         log.info(
             "--at is read as WGS84. For a point from one of your sources, add --datum %s.", " or ".join(sorted(others))
         )
-    show_found(desk.lookup(name, address, phone, at, datum or "wgs84"), as_json, nothing)
+    show_found(queries.lookup(name, address, phone, at, datum or "wgs84"), as_json, nothing)
 
 
 def _decide(
     action: "Action", config: Path, as_json: bool, one: str, other: str, who: str | None, note: str | None
 ) -> None:
-    decision = _desk(config).decide(action, one, other, who, note)
+    decision = _open_queries(config).decide(action, one, other, who, note)
     columns = ["action", "source_a", "id_a", "source_b", "id_b", "who", "at"]
     show_found([decision] if decision else [], as_json, "That decision is in force already.", columns)
     if decision:
@@ -152,20 +152,20 @@ def review(
 ) -> None:
     """List the doubtful pairs, most useful first, or hand them to someone in a sheet."""
     from sketchlake.merchants import decisions
-    from sketchlake.merchants import review as sheets
+    from sketchlake.merchants.questions import review as sheets
 
-    desk = _desk(config)
+    queries = _open_queries(config)
     if answers:
-        given = sheets.read_answers(desk, answers, who, encoding)
-        actions = [decision.action for decision in decisions.record(desk.config.warehouse, given)]
+        given = sheets.read_answers(queries, answers, who, encoding)
+        actions = [decision.action for decision in decisions.record(queries.config.warehouse, given)]
         show([{"answers": len(given), "bound": actions.count("bind"), "unbound": actions.count("unbind")}], as_json)
     if out:
-        sheets.write_sheet(found := desk.review(limit or _IN_A_SHEET), out)
+        sheets.write_sheet(found := queries.review(limit or _IN_A_SHEET), out)
         log.info(
             "Wrote %d pairs to %s. Answer yes or no, then run `sketchlake review --answers FILE`.", len(found), out
         )
     elif not answers:
-        rows = [vars(doubt) | doubt.records() for doubt in desk.review(limit or _SHOWN)]
+        rows = [vars(doubt) | doubt.records() for doubt in queries.review(limit or _SHOWN)]
         show_found(
             rows, as_json, "No pair needs review.", ["score", "record_a", "name_a", "record_b", "name_b", "reasons"]
         )
@@ -173,7 +173,7 @@ def review(
 
 def evaluate(labels: Annotated[str, _LABELS], config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Measure the last run against labelled pairs: precision, recall, F1, and each route's recall."""
-    measures = _desk(config).evaluate(labels)
+    measures = _open_queries(config).evaluate(labels)
     show([measures] if as_json else [{"measure": name, "value": value} for name, value in measures.items()], as_json)
 
 
@@ -184,7 +184,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Fit a model to your labels and to people's decisions."""
-    from sketchlake.merchants import labels as labelled
+    from sketchlake.merchants.questions import labels as labelled
 
     loaded = load_config(config)
     show([labelled.train(loaded, labels, out)], as_json)
@@ -198,7 +198,7 @@ def train(
 
 def history(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show what has become of a merchant's id, and its successor if it is retired."""
-    show(list(map(vars, _desk(config).history(merchant_id))), as_json)
+    show(list(map(vars, _open_queries(config).history(merchant_id))), as_json)
 
 
 def coverage(
@@ -207,4 +207,4 @@ def coverage(
     as_json: Json = False,
 ) -> None:
     """Show the share of all merchants that each platform lists."""
-    show_found(_desk(config).coverage(areas), as_json, "There are no merchants.")
+    show_found(_open_queries(config).coverage(areas), as_json, "There are no merchants.")

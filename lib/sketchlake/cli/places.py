@@ -12,7 +12,7 @@ from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
-    from sketchlake.places.nearby import Nearby
+    from sketchlake.places.questions.nearby import Nearby
     from sketchlake.places.store import PlaceStore
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def _column(what: str) -> typer.models.OptionInfo:
 
 def places(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Store the places in geohash order."""
-    from sketchlake.places import job
+    from sketchlake.places.jobs import places as job
 
     show([{"job": "places", **job.places(load_for_job(config))}], as_json)
 
@@ -45,7 +45,7 @@ def nearby_join(
     as_json: Json = False,
 ) -> None:
     """Join many trips, or any table of points, to the places within a radius."""
-    from sketchlake.places import join
+    from sketchlake.places.jobs import join
     from sketchlake.places.stop_files import open_stops
 
     loaded = load_for_job(config)
@@ -67,11 +67,11 @@ def nearby(
     explain: Annotated[bool, typer.Option("--explain", help="Say what was read.")] = False,
 ) -> None:
     """Show the places near any of the stops, nearest first."""
-    from sketchlake.places import nearby as search
+    from sketchlake.places.questions import nearby as search
     from sketchlake.places.stops import stop_array
     from sketchlake.places.store import PlaceStore
-    from sketchlake.tables.contracts import PLACES
-    from sketchlake.tables.reader import result_table
+    from sketchlake.places.tables import PLACES
+    from sketchlake.warehouse.reader import result_table
 
     if stop and stops:
         raise UserError("Give either --stop or --stops, so that the order of the stops is clear.")
@@ -79,7 +79,7 @@ def nearby(
     store = PlaceStore(result_table(load_config(config).warehouse, PLACES, "places"))
     found = search.nearby(store, points, radius, limit, where, along)
     if map_file:
-        from sketchlake.places.map_page import write_map
+        from sketchlake.places.questions.map_page import write_map
 
         write_map(found, map_file)
         log.info("Wrote %s.", map_file)

@@ -39,7 +39,7 @@ def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
 
 def tables(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show each table's rows and age."""
-    from sketchlake.tables.reader import describe_tables
+    from sketchlake.operations.listing import describe_tables
 
     warehouse = load_config(config).warehouse
     rows = [vars(table) | ({} if as_json else {"age": _age(table.age_seconds)}) for table in describe_tables(warehouse)]
@@ -64,7 +64,7 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """Show the finished runs, newest first."""
-    from sketchlake.tables.runs import finished_runs
+    from sketchlake.warehouse.runs import finished_runs
 
     found = [run for run in finished_runs(load_config(config).warehouse) if run_id in (None, run["run_id"])][:limit]
     if run_id and not found:
@@ -80,7 +80,7 @@ def maintain(
     as_json: Json = False,
 ) -> None:
     """Compact the tables, and delete the files that no reader and no run needs."""
-    from sketchlake.tables import maintenance
+    from sketchlake.operations import maintain as maintenance
 
     show_found(maintenance.maintain(load_config(config), keep_days), as_json, "There are no tables yet.")
 
@@ -93,7 +93,7 @@ def publish(
     as_json: Json = False,
 ) -> None:
     """Copy result tables to MySQL or MariaDB, and swap them in at once."""
-    from sketchlake import publish as job
+    from sketchlake.operations import publish as job
 
     show(
         [{"table": name, "rows": rows} for name, rows in job.publish(load_config(config), names or []).items()], as_json

@@ -26,7 +26,7 @@ def overlap(
     config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
 ) -> None:
     """Find the pairs of segments that share users, from the stored sketches."""
-    from sketchlake.audiences import overlap as job
+    from sketchlake.audiences.jobs import overlap as job
 
     loaded = load_for_job(config)
     show([{"job": "overlap", **job.overlap(loaded, _days(loaded.overlap, date, first, last))}], as_json)
@@ -36,7 +36,7 @@ def recommend(
     config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
 ) -> None:
     """Find each item's top items, by the users that they share."""
-    from sketchlake.audiences import recommend as job
+    from sketchlake.recommendations.jobs import recommend as job
 
     loaded = load_for_job(config)
     show([{"job": "recommend", **job.recommend(loaded, _days(loaded.recommend, date, first, last))}], as_json)
@@ -46,7 +46,7 @@ def cluster(
     config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
 ) -> None:
     """Group the users by what they visited. Each group is then a segment, cluster:N."""
-    from sketchlake.audiences import cluster_job as job
+    from sketchlake.audiences.jobs import cluster as job
 
     loaded = load_for_job(config)
     show([{"job": "cluster", **job.cluster(loaded, _days(loaded.cluster, date, first, last))}], as_json)
@@ -67,25 +67,25 @@ def articles(
     as_json: Json = False,
 ) -> None:
     """Find near-duplicate articles, their groups, and related articles."""
-    from sketchlake.articles import job
+    from sketchlake.articles.jobs import articles as job
 
     show([{"job": "articles", **job.articles(load_for_job(config), full)}], as_json)
 
 
 def related(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show an article's related articles, best first."""
-    from sketchlake import lookups
+    from sketchlake.articles.questions import neighbours
 
-    show_found(lookups.related(load_config(config).warehouse, article), as_json, "No article is related to it.")
+    show_found(neighbours.related(load_config(config).warehouse, article), as_json, "No article is related to it.")
 
 
 def duplicates(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show the other articles of an article's group of near-duplicates."""
-    from sketchlake import lookups
+    from sketchlake.articles.questions import neighbours
 
     warehouse = load_config(config).warehouse
-    found = [{"id": other} for other in lookups.duplicates(warehouse, article)]
-    is_known = found or lookups.has_article(warehouse, article)
+    found = [{"id": other} for other in neighbours.duplicates(warehouse, article)]
+    is_known = found or neighbours.has_article(warehouse, article)
     show_found(
         found,
         as_json,
@@ -99,14 +99,14 @@ def overlaps(
     as_json: Json = False,
 ) -> None:
     """Show the segments that overlap with one, by Jaccard."""
-    from sketchlake import lookups
+    from sketchlake.audiences.questions import overlaps as stored_overlaps
 
     nothing = f"No overlap of {segment} is stored. `sketchlake segments` lists the segments."
     columns = ["segment", "users", "users_both", "jaccard", "containment", "lift", "exact"]
     loaded = load_config(config)
-    show_found(found := lookups.overlaps(loaded.warehouse, segment), as_json, nothing, columns)
+    show_found(found := stored_overlaps.overlaps(loaded.warehouse, segment), as_json, nothing, columns)
     if not found:
-        from sketchlake.audiences.queries import Audiences
+        from sketchlake.audiences.questions.queries import Audiences
 
         try:
             Audiences(loaded).count(segment, DayRange())  # it offers near spellings of a value that was never seen
@@ -116,7 +116,7 @@ def overlaps(
 
 def recommendations(item: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show an item's recommendations."""
-    from sketchlake import lookups
+    from sketchlake.recommendations.questions import lists
 
     nothing = f"The item {item!r} is not in the log, or shares too few users with any other."
-    show_found(lookups.recommendations(load_config(config).warehouse, item), as_json, nothing)
+    show_found(lists.recommendations(load_config(config).warehouse, item), as_json, nothing)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sketchlake.arrays.buffers import Array
 from sketchlake.geo import geohash, sphere
 from sketchlake.geo.geohash import LEVELS
-from sketchlake.sketches.buffers import Array
 
 _SLACK = 1e-4  # metres, against rounding at the rim
 _RIM_SHARE = 1 / 24  # of the radius: how far a cell on the rim may reach from its centre

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
 
 Datum = Literal["wgs84", "gcj02", "bd09"]
 

@@ -6,7 +6,7 @@ A cell of level n is a column and a row among 2**n of each, which is the first 2
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
 
 LEVELS, LENGTH = 30, 12
 END = 1 << 2 * LEVELS  # past every code

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
 
 EARTH_RADIUS = 6_371_008.8
 FARTHEST = np.pi * EARTH_RADIUS

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.errors import Mistakes, UserError
-from sketchlake.tables.appending import append
-from sketchlake.tables.locks import locked
-from sketchlake.tables.merchant_contracts import MERCHANT_DECISIONS
-from sketchlake.tables.reader import open_table
+from sketchlake.merchants.tables import MERCHANT_DECISIONS
+from sketchlake.warehouse.appending import append
+from sketchlake.warehouse.locks import locked
+from sketchlake.warehouse.reader import open_table
 
 if TYPE_CHECKING:
     from sketchlake.merchants.matching.resolving import Decided

@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import as_mask
 from sketchlake.config import MerchantSourceConfig
+from sketchlake.engine.channels import Channel
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.settings import record_keys
-from sketchlake.sketches.buffers import as_mask
+from sketchlake.merchants.tables import MERCHANT_RECORDS
 from sketchlake.sources import points
+from sketchlake.sources.accounting import RowAccount, is_blank
+from sketchlake.sources.deduplication import MARKS, Marker, digests
 from sketchlake.sources.ids import as_text, has_lost_digits, id_text, plain
-from sketchlake.sources.ledger import Ledger, is_blank
 from sketchlake.sources.points import PointColumns
-from sketchlake.sources.repeats import MARKS, Marker, digests
 from sketchlake.sources.source import Batch
-from sketchlake.spark.channels import Channel
-from sketchlake.tables.merchant_contracts import MERCHANT_RECORDS
 
 MATCHED = ["name", "address", "phone", "lat", "lon"]
 GIVEN = ["key", "source", "id", *MATCHED, "compare", "digest"]
@@ -51,26 +51,26 @@ class RecordReader:
     untyped: bool
     marker: Marker
 
-    def read(self, batch: Batch, ledger: Ledger) -> pa.RecordBatch:
-        """READ. The ledger's summary counts the coordinates that could not be used."""
+    def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
+        """READ. The account's summary counts the coordinates that could not be used."""
         config, rows = self.config, len(batch.columns[self.config.name])
         fields = {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in ("name", "address")}
         fields["phone"] = self._phones(batch, rows)
         if config.id:
-            ids, usable = ledger.usable_ids(batch, config.id, self.untyped)
+            ids, usable = account.usable_ids(batch, config.id, self.untyped)
         else:
             usable = ~is_blank(batch)
-            ledger.skip(batch, ~usable, "empty row")
+            account.skip(batch, ~usable, "empty row")
         faults = {
             "name is missing": fields["name"].is_null(),
             JUNK: pc.match_substring_regex(fields["name"], _JUNK),
             f"name is longer than {LONGEST} characters": pc.greater(pc.utf8_length(fields["name"]), LONGEST),
         }
-        usable = ledger.reject_each(batch, usable, ((reason, as_mask(test)) for reason, test in faults.items()))
+        usable = account.reject_each(batch, usable, ((reason, as_mask(test)) for reason, test in faults.items()))
         found = (
             self.point.read(batch) if self.point else points.Points(np.full(rows, np.nan), np.full(rows, np.nan), {})
         )
-        ledger.summary = (ledger.summary or Counter()) + Counter(
+        account.summary = (account.summary or Counter()) + Counter(
             {why: int((own & usable).sum()) for why, own in found.faults.items()}
         )
         fields |= {"lat": pa.array(found.lat, from_pandas=True), "lon": pa.array(found.lon, from_pandas=True)}

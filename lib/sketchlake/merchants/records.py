@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import find, is_among, numbers, owners, unlist
+from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import sphere
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.matching.recall import overlaps
 from sketchlake.merchants.parsing.parser import Parser, degrees
 from sketchlake.merchants.parsing.phones import parse_phones
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import find, is_among, numbers, owners, unlist
-from sketchlake.spark.channels import Channel, columns_of
-from sketchlake.tables.merchant_contracts import MERCHANT_RECORDS
-from sketchlake.tables.reader import DataFile
+from sketchlake.merchants.tables import MERCHANT_RECORDS
+from sketchlake.warehouse.reader import DataFile
 
 RECORDS = Channel.of("records", MERCHANT_RECORDS.schema)
 PARSED_FROM = ["key", "source", "name", "address", "lat", "lon", "lines"]

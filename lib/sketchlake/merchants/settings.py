@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake import storage
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import hash_texts, numbers
 from sketchlake.config import Config, MerchantsConfig, required
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching.identity import KEY_BITS
 from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.matching.resolving import Resolver
 from sketchlake.merchants.parsing.lexicon import OwnWords
-from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import hash_texts, numbers
 
 PARSING_VERSION = 2  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
 

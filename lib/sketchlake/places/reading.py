@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Mask
 from sketchlake.config import Config, required
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import Mask
+from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.ids import as_text, plain
-from sketchlake.sources.ledger import Ledger
 from sketchlake.sources.opening import open_located
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Batch, Request, Source
@@ -26,11 +26,11 @@ class PlaceParser:
     untyped: bool
     zone: str
 
-    def parse(self, batch: Batch, ledger: Ledger) -> tuple[dict[str, pa.Array], Mask]:
+    def parse(self, batch: Batch, account: RowAccount) -> tuple[dict[str, pa.Array], Mask]:
         """Every row's columns, and which rows are usable."""
-        ids, usable = ledger.usable_ids(batch, self.id, self.untyped)
+        ids, usable = account.usable_ids(batch, self.id, self.untyped)
         points = self.point.read(batch)
-        usable = ledger.reject_each(batch, usable, points.faults.items())
+        usable = account.reject_each(batch, usable, points.faults.items())
         kept = {field.name: self._stored(batch.columns[self.keep[field.name]], field.type) for field in self.kept}
         return {"id": ids, "lat": pa.array(points.lat), "lon": pa.array(points.lon), **kept}, usable
 

@@ -7,10 +7,10 @@ import numpy as np
 import pydantic
 
 from sketchlake import storage
+from sketchlake.arrays.buffers import Array
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import Array
-from sketchlake.sources.ledger import Ledger, is_blank
+from sketchlake.sources.accounting import RowAccount, is_blank
 from sketchlake.sources.opening import open_located, present_columns
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Malformed, Request, Source
@@ -47,15 +47,15 @@ def open_stops(
 def read_stops(path: str, most: int) -> Array:
     """A bad row stops it, since a stop that is left out would renumber the rest. It gives up past the most."""
     source, columns = open_stops(path)
-    ledger, found = Ledger(), [np.empty((0, 2))]
+    account, found = RowAccount(), [np.empty((0, 2))]
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
-            ledger.reject_lines(batch)
+            account.reject_lines(batch)
         else:
             points, is_filled = columns.point.read(batch), ~is_blank(batch)
-            ledger.reject_each(batch, is_filled, points.faults.items())
+            account.reject_each(batch, is_filled, points.faults.items())
             found.append(np.stack([points.lat, points.lon], axis=1)[is_filled])
-        for reason, example in ledger.tally.examples.items():
+        for reason, example in account.tally.examples.items():
             raise UserError(f"A stop cannot be used: {reason}. Mend or remove {example}.")
         if sum(map(len, found)) > most:
             break

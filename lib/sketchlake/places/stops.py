@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sketchlake.arrays.buffers import Array
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import Array
 
 MOST_STOPS = 100_000
 

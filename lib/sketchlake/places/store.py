@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sketchlake import storage
+from sketchlake.arrays.buffers import Array
 from sketchlake.geo import geohash
 from sketchlake.geo.cover import overlap
-from sketchlake.sketches.buffers import Array
-from sketchlake.tables.reader import DataFile, Snapshot
+from sketchlake.warehouse.reader import DataFile, Snapshot
 
 _GROUPS_AT_ONCE, _FOOTERS_KEPT, _BOUNDS_KEPT = 32, 64, 4096
 

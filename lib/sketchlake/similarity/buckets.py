@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import (
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import (
     dense_ids,
     distinct_rows,
     find,
@@ -16,8 +16,8 @@ from sketchlake.sketches.keys import (
     unique,
     unlist,
 )
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.sketches.minhash import band_matrix
-from sketchlake.spark.channels import Channel, Inbox, Outbox, count
 
 # A larger bucket is crowded. Its sets are compared in tiles, without listing their pairs.
 LARGEST_LISTED = 32

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, group, numbers, owners, unlist
+from sketchlake.arrays.processor import prefetch
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
-from sketchlake.sketches.processor import prefetch
 
 _BATCH_PAIRS = 1 << 20
 

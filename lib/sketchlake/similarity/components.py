@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, find, numbers, scramble
-from sketchlake.spark.channels import Channel, Inbox, Outbox, count
-from sketchlake.spark.parcels import Parcels
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, find, numbers, scramble
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.engine.messages import Messages
 
 EDGES = Channel("edges", a=pa.int64(), b=pa.int64())
 LABELS = Channel("labels", key=pa.int64(), label=pa.int64())
@@ -31,7 +31,7 @@ def send_edges(a: Array, b: Array, parts: int) -> Outbox:
     yield from EDGES.by("a", parts, {"a": np.concatenate([a, b]), "b": np.concatenate([b, a])})
 
 
-def components(edges: Parcels, parts: int, round_number: int = 1) -> Parcels:
+def components(edges: Messages, parts: int, round_number: int = 1) -> Messages:
     """LABELS by key, for each node with an edge: one of its component's nodes. `edges` must be kept."""
     if edges.totals()["edges"] <= ONE_TASK_EDGES:
         return edges[EDGES].gather(1, functools.partial(_finish, parts))

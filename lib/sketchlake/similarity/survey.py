@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, numbers, scramble
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.engine.messages import Messages
 from sketchlake.similarity import buckets
 from sketchlake.similarity.buckets import WANTED
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, numbers, scramble
 from sketchlake.sketches.minhash import Banding
-from sketchlake.spark.channels import Channel, Inbox, Outbox, count
-from sketchlake.spark.parcels import Parcels
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +33,11 @@ class Survey:
     fresh: int
     banding: Banding
     cost_ratio: float  # of banding to the exact method; it depends on the sets alone
-    sample: Parcels  # WANTED
+    sample: Messages  # WANTED
     sample_keys: Array
 
     @classmethod
-    def of(cls, signatures: Parcels, banding: Banding) -> "Survey":
+    def of(cls, signatures: Messages, banding: Banding) -> "Survey":
         looked = signatures.map(SIGNATURES, _nominate).keep()
         totals = looked.totals()
         sets = totals["sets"]

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import as_mask
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, is_among, numbers, part_of, scramble, unlist
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.similarity import buckets, compare
+from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.buckets import CANDIDATES, CROWDED, ENTRIES, PARTNERS, WANTED
 from sketchlake.similarity.compare import Criterion, Matches
-from sketchlake.similarity.sieve import SIEVED, Sieve
 from sketchlake.similarity.survey import SIGNATURES, Survey
-from sketchlake.sketches.buffers import as_mask
-from sketchlake.sketches.keys import dense_ids, distinct_rows, find, is_among, numbers, part_of, scramble, unlist
 from sketchlake.sketches.minhash import band_matrix
-from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of, count
-from sketchlake.spark.parcels import Parcels
-from sketchlake.spark.tasks import parts_for
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Joined:
-    pairs: Parcels  # of Layout.pairs, by key_a
+    pairs: Messages  # of Layout.pairs, by key_a
     recall: float
     counts: dict[str, int]
 
@@ -81,7 +81,7 @@ class ThresholdJoin:
     max_pairs: float = math.inf
 
     def run(
-        self, signatures: Parcels, survey: Survey, fetch: Callable[[Parcels], Parcels], known: Parcels | None = None
+        self, signatures: Messages, survey: Survey, fetch: Callable[[Messages], Messages], known: Messages | None = None
     ) -> Joined:
         """The pairs that have a fresh set, added to the `known` pairs among the others.
 
@@ -95,7 +95,7 @@ class ThresholdJoin:
         verified = self._verify(fetch(wanted) + wanted, routed, survey.sample_keys)
         counts, sample = routed.totals() + verified.totals(), verified[self.layout.sample]
         self._check(counts)
-        found = verified[self.layout.pairs] + (known or Parcels(signatures.spark))
+        found = verified[self.layout.pairs] + (known or Messages(signatures.engine))
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
             routed = self._prefix_candidates(verified, counts["crowded_tokens"])
             verified = self._verify(verified[self.layout.crowded] + routed[WANTED], routed, survey.sample_keys[:0])
@@ -116,28 +116,30 @@ class ThresholdJoin:
         yield from WANTED.by("key", self.parts, signatures)
         yield from CROWDED.by("key", self.parts, signatures)
 
-    def _band_entries(self, signatures: Parcels, survey: Survey) -> Callable[[int], Parcels]:
+    def _band_entries(self, signatures: Messages, survey: Survey) -> Callable[[int], Messages]:
         """If few sets are fresh, the others need only the buckets that those are in."""
 
         def fresh_buckets(batch: pa.RecordBatch) -> Outbox:
-            return SIEVED.to(0, {"key": buckets.band_entries(batch.filter(batch["fresh"]))["bucket"]})
+            return FILTER_KEYS.to(0, {"key": buckets.band_entries(batch.filter(batch["fresh"]))["bucket"]})
 
-        sieve = Sieve.of(signatures.map(SIGNATURES, fresh_buckets)) if 4 * survey.fresh < survey.sets else None
+        bloom_filter = (
+            BloomFilter.of(signatures.map(SIGNATURES, fresh_buckets)) if 4 * survey.fresh < survey.sets else None
+        )
 
         def send(parts: int, batch: pa.RecordBatch) -> Outbox:
             entries = buckets.band_entries(batch)
-            if sieve:
-                passes = sieve.passes(entries["bucket"])
+            if bloom_filter:
+                passes = bloom_filter.passes(entries["bucket"])
                 entries = {name: column[passes] for name, column in entries.items()}
             return ENTRIES.by("bucket", parts, entries)
 
         return lambda parts: signatures.map(SIGNATURES, functools.partial(send, parts), 1 << 15)
 
-    def _find_candidates(self, entries: Callable[[int], Parcels], size: int) -> Parcels:
+    def _find_candidates(self, entries: Callable[[int], Messages], size: int) -> Messages:
         parts = max(self.parts, -(-size // _PART_ENTRIES))
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
-    def _verify(self, sets: Parcels, routed: Parcels, sample_keys: np.ndarray) -> Parcels:
+    def _verify(self, sets: Messages, routed: Messages, sample_keys: np.ndarray) -> Messages:
         """The candidates that meet the criterion, and the crowded sets, which are left to a later step."""
         route = functools.partial(self._route_sets, sample_keys)
         placed = (sets + routed[CANDIDATES, PARTNERS, CROWDED]).gather(self.parts, route)
@@ -195,22 +197,22 @@ class ThresholdJoin:
                 "Raise `threshold`, leave out boilerplate and common words with `max_share`, or raise `max_pairs`."
             )
 
-    def _prefix_candidates(self, crowd: Parcels, tokens: int) -> Parcels:
+    def _prefix_candidates(self, crowd: Messages, tokens: int) -> Messages:
         """Tiles grow with the square of the blocks, so many crowded sets are first thinned out by their rare tokens."""
         common, jaccard = numbers(crowd.collect(_COMMON)[0]["token"]), self.criterion.jaccard
 
         def send(parts: int, sets: pa.RecordBatch) -> Outbox:
             return ENTRIES.by("bucket", parts, buckets.prefix_entries(sets, jaccard, common))
 
-        def entries(parts: int) -> Parcels:
+        def entries(parts: int) -> Messages:
             return crowd.map(self.layout.crowded, functools.partial(send, parts), 4096)
 
         return self._find_candidates(entries, int(tokens * (1 - jaccard)))
 
-    def _tiles(self, sets: Parcels, counts: Counter[str]) -> Parcels:
+    def _tiles(self, sets: Messages, counts: Counter[str]) -> Messages:
         """Crowded sets are dealt into blocks, and each block of fresh ones meets every block in a task."""
         fresh_tokens = counts["crowded_fresh_tokens"]
-        for_cores = math.isqrt(2 * parts_for(fresh_tokens, 16 * BLOCK_TOKENS, sets.spark.cores))
+        for_cores = math.isqrt(2 * parts_for(fresh_tokens, 16 * BLOCK_TOKENS, sets.engine.cores))
         fresh_blocks = max(-(-fresh_tokens // BLOCK_TOKENS), for_cores)
         old_blocks = -(-(counts["crowded_tokens"] - fresh_tokens) // BLOCK_TOKENS)
         blocks = range(fresh_blocks + old_blocks)

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit, uint64
 
-from sketchlake.sketches.buffers import Array, offsets_of
-from sketchlake.sketches.keys import (
+from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.keys import (
     dense_ids,
     distinct_rows,
     find,
@@ -26,8 +26,8 @@ from sketchlake.sketches.keys import (
     unique,
     unlist,
 )
-from sketchlake.spark.channels import Channel, Inbox, Outbox, columns_of
-from sketchlake.spark.parcels import Parcels
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.messages import Messages
 
 # By key. A row is never matched within its own group, and a list has one row of each other group. Names break ties.
 ROWS = Channel("rows", key=pa.int64(), name=pa.string(), group=pa.int64(), size=pa.int64())
@@ -88,7 +88,7 @@ class TopK:
             offsets, rows, weights = offsets_of(np.minimum(sizes, self.longest_list)), rows[is_kept], weights[is_kept]
         return pa.record_batch({"rows": lists(offsets, rows), "weights": lists(offsets, weights)})
 
-    def run(self, sent: Parcels, rows: Parcels, finish: Callable[[pa.RecordBatch], Outbox]) -> Parcels:
+    def run(self, sent: Messages, rows: Messages, finish: Callable[[pa.RecordBatch], Outbox]) -> Messages:
         """`sent` comes from `send_lists`; both it and `rows` must be kept. `finish` gets whole lists of BEST."""
 
         def score(inbox: Inbox) -> Outbox:

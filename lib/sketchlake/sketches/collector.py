@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numba import int64, njit, uint64
 
-from sketchlake.sketches.buffers import Array, unpack
+from sketchlake.arrays.buffers import Array, unpack
+from sketchlake.arrays.murmur import murmur
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.murmur import murmur
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Samples, Sizes, day_cutoff, update_registers
 
 # Columns of the table of segments. They share a row so that an event touches one cache line.
@@ -133,7 +133,7 @@ class DayCollector:
         bounds, register_rows = segments[:, _BOUND].copy(), segments[:, _REGISTER_ROW].astype(np.int64)
         self._samples = Samples(offsets, hashes, ranks, bounds, register_rows, samples.registers)
         cutoff = day_cutoff(self.gauge, self._sizes.day_sample)
-        self._samples.settle(np.full(self._count, cutoff, np.uint64), self._sizes.segment_sample)
+        self._samples.compact(np.full(self._count, cutoff, np.uint64), self._sizes.segment_sample)
         segments[:, _BOUND], segments[:, _REGISTER_ROW] = bounds, register_rows
         self._pending_count = 0
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numba import int64, njit, uint64
 
-from sketchlake.sketches.buffers import Array, pack, unpack
+from sketchlake.arrays.buffers import Array, pack, unpack
+from sketchlake.arrays.processor import leading_zeros
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.processor import leading_zeros
 from sketchlake.sketches.samples import Samples, update_registers
 
 MINHASH_BINS = 256
@@ -19,7 +19,7 @@ _COUPON_BITS = 26
 
 
 def serialize(samples: Samples) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """HLL, theta and MinHash bytes of settled segments."""
+    """HLL, theta and MinHash bytes of compacted segments."""
     offsets = samples.offsets
     return (
         pack(*_hll_column(offsets, samples.hashes, samples.ranks, samples.register_rows, samples.registers)),

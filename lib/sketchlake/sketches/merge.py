@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.sketches import estimate, formats
-from sketchlake.sketches.buffers import Array, offsets_of, unpack
 from sketchlake.sketches.samples import PARTIAL_SCHEMA, Samples, Sizes
 
 _KEY = ["day", "dimension", "value"]
@@ -74,7 +74,7 @@ def _merge(batch: pa.RecordBatch, cutoffs: Mapping[int, int], sizes: Sizes) -> t
             samples.fill_registers(segment, slice(row_offsets[row], row_offsets[row + 1]))
     keys = batch.select(_KEY).take(firsts)
     days, day_of_segment = np.unique(keys["day"].view(pa.int32()), return_inverse=True)
-    samples.settle(np.array([cutoffs[day] for day in days], np.uint64)[day_of_segment], sizes.segment_sample)
+    samples.compact(np.array([cutoffs[day] for day in days], np.uint64)[day_of_segment], sizes.segment_sample)
     return keys.append_column("events", pa.array(np.add.reduceat(batch["events"].to_numpy(), firsts))), samples
 
 

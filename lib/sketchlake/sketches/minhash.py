@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint32, uint64
 
-from sketchlake.sketches.buffers import Array, offsets_of, pack, unpack
+from sketchlake.arrays.buffers import Array, offsets_of, pack, unpack
+from sketchlake.arrays.keys import numbers, owners, positions, scramble
+from sketchlake.arrays.murmur import avalanche
 from sketchlake.sketches.formats import MINHASH_BINS
-from sketchlake.sketches.keys import numbers, owners, positions, scramble
-from sketchlake.sketches.murmur import avalanche
 
 RECALL = 0.995
 

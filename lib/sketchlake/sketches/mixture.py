@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp, softmax, xlogy
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
 
 _SMOOTHING = 20  # so many visits are added to each cluster, spread as everyone's are
 _ENOUGH_GAIN, _HELD_OUT, _SEEDED_SETS = 0.985, 5, 20_000

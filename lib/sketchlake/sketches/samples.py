@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
-from sketchlake.sketches.buffers import Array, offsets_of, pack
+from sketchlake.arrays.buffers import Array, offsets_of, pack
 from sketchlake.sketches.estimate import FULL_THETA
 
 GAUGE_REGISTERS = 1024
@@ -68,7 +68,7 @@ class Samples:
     register_rows: Array  # row of `registers`; 0, a row that nobody reads, for a segment without them
     registers: Array
 
-    def settle(self, cutoffs: Array, segment_sample: int) -> None:
+    def compact(self, cutoffs: Array, segment_sample: int) -> None:
         """Sort each segment's hashes, and drop repeats and those that its sketches do not need."""
         _sort_unique(self.offsets, self.hashes, self.ranks, self.bounds)
         outgrown = np.flatnonzero((np.diff(self.offsets) > segment_sample) & (self.register_rows == 0))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sketchlake import storage
+from sketchlake.engine.channels import Channel, Outbox
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.seam import Engine
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import DirectSource, Source, reading
-from sketchlake.spark.channels import Channel, Outbox
-from sketchlake.spark.parcels import Parcels
-from sketchlake.spark.session import Spark
 
 _CHECKSUMS = Channel("checksums", file=pa.string(), checksum=pa.int64())
 
@@ -22,10 +22,10 @@ class Inventory:
     files: list[tuple[str, int, int]]  # location, size and checksum, oldest first
 
     @classmethod
-    def of(cls, spark: Spark, source: Source) -> "Inventory":
+    def of(cls, engine: Engine, source: Source) -> "Inventory":
         """Empty for a source whose files cannot be read apart."""
         files = source.files if isinstance(source, DirectSource) and source.is_direct else []
-        found = Parcels.of_pieces(spark, files, _checksums).collect(_CHECKSUMS)[0]
+        found = Messages.of_pieces(engine, files, _checksums).collect(_CHECKSUMS)[0]
         checksums = dict(zip(*found.to_pydict().values(), strict=True))
         ordered = sorted(files, key=lambda file: (file.modified, file.location))
         return cls(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sketchlake.sketches.buffers import Mask, as_mask
+from sketchlake.arrays.buffers import Mask, as_mask
 
 _PART_SEPARATOR = ":"
 

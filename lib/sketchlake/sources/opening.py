@@ -7,21 +7,21 @@ from typing import get_args
 
 from sketchlake.config import GeoFormat, LocatedConfig, SourceConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
+from sketchlake.formats.delimited import DelimitedSource
+from sketchlake.formats.delta import DeltaSource
+from sketchlake.formats.geo_files import FeatureSource, GeoParquetSource
+from sketchlake.formats.jdbc import JdbcSource
+from sketchlake.formats.json_lines import JsonSource
+from sketchlake.formats.libsvm import LibsvmSource
+from sketchlake.formats.parquet import ParquetSource
+from sketchlake.formats.workbooks import WorkbookSource
 from sketchlake.sources import points
 from sketchlake.sources.columns import column_names, find_column
-from sketchlake.sources.conditions import Condition
-from sketchlake.sources.delimited import DelimitedSource
-from sketchlake.sources.delta import DeltaSource
 from sketchlake.sources.files import common_format, is_delta_table, list_files
-from sketchlake.sources.geo_files import FeatureSource, GeoParquetSource
 from sketchlake.sources.ids import is_list_of_values, is_single_value
-from sketchlake.sources.jdbc import JdbcSource
-from sketchlake.sources.json_lines import JsonSource
-from sketchlake.sources.libsvm import LibsvmSource
-from sketchlake.sources.parquet import ParquetSource
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Request, Source, reading
-from sketchlake.sources.workbooks import WorkbookSource
+from sketchlake.sql.conditions import Condition
 
 
 def open_source(section: str, config: SourceConfig, request: Request) -> Source:

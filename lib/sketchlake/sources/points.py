@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Array, Mask, as_mask
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
+from sketchlake.formats import geo_files
 from sketchlake.geo.datums import Datum, to_wgs84
-from sketchlake.sketches.buffers import Array, Mask, as_mask
-from sketchlake.sources import geo_files
 from sketchlake.sources.columns import fold
 from sketchlake.sources.ids import as_text, plain
 from sketchlake.sources.source import Batch

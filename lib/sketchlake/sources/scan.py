@@ -14,20 +14,20 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 
+from sketchlake.arrays.buffers import as_mask
+from sketchlake.engine.channels import Channel, Outbox
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.progress import Steps
+from sketchlake.engine.seam import Engine
 from sketchlake.errors import UserError
-from sketchlake.sketches.buffers import as_mask
+from sketchlake.sources.accounting import RowAccount, Tally
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.ids import is_single_value
-from sketchlake.sources.ledger import Ledger, Tally
 from sketchlake.sources.source import FILE, MALFORMED, Batch, DirectSource, Filtered, Malformed, Source
-from sketchlake.spark.channels import Channel, Outbox
-from sketchlake.spark.parcels import Parcels
-from sketchlake.spark.progress import Steps
-from sketchlake.spark.session import Spark
-from sketchlake.tables.rejects import REJECTED
+from sketchlake.warehouse.rejects import REJECTED
 
 Supplied = Batch | Malformed | Filtered
-Process = Callable[[Iterator[Batch], Ledger], Outbox]
+Process = Callable[[Iterator[Batch], RowAccount], Outbox]
 
 _WANTED = "_sketchlake_wanted"
 _ACCOUNTS = Channel("accounts", pickled=pa.binary())
@@ -35,63 +35,65 @@ _ACCOUNTS = Channel("accounts", pickled=pa.binary())
 
 @dataclass
 class Scan:
-    parcels: Parcels  # kept; what `process` sent
-    rejects: Parcels
+    messages: Messages  # kept; what `process` sent
+    rejects: Messages
     tally: Tally
-    summaries: list[Any]  # each task's Ledger.summary
+    summaries: list[Any]  # each task's RowAccount.summary
 
 
 def scan(
-    spark: Spark, name: str, source: Source, process: Process, step: Steps, unread: frozenset[str] = frozenset()
+    engine: Engine, name: str, source: Source, process: Process, step: Steps, unread: frozenset[str] = frozenset()
 ) -> Scan:
     """Each task gives `process` its batches, except of the `unread` files. `name` is the source's in `rejects`."""
     with step("scan", f"Reading {source.config.path}"):
-        read = _read(spark, source, functools.partial(_run_task, process, name), unread).keep()
+        read = _read(engine, source, functools.partial(_run_task, process, name), unread).keep()
     accounts = list(map(pickle.loads, read.collect(_ACCOUNTS)[0]["pickled"].to_pylist()))
     tally = sum((tally for tally, _ in accounts), Tally())
     return Scan(read.without(REJECTED, _ACCOUNTS), read[REJECTED], tally, [summary for _, summary in accounts])
 
 
-def read_again(spark: Spark, source: Source, process: Process, unread: frozenset[str]) -> Parcels:
+def read_again(engine: Engine, source: Source, process: Process, unread: frozenset[str]) -> Messages:
     """A further pass, whose rows a scan has already accounted for."""
-    return _read(spark, source, functools.partial(_run_task, process, ""), unread).without(REJECTED, _ACCOUNTS)
+    return _read(engine, source, functools.partial(_run_task, process, ""), unread).without(REJECTED, _ACCOUNTS)
 
 
-def _read(spark: Spark, source: Source, run: Callable[[Iterable[Supplied]], Outbox], unread: frozenset[str]) -> Parcels:
-    read = Parcels(spark)
+def _read(
+    engine: Engine, source: Source, run: Callable[[Iterable[Supplied]], Outbox], unread: frozenset[str]
+) -> Messages:
+    read = Messages(engine)
     is_direct = isinstance(source, DirectSource) and source.is_direct
     if isinstance(source, DirectSource) and is_direct:
         reader, pieces = source.reader(), [piece for piece in source.pieces() if piece.file.location not in unread]
-        read += Parcels.of_pieces(spark, pieces, lambda own: run(chain.from_iterable(map(reader.read, own))))
+        read += Messages.of_pieces(engine, pieces, lambda own: run(chain.from_iterable(map(reader.read, own))))
     # Conditions get a filtered pass of their own, so that they do not slow the direct one.
     if source.request.conditions or not is_direct:
-        for frame, columns in source.frames(spark.sql):
-            read += Parcels.of_frame(spark, *_spark_pass(frame, columns, source, is_direct, run))
+        for frame, columns in source.frames(engine.sql):
+            read += Messages.of_frame(engine, *_spark_pass(frame, columns, source, is_direct, run))
     return read
 
 
 def _run_task(process: Process, name: str, supply: Iterable[Supplied]) -> Outbox:
-    ledger = Ledger()
+    account = RowAccount()
 
     def batches() -> Iterator[Batch]:
         for batch in supply:
             if isinstance(batch, Malformed):
-                ledger.reject_lines(batch)
+                account.reject_lines(batch)
             elif isinstance(batch, Filtered):
-                ledger.tally += Tally(batch.rows, Counter({"left out by `where`": batch.rows}))
+                account.tally += Tally(batch.rows, Counter({"left out by `where`": batch.rows}))
             elif rows := len(next(iter(batch.columns.values()))):
-                ledger.tally.read += 0 if batch.is_repeat else rows
+                account.tally.read += 0 if batch.is_repeat else rows
                 yield batch
 
     def rejects() -> Outbox:
-        for rows in ledger.drain():
+        for rows in account.drain():
             yield from REJECTED.to(0, rows | {"source": pa.repeat(name, len(rows["row"]))})
 
-    for parcel in process(batches(), ledger):
-        yield parcel
+    for message in process(batches(), account):
+        yield message
         yield from rejects()
     yield from rejects()
-    yield from _ACCOUNTS.to(0, {"pickled": [pickle.dumps((ledger.tally, ledger.summary))]})
+    yield from _ACCOUNTS.to(0, {"pickled": [pickle.dumps((account.tally, account.summary))]})
 
 
 def _spark_pass(

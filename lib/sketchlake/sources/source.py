@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 
     from sketchlake.config import SourceConfig
     from sketchlake.sources.columns import Column
-    from sketchlake.sources.conditions import Condition
     from sketchlake.sources.files import InputFile
     from sketchlake.sources.window import Window
+    from sketchlake.sql.conditions import Condition
 
 # Columns that a Spark frame may add to the source's own.
 FILE, MALFORMED = "_sketchlake_file", "_sketchlake_malformed"
@@ -127,6 +128,10 @@ class Source(ABC):
     def most_rows(self) -> int:
         """Rows are sent on before they are counted, so to as many parts as there could be, which then share tasks."""
         return self.size // 4
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.size)
 
     def may_have(self, column: str) -> bool:
         """Whether a column that no schema shows may turn up later."""

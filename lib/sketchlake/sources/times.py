@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from dateutil import parser
 from numpy.typing import NDArray
 
+from sketchlake.arrays.buffers import as_mask
 from sketchlake.days import day_number
-from sketchlake.sketches.buffers import as_mask
 from sketchlake.sources.ids import as_text, plain
 
 Days = NDArray[np.int32]

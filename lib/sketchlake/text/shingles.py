@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit, uint64
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import numbers
-from sketchlake.sketches.murmur import avalanche
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import numbers
+from sketchlake.arrays.murmur import avalanche
 from sketchlake.text.tokens import Tokens
 
 

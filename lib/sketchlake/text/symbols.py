@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 
 SPACE, OPEN, CLOSE, BREAK, UNIT = map(ord, " (),#")
 MARK, LETTER, IDEOGRAPH, NUMBER = range(4)

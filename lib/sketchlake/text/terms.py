@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from sketchlake.sketches.buffers import Array, as_mask, offsets_of
-from sketchlake.sketches.keys import is_among, scramble
+from sketchlake.arrays.buffers import Array, as_mask, offsets_of
+from sketchlake.arrays.keys import is_among, scramble
 from sketchlake.text.symbols import Texts, hash_of
 from sketchlake.text.tokens import Tokens, tokenize
 from sketchlake.text.words import Words, cut, jieba_words, room_for_words, word_table

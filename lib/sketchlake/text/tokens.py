@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
-from sketchlake.sketches.buffers import Array, offsets_of, unpack
-from sketchlake.sketches.keys import hash_texts, numbers
-from sketchlake.sketches.murmur import avalanche
+from sketchlake.arrays.buffers import Array, offsets_of, unpack
+from sketchlake.arrays.keys import hash_texts, numbers
+from sketchlake.arrays.murmur import avalanche
 
 VERSION = f"1, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 from numba import njit
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 from sketchlake.text.symbols import LETTER, MARK, SPACE, Texts, class_of, extend
 
 TOTAL_FREQUENCY = 60e6  # of jieba's dictionary

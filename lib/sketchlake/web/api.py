@@ -12,16 +12,17 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from sketchlake.audiences.clusters import Cluster
-from sketchlake.audiences.listing import Segment
-from sketchlake.audiences.profiles import Trait
+from sketchlake.audiences.questions.listing import Segment
+from sketchlake.audiences.questions.overlaps import Overlap
+from sketchlake.audiences.questions.profiles import Trait
 from sketchlake.audiences.saved import Saved
 from sketchlake.geo.datums import Datum
 from sketchlake.lake import Lake
-from sketchlake.lookups import Overlap
+from sketchlake.operations.listing import TableInfo
+from sketchlake.places.tables import PLACES
 from sketchlake.sheets import csv_lines
-from sketchlake.tables.contracts import PLACES
-from sketchlake.tables.reader import TableInfo, result_table
-from sketchlake.tables.runs import finished_runs, rejects_by_reason
+from sketchlake.warehouse.reader import result_table
+from sketchlake.warehouse.runs import finished_runs, rejects_by_reason
 from sketchlake.web import articles
 
 router = APIRouter(prefix="/api")
@@ -157,7 +158,7 @@ def explain(lake: Opened, a: str, b: str) -> dict[str, Any]:
 @router.post("/decisions")
 def decide(lake: Opened, body: Deciding) -> dict[str, bool]:
     """Binds or unbinds two records, or withdraws the decision on them."""
-    return {"recorded": lake.desk().decide(body.action, body.a, body.b, body.who, body.note) is not None}
+    return {"recorded": lake.merchant_queries().decide(body.action, body.a, body.b, body.who, body.note) is not None}
 
 
 @router.get("/lookup")
@@ -176,7 +177,7 @@ def lookup(
 @router.get("/merchants")
 def merchants(lake: Opened, pattern: str = "", limit: Limit = 30) -> list[dict[str, Any]]:
     """The merchants whose id, name or address contains the pattern, each with its records."""
-    return lake.desk().search(pattern, limit)
+    return lake.merchant_queries().search(pattern, limit)
 
 
 @router.get("/coverage")
@@ -188,19 +189,19 @@ def coverage(lake: Opened) -> list[dict[str, Any]]:
 @router.get("/comparison")
 def comparison(lake: Opened, differing: bool = True, limit: Limit = 100) -> list[dict[str, Any]]:
     """Merchants' `compare` fields by platform."""
-    return lake.desk().comparison(differing, limit)
+    return lake.merchant_queries().comparison(differing, limit)
 
 
 @router.get("/leads")
 def leads(lake: Opened, missing_from: str, limit: Limit = 100) -> list[dict[str, Any]]:
     """The merchants that a platform lacks."""
-    return lake.desk().leads(missing_from).head(limit).to_pylist()
+    return lake.merchant_queries().leads(missing_from).head(limit).to_pylist()
 
 
 @router.get("/leads.csv")
 def all_leads(lake: Opened, missing_from: str) -> StreamingResponse:
     """All of them, for a spreadsheet."""
-    scanner = lake.desk().leads(missing_from)
+    scanner = lake.merchant_queries().leads(missing_from)
 
     def runs() -> Iterator[list[list[Any]]]:
         yield [scanner.projected_schema.names]

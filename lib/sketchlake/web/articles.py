@@ -5,13 +5,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_SIGNATURES, RELATED_ARTICLES
 from sketchlake.config import Config, required
 from sketchlake.errors import UserError
 from sketchlake.lake import Lake
 from sketchlake.sources.ids import as_text, id_text, plain
 from sketchlake.sources.source import Batch
-from sketchlake.tables.contracts import ARTICLE_GROUPS, ARTICLE_SIGNATURES, RELATED_ARTICLES
-from sketchlake.tables.reader import result_table
+from sketchlake.warehouse.reader import result_table
 
 _SHOWN = 600  # characters
 

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, numbers
+from sketchlake.arrays.processor import kernel
 from sketchlake.geo import geohash
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, Names
 from sketchlake.merchants.parsing.parser import Parsed, degrees
 from sketchlake.merchants.parsing.phones import LOCAL_MASK
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, numbers
-from sketchlake.sketches.processor import kernel
 from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of, extend, hash_of
 
 ROUTES = ("geohash", "brand", "address", "phone", "tokens")

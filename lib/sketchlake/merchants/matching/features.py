@@ -7,6 +7,9 @@ import numpy as np
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import positions
+from sketchlake.arrays.processor import kernel
 from sketchlake.geo import sphere
 from sketchlake.merchants.matching.blocks import phone_key
 from sketchlake.merchants.matching.tiling import Text, credit_initials, room_for_runs, tile
@@ -18,9 +21,6 @@ from sketchlake.merchants.parsing.names import Names, part, words_of
 from sketchlake.merchants.parsing.parser import Parsed
 from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, KIND_SHIFT, LOCAL_MASK
 from sketchlake.merchants.parsing.regions import level_of_conflict
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import positions
-from sketchlake.sketches.processor import kernel
 from sketchlake.text.symbols import LETTER, NUMBER, Texts, class_of, hashes
 
 # Each with the way that it may move a score. "Left" is the weight of what the other record lacks; "less" and "more"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sketchlake.arrays.buffers import Array
 from sketchlake.merchants.matching.features import FEATURES
 from sketchlake.merchants.matching.model import CONTEXT, PLAUSIBLE, Model, context_of
 from sketchlake.merchants.matching.trees import fit_trees
-from sketchlake.sketches.buffers import Array
 
 UNLABELLED = -1  # such a pair can still be a rival
 

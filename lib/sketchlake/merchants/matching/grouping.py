@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import group
+from sketchlake.arrays.processor import kernel
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import group
-from sketchlake.sketches.processor import kernel
 
 MOST_RECORDS = 200  # that scores put into one merchant
 JOINED, TAKEN, CONFLICT, UNBOUND = range(4)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import dense_ids, find, is_among, numbers, scramble
-from sketchlake.tables.merchant_contracts import MERCHANT_REGISTRY
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, scramble
+from sketchlake.merchants.tables import MERCHANT_REGISTRY
 
 CURRENT, CLOSED, RETIRED = range(3)
 EVENTS = ("created", "split", "merged", "closed", "reopened")

@@ -8,12 +8,12 @@ from importlib import resources
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, numbers
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching.features import FEATURES, PLACES
 from sketchlake.merchants.matching.rules import FIELD_SCORES, field_scores, reason_bits, weighted_logits
 from sketchlake.merchants.matching.trees import Trees
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, numbers
 
 FORMAT = 1
 PLAUSIBLE = -4.0  # a pair with a lower first logit is dropped

@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import dense_ids, group, numbers, owners, unlist
+from sketchlake.arrays.processor import kernel, ones
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.merchants.matching.blocks import (
     BY_ADDRESS,
@@ -18,9 +21,6 @@ from sketchlake.merchants.matching.blocks import (
     SIGNATURES,
 )
 from sketchlake.merchants.parsing.parser import degrees
-from sketchlake.sketches.buffers import Array, as_mask
-from sketchlake.sketches.keys import dense_ids, group, numbers, owners, unlist
-from sketchlake.sketches.processor import kernel, ones
 
 # `side` is equal and not 0 for records that cannot be one: those of a source that is `unique`.
 # A pair needs a `fresh` record, which in a full run all are.

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, find, is_among, numbers
 from sketchlake.merchants.matching import grouping
 from sketchlake.merchants.matching.grouping import Links, group_records
 from sketchlake.merchants.matching.model import Model, context_of
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.matching.rules import NEVER_A_MATCH, REASON
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, find, is_among, numbers
 
 _ALIKE = -2.5  # the least first logit between any two records of a merchant
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import Array
 from sketchlake.merchants.matching.features import PLACES
-from sketchlake.sketches.buffers import Array
 
 FIELD_SCORES = ("name", "brand", "dish", "branch", "address", "phone", "distance")
 REASONS = (

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, is_among, numbers, unlist
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.lexicon import OwnWords
 from sketchlake.merchants.parsing.names import BRANCH, LATER, Names
 from sketchlake.merchants.parsing.parser import Parser
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import dense_ids, is_among, numbers, unlist
 from sketchlake.text.symbols import extend, hash_of
 
 SAMPLED = 200_000  # records

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of
 
 _MOST_RUNS = 256

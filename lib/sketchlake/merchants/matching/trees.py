@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from sketchlake.sketches.buffers import Array
+from sketchlake.arrays.buffers import Array
 
 DEPTH = 4
 _SPLITS = 2**DEPTH - 1

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 from sketchlake.merchants.parsing.cleaning import place_of
 from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
 from sketchlake.merchants.parsing.names import is_road_name
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
 from sketchlake.text.symbols import (
     BREAK,
     FIRST_NUMBER,

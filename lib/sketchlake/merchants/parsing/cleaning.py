@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from anyascii import anyascii
 from numba import njit
 
-from sketchlake.sketches.buffers import Array, offsets_of
-from sketchlake.sketches.keys import numbers
-from sketchlake.sketches.processor import kernel
+from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.keys import numbers
+from sketchlake.arrays.processor import kernel
 from sketchlake.text.symbols import (
     BREAK,
     CLOSE,

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 from sketchlake.merchants.parsing.cleaning import clean, word_list
 from sketchlake.merchants.parsing.regions import regions
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
 from sketchlake.text.symbols import extend
 from sketchlake.text.words import jieba_words, slot_of, word_table
 

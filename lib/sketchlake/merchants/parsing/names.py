@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
 from sketchlake.merchants.parsing import lexicon as kinds
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
 from sketchlake.merchants.parsing.lexicon import code_of, kind_of
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.processor import kernel
 from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN, Texts, class_of, extend, hash_of
 from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, room_for_words
 

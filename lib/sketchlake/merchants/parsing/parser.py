@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import numbers, unlist
 from sketchlake.geo import sphere
 from sketchlake.merchants.parsing.addresses import ROAD_WORDS, Addresses, parse_addresses
 from sketchlake.merchants.parsing.cleaning import clean
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequencies
 from sketchlake.merchants.parsing.lexicon import OwnWords, lexicon
 from sketchlake.merchants.parsing.names import Names, parse_names
-from sketchlake.sketches.buffers import Array
-from sketchlake.sketches.keys import numbers, unlist
 from sketchlake.text.symbols import hashes
 
 

@@ -7,7 +7,7 @@ from importlib import metadata
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from sketchlake.sketches.processor import kernel
+from sketchlake.arrays.processor import kernel
 
 _LEVELS = ("province", "city", "county")
 _FIRST_YEAR = 2010  # addresses go on using a district's name long after it has changed
@@ -26,18 +26,18 @@ def regions() -> tuple[dict[str, int], dict[str, int]]:
         data.locate(), convert_options=arrow_csv.ConvertOptions(include_columns=["year", *columns])
     )
     table = table.filter(pc.greater_equal(table["year"], _FIRST_YEAR))
-    meanings, short_names = defaultdict(set), set()
+    definitions, short_names = defaultdict(set), set()
     for place, level in enumerate(_LEVELS):
         named = table.group_by(columns[3 * place : 3 * place + 3], use_threads=False).aggregate([]).drop_null()
         for name, short, code in zip(*named.to_pydict().values(), strict=True):
             if len(name) > 1 and name != "市辖区":
                 code = code // 10_000 * 10_000 if code // 10_000 in _MUNICIPALITIES and level == "city" else code
-                meanings[name].add(code)
-                meanings[short].add(code)
+                definitions[name].add(code)
+                definitions[short].add(code)
                 short_names.add(name if level == "county" or len(short) < 2 else short)
-                meanings[name].add(-1)
-    full = {name: _shared(codes - {-1}) for name, codes in meanings.items() if -1 in codes}
-    return full, {name: _shared(meanings[name]) for name in short_names - full.keys()}
+                definitions[name].add(-1)
+    full = {name: _shared(codes - {-1}) for name, codes in definitions.items() if -1 in codes}
+    return full, {name: _shared(definitions[name]) for name in short_names - full.keys()}
 
 
 def region_name(code: int) -> str | None:

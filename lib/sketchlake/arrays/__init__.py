@@ -1,0 +1,1 @@
+"""Hashing, grouping and joining of NumPy and Arrow arrays, and the decorator of compiled kernels."""

@@ -1,0 +1,147 @@
+"""Grouping and joining on 64-bit hashes. Sorting, or Arrow's hash tables, take several times as long."""
+
+import numpy as np
+import pyarrow as pa
+from numba import int64, njit, uint64
+
+from sketchlake.arrays.buffers import Array, offsets_of, unpack
+from sketchlake.arrays.murmur import SEED, avalanche, murmur
+from sketchlake.arrays.processor import prefetch
+
+_AHEAD = 16  # items between asking for memory and reading it
+
+
+def numbers(values: pa.Array | Array, dtype: type[np.generic] = np.int64) -> Array:
+    """Always of one Numba type, so that a kernel compiles once."""
+    array = np.ascontiguousarray(values, dtype).view()
+    array.flags.writeable = False
+    return array
+
+
+def hash_texts(texts: pa.Array, seeds: Array | None = None) -> Array:
+    """A key for each text. Null is the empty text."""
+    seeds = np.full(len(texts), SEED) if seeds is None else seeds
+    return _hash_texts(*unpack(texts.fill_null("") if texts.null_count else texts), numbers(seeds))
+
+
+@njit(cache=True)
+def _hash_texts(offsets: Array, data: Array, seeds: Array) -> Array:
+    keys = np.empty(len(seeds), np.int64)
+    for row in range(len(seeds)):
+        keys[row] = murmur(data, offsets[row], offsets[row + 1], seeds[row])[0]
+    return keys
+
+
+def scramble(keys: Array, salt: int = 0) -> Array:
+    """One to one, and as good as random."""
+    return _scramble(numbers(keys), salt)
+
+
+@njit(cache=True)
+def _scramble(keys: Array, salt: int) -> Array:
+    scrambled = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        scrambled[i] = avalanche(uint64(keys[i] + salt))
+    return scrambled
+
+
+def part_of(keys: Array, parts: int) -> Array:
+    return ((keys >> 32 & 0x7FFFFFFF) * parts >> 31).astype(np.int32)
+
+
+def dense_ids(keys: pa.Array | Array) -> tuple[Array, Array]:
+    """Each key's number, counted in order of first appearance, and the place of each first appearance."""
+    keys = numbers(keys)
+    # NumPy allocates, because it asks the system for huge pages and Numba does not.
+    slots = np.zeros(1 << (len(keys) * 3 // 2 + 1).bit_length(), np.int32)
+    ids, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    return ids, firsts[: _number(keys, slots, 64 - (len(slots) - 1).bit_length(), ids, firsts, np.empty_like(keys))]
+
+
+@njit(cache=True)
+def _first_slot(key: int, shift: int) -> int:
+    return uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(shift)
+
+
+@njit(cache=True)
+def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, distinct: Array) -> int:
+    count, mask = 0, uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        if i + 2 * _AHEAD < len(keys):
+            prefetch(slots, _first_slot(keys[i + 2 * _AHEAD], shift))
+            prefetch(distinct, slots[_first_slot(keys[i + _AHEAD], shift)] - 1)
+        slot = _first_slot(keys[i], shift)
+        while slots[slot] and distinct[uint64(slots[slot] - 1)] != keys[i]:
+            slot = (slot + uint64(1)) & mask
+        if not slots[slot]:
+            distinct[count], firsts[count] = keys[i], i
+            count += 1
+            slots[slot] = count
+        ids[i] = slots[slot] - 1
+    return count
+
+
+def find(distinct: pa.Array | Array, sought: pa.Array | Array) -> Array:
+    """Each sought key's place among distinct keys, or -1."""
+    places = dense_ids(np.concatenate([numbers(distinct), numbers(sought)]))[0][len(distinct) :]
+    places[places >= len(distinct)] = -1
+    return places
+
+
+def is_among(keys: pa.Array | Array, sought: pa.Array | Array) -> Array:
+    return find(unique(keys), sought) >= 0
+
+
+def unique(keys: pa.Array | Array) -> Array:
+    return numbers(keys)[dense_ids(keys)[1]]
+
+
+def distinct_rows(batch: pa.RecordBatch, *key_columns: str) -> pa.RecordBatch:
+    """The first row of each key, or of each combination of keys."""
+    keys = numbers(batch[key_columns[0]])
+    for name in key_columns[1:]:
+        keys = scramble(keys) + numbers(batch[name])
+    firsts = dense_ids(keys)[1]
+    return batch if len(firsts) == len(batch) else batch.take(firsts)
+
+
+def group(ids: Array, count: int) -> tuple[Array, Array]:
+    """Places sorted by id, stably, and where each id's places start."""
+    order = np.empty(len(ids), np.int32)
+    return order, _group(numbers(ids, np.int32), count, order)
+
+
+@njit(cache=True)
+def _group(ids: Array, count: int, order: Array) -> Array:
+    offsets = np.zeros(count + 2, np.int64)
+    for number in ids:
+        offsets[uint64(number + 2)] += 1
+    offsets = np.cumsum(offsets)
+    for place in range(len(ids)):
+        if place + 2 * _AHEAD < len(ids):
+            prefetch(offsets, ids[place + 2 * _AHEAD] + 1)
+            prefetch(order, offsets[uint64(ids[place + _AHEAD] + 1)])
+        cursor = uint64(ids[place] + 1)
+        order[uint64(offsets[cursor])] = place
+        offsets[cursor] += int64(1)
+    return offsets[:-1]
+
+
+def owners(offsets: Array) -> Array:
+    """For each item of consecutive lists, its list's number."""
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+
+
+def positions(sizes: Array) -> Array:
+    """For each item of consecutive lists of these sizes, its place in its list."""
+    return np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)
+
+
+def lists(offsets: Array, items: pa.Array | Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets, items)
+
+
+def unlist(column: pa.Array, dtype: type[np.generic] = np.int64) -> tuple[Array, Array]:
+    """The offsets, from zero, and the items of a list array without nulls."""
+    offsets = numbers(column.offsets)
+    return numbers(offsets - offsets[0]), numbers(column.flatten(), dtype)

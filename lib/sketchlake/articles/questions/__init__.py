@@ -1,0 +1,1 @@
+"""The questions about articles. They read the tables, and start no JVM."""

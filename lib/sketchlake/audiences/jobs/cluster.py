@@ -1,0 +1,204 @@
+"""The `cluster` job: a mixture is fitted to a sample of the users, and every task assigns its own by it."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
+from sketchlake.arrays.murmur import hash_ids
+from sketchlake.audiences.events import EventParser, open_features
+from sketchlake.audiences.expression import ALL, CLUSTERS
+from sketchlake.audiences.jobs import cluster_profiles
+from sketchlake.audiences.jobs.sketch_task import PARTIALS, labels_of
+from sketchlake.audiences.tables import CLUSTER_PROFILES, CLUSTER_SKETCHES, USER_CLUSTERS
+from sketchlake.config import Config, required
+from sketchlake.days import DayRange, numbered_day
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.tasks import parts_for
+from sketchlake.errors import UserError
+from sketchlake.sketches import mixture
+from sketchlake.sketches.collector import DayCollector, Labels
+from sketchlake.sketches.estimate import FULL_THETA
+from sketchlake.sketches.merge import merge_partials
+from sketchlake.sketches.samples import Sizes
+from sketchlake.sources.accounting import RowAccount
+from sketchlake.sources.scan import scan
+from sketchlake.sources.source import Batch
+from sketchlake.warehouse.contract import range_columns
+from sketchlake.warehouse.reader import open_table
+from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.writer import TableWriter
+
+_PART_EVENTS = 8_000_000
+_SAMPLED_USERS, _SAMPLED_VISITS, _MOST_ITEMS, _USERS_AT_ONCE = 60_000, 2_000_000, 20_000, 1 << 17
+
+_VISITS, _SAMPLE = (Channel(name, user=pa.int64(), item=pa.int64()) for name in ("visits", "sample"))
+_USERS = Channel("users", user=pa.int64(), id=pa.string())
+_NAMES = Channel("names", item=pa.int64(), dimension=pa.string(), value=pa.string())
+_ASSIGNED = Channel("assigned", id=pa.string(), cluster=pa.int32())
+_COUNTED = Channel("counted", item=pa.int32(), cluster=pa.int32(), users=pa.int64())
+
+
+def cluster(config: Config, days: DayRange) -> dict[str, int]:
+    settings, run = required(config.cluster, "cluster"), Run(config.warehouse, "cluster")
+    source, parser = open_features(config, days)
+    with run.engine(config.timezone, source.workload) as engine:
+        cores = engine.cores
+        send = functools.partial(_send_visits, parser, parts_for(source.most_rows, _PART_EVENTS, cores))
+        scanned = scan(engine, "events", source, send, run.step)
+        with run.lock():
+            run.replace_rejects(scanned.rejects)
+        scanned.tally.report(source)
+        if not (found := {numbered_day(day) for seen in scanned.summaries for day in seen}):
+            raise UserError(f"The log has no events with a user and a feature ({days}), so nothing was replaced.")
+        parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
+        with run.step("fit", "Finding clusters in a sample"):
+            sets = scanned.messages.gather(parts, functools.partial(_collapse, parts)).keep()
+            items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
+        with run.step("assign", "Assigning every user"):
+            assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
+            counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).collect(_COUNTED, _NAMES)
+        cells = numbers(counted["item"]), numbers(counted["cluster"])
+        users = sparse.coo_array((numbers(counted["users"]), cells), (len(items) + 1, len(fitted.log_sizes))).toarray()
+        described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
+        engine.held.enter_context(run.lock())
+        previous, stored = run.previous(), open_table(config.warehouse, CLUSTER_PROFILES)
+        highest = previous["counts"]["highest"] if previous else 0
+        numbered = cluster_profiles.lasting_numbers(
+            described, len(users[-1]), stored.read() if stored else None, highest
+        )
+        sizes = Sizes(**dict(config.sketch))
+        cutoff = FULL_THETA * sizes.day_sample // max(int(users[-1].sum()), sizes.day_sample)
+        writing = _Writing(numbered, users[-1], days, sizes, cutoff)
+        with run.step("write", "Writing the clusters"):
+            written = assigned[_ASSIGNED].gather(parts, functools.partial(writing.users, run.writer(USER_CLUSTERS)))
+            written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
+            written += Messages.of_driver(
+                engine, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)])
+            )
+            run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
+        counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
+        run.finish(scanned.tally.counts() | counts | {"highest": max(highest, int(numbered.max()))}, days)
+    return counts
+
+
+def _send_visits(parser: EventParser, parts: int, batches: Iterator[Batch], account: RowAccount) -> Outbox:
+    account.summary = set()
+    for batch in batches:
+        events = parser.parse(batch, account)
+        accepted, users, has_feature = events.accepted(), hash_texts(events.users), np.zeros(len(events.users), bool)
+        for dimension, codes, values in (labels for labels in labels_of(events) if labels.dimension != ALL.dimension):
+            values = values.cast(pa.string()).fill_null("")
+            keys = hash_texts(values, hash_texts(pa.array([dimension])).repeat(len(values)))
+            rows = np.flatnonzero(accepted & np.append(numbers(pc.binary_length(values)) > 0, False)[codes])
+            has_feature[rows], seen = True, codes[rows][dense_ids(keys[codes[rows]])[1]]
+            yield from _VISITS.by("user", parts, {"user": users[rows], "item": keys[codes[rows]]})
+            yield from _NAMES.by(
+                "item",
+                parts,
+                {"item": keys[seen], "dimension": pa.repeat(dimension, len(seen)), "value": values.take(seen)},
+            )
+        account.summary.update(day for day, rows in events.rows_by_day.items() if has_feature[rows].any())
+        firsts = np.flatnonzero(has_feature)[dense_ids(users[has_feature])[1]]
+        yield from _USERS.by("user", parts, {"user": users[firsts], "id": events.users.take(firsts).cast(pa.string())})
+
+
+def _collapse(parts: int, inbox: Inbox) -> Outbox:
+    visits, users = distinct_rows(inbox[_VISITS], "user", "item"), distinct_rows(inbox[_USERS], "user")
+    for channel, rows in ((_VISITS, visits), (_USERS, users), (_NAMES, distinct_rows(inbox[_NAMES], "item"))):
+        yield from channel.to(inbox.part, rows)
+    # More than its share of the sample, so that the sample does not depend on the number of parts.
+    yield from _SAMPLE.to(0, _first_users(visits, 1.2 / parts + 0.001))
+
+
+def _first_users(visits: pa.RecordBatch, share: float) -> pa.RecordBatch:
+    """In a fixed random order, as many as fill this share of the sample."""
+    draws = numbers(visits["user"]) & 0xFFFFFFFF
+    distinct, counts = np.unique(draws, return_counts=True)
+    taken = min(
+        int(share * _SAMPLED_USERS), int(np.cumsum(counts).searchsorted(share * _SAMPLED_VISITS)) + 1, len(distinct)
+    )
+    return visits.filter(draws <= distinct[taken - 1]) if taken else visits
+
+
+def _matrix(rows: Array, count: int, items: Array, visited: pa.Array) -> sparse.csr_array:
+    columns = find(items, visited)
+    cells = rows[columns >= 0].astype(np.int32), columns[columns >= 0]
+    return sparse.csr_array((np.ones(len(cells[0]), np.float32), cells), (count, len(items)))
+
+
+def _fit(sample: pa.RecordBatch, clusters: int | None, most: int) -> tuple[Array, mixture.Mixture]:
+    """The commonest items, and the mixture over them."""
+    items, counts = np.unique(numbers(sample["item"]), return_counts=True)
+    items = items[np.sort(np.argsort(-counts, kind="stable")[:_MOST_ITEMS])]
+    users, rows = np.unique(numbers(sample["user"]), return_inverse=True)  # by hash, which is a random order
+    return items, mixture.fit(_matrix(rows, len(users), items, sample["item"]), clusters, most)
+
+
+def _assign(items: Array, fitted: mixture.Mixture, inbox: Inbox) -> Outbox:
+    """COUNTED has the clusters' own sizes as one more item."""
+    visits, users, names = inbox[_VISITS], inbox[_USERS], inbox[_NAMES]
+    sets = _matrix(find(users["user"], visits["user"]), len(users), items, visits["item"])
+    runs = (
+        fitted.scores(sets[start : start + _USERS_AT_ONCE]).argmax(1)
+        for start in range(0, len(users) or 1, _USERS_AT_ONCE)
+    )
+    clusters, width = np.concatenate(list(runs)).astype(np.int32), len(fitted.log_sizes)
+    cells = np.append(
+        sets.indices.astype(np.int64) * width + np.repeat(clusters, np.diff(sets.indptr)), len(items) * width + clusters
+    )
+    counts = np.bincount(cells)
+    item, cluster = np.divmod(np.flatnonzero(counts), width)
+    yield from _COUNTED.to(
+        0, {"item": item.astype(np.int32), "cluster": cluster.astype(np.int32), "users": counts[counts > 0]}
+    )
+    yield from _NAMES.to(0, names.filter(find(items, names["item"]) >= 0))
+    yield from _ASSIGNED.to(inbox.part, {"id": users["id"], "cluster": clusters})
+
+
+def _add_up(inbox: Inbox) -> Outbox:
+    counted = pa.table(inbox[_COUNTED]).group_by(["item", "cluster"]).aggregate([("users", "sum")])
+    for batch in counted.rename_columns({"users_sum": "users"}).to_batches():
+        yield from _COUNTED.to(0, batch)
+    yield from _NAMES.to(0, distinct_rows(inbox[_NAMES], "item"))
+
+
+@dataclass(frozen=True)
+class _Writing:
+    numbers: Array  # of each of the mixture's clusters
+    sizes: Array
+    days: DayRange
+    sketch_sizes: Sizes
+    cutoff: int
+
+    def numbered_rows(self, rows: pa.RecordBatch | dict[str, Any]) -> pa.RecordBatch:
+        columns = columns_of(rows) if isinstance(rows, pa.RecordBatch) else rows
+        clusters = numbers(columns["cluster"])
+        days = range_columns(self.days, len(clusters))
+        return pa.record_batch(columns | days | {"cluster": self.numbers[clusters], "users": self.sizes[clusters]})
+
+    def users(self, writer: TableWriter, inbox: Inbox) -> Outbox:
+        rows, collector = inbox[_ASSIGNED], DayCollector(0, self.sketch_sizes)
+        labels = Labels(
+            CLUSTERS, rows["cluster"].to_numpy().copy(), pa.array(map(str, range(len(self.sizes))), pa.string())
+        )
+        hashes, ranks = hash_ids(rows["id"], np.arange(len(rows)))
+        collector.add(np.arange(len(rows)), hashes, ranks, [labels])
+        for partial in collector.partials():
+            yield from PARTIALS.to(0, partial)
+        yield from writer.write([self.numbered_rows({"user": rows["id"], "cluster": rows["cluster"]})])
+
+    def sketches(self, writer: TableWriter, inbox: Inbox) -> Outbox:
+        merged = merge_partials([inbox[PARTIALS]], {0: self.cutoff}, self.sketch_sizes)
+        yield from writer.write(
+            self.numbered_rows(columns_of(rows) | {"cluster": rows["value"].cast(pa.int32())}) for rows in merged
+        )
+        yield from inbox.pass_on()

@@ -1,0 +1,154 @@
+"""The `overlap` job: pairs of segments that share users, from the stored sketches alone."""
+
+import functools
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.keys import dense_ids, group, hash_texts, lists, numbers
+from sketchlake.audiences import definitions
+from sketchlake.audiences.algebra import union_size
+from sketchlake.audiences.expression import ALL
+from sketchlake.audiences.questions.queries import Audiences
+from sketchlake.audiences.store import Sketch
+from sketchlake.audiences.tables import AUDIENCE_OVERLAP
+from sketchlake.config import Config, OverlapConfig
+from sketchlake.days import DayRange
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.seam import Workload
+from sketchlake.engine.tasks import parts_for
+from sketchlake.similarity.compare import Criterion
+from sketchlake.similarity.survey import SIGNATURES, Survey
+from sketchlake.similarity.threshold import Layout, ThresholdJoin
+from sketchlake.sketches import estimate, minhash
+from sketchlake.sketches.estimate import FULL_THETA, Sample
+from sketchlake.sketches.formats import MINHASH_BINS, read_samples
+from sketchlake.sketches.minhash import Banding
+from sketchlake.sketches.samples import unite_samples
+from sketchlake.warehouse.contract import range_columns
+from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.task_reading import read_files
+
+log = logging.getLogger(__name__)
+
+_PART_BYTES = 128 << 20
+_NAMES = {"dimension": pa.string(), "value": pa.string()}
+_STORED = {**_NAMES, "hll": pa.binary(), "theta": pa.binary(), "minhash": pa.binary()}
+_ORDER = [("dimension_a", "ascending"), ("value_a", "ascending")]
+_DAYS = Channel("days", key=pa.int64(), **_STORED)
+_LAYOUT = Layout.carrying(("jaccard", "shared", "size_a", "size_b"), **_NAMES, users=pa.int64(), bound=pa.int64())
+_RESULT = Channel.of("result", AUDIENCE_OVERLAP.schema)
+
+
+def overlap(config: Config, days: DayRange) -> dict[str, int]:
+    settings, audiences = config.overlap or OverlapConfig(), Audiences(config)
+    store, found, names = audiences.select(settings.dimensions, days)
+    days, files = days.or_found(found), store.files(found)
+    everyone = union_size([store.sketches(day, [ALL])[ALL] for day in found]).users
+    rows = Banding.for_threshold(settings.min_jaccard).rows
+    banding = Banding(MINHASH_BINS // rows, rows)  # every bin, because a small segment fills few
+    is_banded = settings.method == "lsh"
+    criterion = Criterion(settings.min_jaccard, np.inf if is_banded else settings.min_containment, settings.min_users)
+    run = Run(config.warehouse, "overlap")
+    with run.engine(config.timezone, Workload(sum(file.size for file in files))) as engine:
+        parts = parts_for(sum(file.size for file in files), _PART_BYTES, engine.cores)
+        with run.step("read", f"Reading the sketches of {days}"):
+            stored = read_files(engine, files, list(_STORED), functools.partial(_send_days, names, parts))
+            segments = stored.gather(parts, functools.partial(_unite_days, banding, settings.min_users)).keep()
+            survey = Survey.of(segments, banding)
+        if is_banded:
+            survey.chooses_banding("lsh")
+        else:
+            log.info("Method: exact, on the sampled users.")
+        with run.step("join", "Finding overlaps"):
+            join = ThresholdJoin(_LAYOUT, criterion, parts, is_banded, is_sampled=True)
+            joined = join.run(segments, survey, lambda wanted: segments[_LAYOUT.sets])
+        result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone, days)).keep()
+        with run.lock():
+            with run.step("write", "Writing audience_overlap"):
+                run.write(Write(AUDIENCE_OVERLAP, result.stream(_RESULT, most_tasks=engine.cores)))
+            counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
+            run.finish(counts | joined.counts, days, method="lsh" if is_banded else "exact", recall=joined.recall)
+    return counts
+
+
+def _send_days(names: set[str], parts: int, rows: pa.RecordBatch) -> Outbox:
+    rows = definitions.defined_by(rows, names)
+    return _DAYS.by("key", parts, columns_of(rows) | {"key": hash_texts(rows["value"], hash_texts(rows["dimension"]))})
+
+
+def _unite_days(banding: Banding, min_users: int, inbox: Inbox) -> Outbox:
+    days = inbox[_DAYS]
+    ids, firsts = dense_ids(days["key"])
+    order, starts = group(ids, len(firsts))
+    offsets, hashes, thetas = read_samples(days["theta"].take(order))
+    bounds = np.minimum.reduceat(thetas, starts[:-1])
+    united, tokens = unite_samples(offsets[starts], hashes, bounds)
+    sizes, hll = np.diff(united).astype(np.int32), days["hll"].take(order)
+    users = sizes.astype(np.int64)
+    for segment in np.flatnonzero(bounds < FULL_THETA):  # as `count` gives them
+        own = range(starts[segment], starts[segment + 1])
+        samples = (Sample(hashes[offsets[row] : offsets[row + 1]], int(thetas[row])) for row in own)
+        users[segment] = (
+            union_size([Sketch(hll[row].as_py(), each) for row, each in zip(own, samples, strict=True)]).rounded().users
+        )
+    columns = columns_of(days.select(["key", *_NAMES]).take(firsts)) | {
+        "users": users,
+        "bound": bounds,
+        "tokens": lists(united, tokens),
+        "bands": minhash.band_keys(minhash.merge_stored(days["minhash"], ids, len(firsts)), banding),
+        "size": sizes,
+        "audit": days["key"].take(firsts),
+        "fresh": np.ones(len(firsts), bool),
+    }
+    segments = pa.record_batch(columns).filter(users >= min_users)
+    yield from _LAYOUT.sets.to(inbox.part, segments)
+    yield from SIGNATURES.to(inbox.part, segments)
+
+
+def _measure(settings: OverlapConfig, everyone: float, days: DayRange, pairs: pa.RecordBatch) -> Outbox:
+    shared, size_a, size_b, users_a, users_b, bound_a, bound_b = (
+        numbers(pairs[name]) for name in ("shared", "size_a", "size_b", "users_a", "users_b", "bound_a", "bound_b")
+    )
+    bound, jaccard = np.minimum(bound_a, bound_b), pairs["jaccard"].to_numpy()
+    chance, is_exact = bound / FULL_THETA, bound == FULL_THETA
+    smaller, sampled = np.minimum(users_a, users_b), np.where(users_a <= users_b, size_a, size_b)
+    # The smaller segment's size is known far better than the sample tells, so only the share comes from that.
+    containment = shared / sampled
+    containment_low, containment_high = estimate.share_interval(shared, sampled, chance)
+    jaccard_low, jaccard_high = estimate.share_interval(shared, size_a + size_b - shared, chance)
+    is_size_exact = np.where(users_a <= users_b, bound_a, bound_b) == FULL_THETA
+    # Otherwise its own error counts too. It is at most that of its sample.
+    doubt = np.where(is_size_exact, 0, estimate.relative_margin(sampled, chance))
+    both = np.rint(containment * smaller)
+    below = np.hypot(containment - containment_low, containment * doubt) * smaller
+    above = np.hypot(containment_high - containment, containment * doubt) * smaller
+    lift = both * everyone / (1.0 * users_a * users_b)
+    is_contained = (containment_low >= settings.min_containment) & (lift >= settings.min_lift)
+    columns = _in_order(pairs) | {
+        "users_both": both.astype(np.int64),
+        "jaccard": jaccard,
+        "containment": containment,
+        "lift": lift,
+        "exact": is_exact,
+        "users_both_low": np.floor(np.maximum(both - below, np.minimum(shared, both))).astype(np.int64),
+        "users_both_high": np.ceil(both + above).astype(np.int64),
+        "jaccard_low": jaccard_low,
+        "jaccard_high": jaccard_high,
+        "containment_low": containment_low,
+        "containment_high": containment_high,
+    }
+    is_kept = (both >= settings.min_users) & ((jaccard >= settings.min_jaccard) | is_contained)
+    return _RESULT.to(0, _RESULT.batch(columns | range_columns(days, len(pairs))).filter(is_kept).sort_by(_ORDER))
+
+
+def _in_order(pairs: pa.RecordBatch) -> dict[str, pa.Array]:
+    dimensions, values = ([pairs[f"{name}_{side}"] for side in "ab"] for name in _NAMES)
+    is_swapped = pc.if_else(pc.equal(*dimensions), pc.greater(*values), pc.greater(*dimensions))
+    return {
+        f"{name}_{side}": pc.if_else(is_swapped, pairs[f"{name}_{other}"], pairs[f"{name}_{side}"])
+        for name in (*_NAMES, "users")
+        for side, other in ("ab", "ba")
+    }

@@ -1,0 +1,82 @@
+"""What each task of `sketch` does with its share of the log."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sketchlake.arrays.murmur import hash_ids
+from sketchlake.audiences.events import EventParser, Events
+from sketchlake.audiences.expression import ALL, RULES
+from sketchlake.engine.channels import Channel, Outbox, count
+from sketchlake.sketches.collector import DayCollector, Labels
+from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Sizes
+from sketchlake.sources.accounting import RowAccount
+from sketchlake.sources.source import Batch
+
+MEMORY_BUDGET = 512 << 20
+# In a log that is roughly in time order, a large day that has gone quiet is over.
+_IDLE_ROWS, _IDLE_BYTES = 1_000_000, 4 << 20
+
+PARTIALS = Channel.of("partials", PARTIAL_SCHEMA)
+
+
+@dataclass
+class DaySummary:
+    """What the driver must know of a day before it can merge and write it."""
+
+    events: int = 0
+    checksum: int = 0
+    partial_bytes: int = 0
+    gauge: np.ndarray = field(default_factory=lambda: np.zeros(GAUGE_REGISTERS, np.uint8))
+
+    def add(self, other: "DaySummary") -> None:
+        self.events += other.events
+        self.checksum = (self.checksum + other.checksum) % 2**64
+        self.partial_bytes += other.partial_bytes
+        self.gauge = np.maximum(self.gauge, other.gauge)
+
+
+def collect_partials(
+    parser: EventParser, sizes: Sizes, batches: Iterator[Batch], account: RowAccount, budget: int = MEMORY_BUDGET
+) -> Outbox:
+    """Partial sketches. A day is passed on early when memory runs short, and the merge makes that good."""
+    summaries: dict[int, DaySummary] = defaultdict(DaySummary)
+    collectors: dict[int, DayCollector] = {}
+    last_seen: dict[int, int] = {}
+    held: dict[int, int] = {}
+    account.summary = summaries
+
+    def flush(day: int) -> Outbox:
+        collector = collectors.pop(day)
+        del held[day]
+        summaries[day].add(DaySummary(checksum=collector.fingerprint(), gauge=collector.gauge))
+        for partial in collector.partials():
+            summaries[day].partial_bytes += partial.nbytes
+            yield from PARTIALS.to(0, partial)
+
+    position = 0
+    for batch in batches:
+        events = parser.parse(batch, account)
+        labels = labels_of(events)
+        position += len(events.users)
+        for day, rows in events.rows_by_day.items():
+            if day not in collectors:
+                collectors[day] = DayCollector(day, sizes)
+            collectors[day].add(rows, *hash_ids(events.users, rows), labels)
+            summaries[day].events += 0 if events.is_repeat else len(rows)
+            last_seen[day], held[day] = position, collectors[day].nbytes
+        for day in [day for day in held if position - last_seen[day] > _IDLE_ROWS and held[day] > _IDLE_BYTES]:
+            yield from flush(day)
+        while sum(held.values()) > budget:
+            yield from flush(max(held, key=held.__getitem__))
+        yield from count(batches=1)  # any message lets the scan pass on this batch's rejects
+    for day in list(collectors):
+        yield from flush(day)
+
+
+def labels_of(events: Events) -> list[Labels]:
+    everyone = [] if events.is_repeat else [Labels.flagged(*ALL, np.ones(len(events.users), bool))]
+    dimensions = [Labels.of(name, values) for name, values in events.values.items()]
+    return everyone + dimensions + [Labels.flagged(RULES, name, flags) for name, flags in events.rules.items()]

@@ -1,0 +1,1 @@
+"""The questions about audiences. They read the tables, and start no JVM."""

@@ -1,0 +1,105 @@
+"""What each table of audiences holds."""
+
+import pyarrow as pa
+
+from sketchlake.warehouse.contract import INSTANT, RANGE_COLUMNS, Contract
+
+_CLUSTER = ("cluster", pa.int32(), "Its number, which stays with its audience from run to run")
+
+SEGMENT_SKETCHES = Contract(
+    "segment_sketches",
+    grain="One row for each day and segment.",
+    columns=[
+        ("day", pa.date32(), "The day in the config's time zone"),
+        ("dimension", pa.string(), "A dimension's name, `segment` for a rule, or `all`"),
+        ("value", pa.string(), "The dimension's value, the rule's name, or `all`"),
+        ("events", pa.int64(), "Events, exact"),
+        ("users", pa.int64(), "Distinct users, as `count` gives them for this day"),
+        ("hll", pa.binary(), "Apache DataSketches HLL sketch of the ids' UTF-8 text"),
+        ("theta", pa.binary(), "Apache DataSketches compact theta sketch of the same"),
+        ("minhash", pa.binary(), "One-permutation MinHash signature"),
+        (
+            "definitions",
+            pa.map_(pa.string(), pa.string()),
+            "On the `all` row: each dimension and rule that the day has, with a hash of its definition",
+        ),
+        ("fingerprint", pa.string(), "On the `all` row: a checksum that lets a rerun leave an equal day alone"),
+    ],
+    partition_by=["day"],
+    row_group_bytes=256 << 10,
+    distinct=("hll", "theta", "minhash"),
+)
+
+AUDIENCE_OVERLAP = Contract(
+    "audience_overlap",
+    grain="One row for each pair of overlapping segments, with the smaller dimension and value on the `a` side.",
+    columns=[
+        *(
+            (f"{key}_{side}", pa.string(), "As in `segment_sketches`")
+            for side in "ab"
+            for key in ("dimension", "value")
+        ),
+        *((f"users_{side}", pa.int64(), "The segment's users") for side in "ab"),
+        ("users_both", pa.int64(), "Users in both"),
+        ("jaccard", pa.float64(), "Users in both, as a share of users in either"),
+        ("containment", pa.float64(), "Users in both, as a share of the smaller segment"),
+        ("lift", pa.float64(), "Users in both, over what independent segments would share"),
+        ("exact", pa.bool_(), "Whether the sketches held every user of both"),
+        *(
+            (f"{name}_{end}", kind, f"The {end} end of a 95% interval")
+            for name, kind in (("users_both", pa.int64()), ("jaccard", pa.float64()), ("containment", pa.float64()))
+            for end in ("low", "high")
+        ),
+        *RANGE_COLUMNS,
+    ],
+)
+
+USER_CLUSTERS = Contract(
+    "user_clusters",
+    grain="One row for each user with a value in one of the `features`.",
+    columns=[("user", pa.string(), "The user's id"), _CLUSTER, *RANGE_COLUMNS],
+    distinct=("user",),
+)
+
+CLUSTER_PROFILES = Contract(
+    "cluster_profiles",
+    grain="One row for each cluster and each of its 100 most typical segments.",
+    columns=[
+        _CLUSTER,
+        ("name", pa.string(), "The values of its most typical segments"),
+        ("users", pa.int64(), "The cluster's users"),
+        ("rank", pa.int32(), "From 1, by how typical the segment is"),
+        *((key, pa.string(), "As in `segment_sketches`") for key in ("dimension", "value")),
+        ("share", pa.float64(), "Of the cluster's users, those in the segment; exact"),
+        ("lift", pa.float64(), "That share over the one among all clustered users"),
+        *RANGE_COLUMNS,
+    ],
+)
+
+CLUSTER_SKETCHES = Contract(
+    "cluster_sketches",
+    grain="One row for each cluster, with sketches that combine with those of `segment_sketches`.",
+    columns=[_CLUSTER, ("users", pa.int64(), "Its users, exact"), *SEGMENT_SKETCHES.columns[5:8], *RANGE_COLUMNS],
+    distinct=SEGMENT_SKETCHES.distinct,
+)
+
+SAVED_SEGMENTS = Contract(
+    "saved_segments",
+    grain="One row for each time that a segment was saved or forgotten. A name's latest row is in force.",
+    columns=[
+        ("name", pa.string(), "As in `segment:NAME`"),
+        ("expression", pa.string(), "Null if it was forgotten"),
+        ("who", pa.string(), "From `--who`, or else the login name"),
+        ("at", INSTANT, "When"),
+        ("sequence", pa.int64(), "The order of the rows"),
+    ],
+)
+
+AUDIENCE_CONTRACTS = [
+    SEGMENT_SKETCHES,
+    AUDIENCE_OVERLAP,
+    USER_CLUSTERS,
+    CLUSTER_PROFILES,
+    CLUSTER_SKETCHES,
+    SAVED_SEGMENTS,
+]

@@ -1,0 +1,1 @@
+"""How each kind of file, table and database is read."""

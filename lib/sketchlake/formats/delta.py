@@ -1,0 +1,149 @@
+"""Delta tables. PyArrow reads their files, unless the table has a feature that only Spark knows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
+
+from sketchlake import storage
+from sketchlake.errors import UserError
+from sketchlake.formats.delta_files import AddedFile, DeltaReader, Share
+from sketchlake.sources.columns import column_names, find_column, fold
+from sketchlake.sources.files import InputFile
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, pick_columns
+from sketchlake.sources.window import TimeStatistics
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_PIECE_BYTES = 64 << 20
+_KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+
+
+@dataclass
+class DeltaSource(DirectSource):
+    def __post_init__(self) -> None:
+        try:
+            table = DeltaTable(self.config.path)
+            # Every pass reads this version, though the table may grow meanwhile.
+            self._version, self._schema = table.version(), pa.schema(table.schema().to_arrow())
+            actions = pa.table(table.get_add_actions())
+        except (DeltaError, OSError) as error:
+            raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
+        read = {column.path[0] for name in self.request.columns if (column := find_column(self._schema, name))}
+        keys = [self._schema.field(key) for key in table.metadata().partition_columns if key in read]
+        self._added = _added_files(actions, keys)
+        self._is_plain = _has_plain_files(table, self._added) and _has_plain_columns(self._schema, keys)
+        if window := self.request.window:
+            self.searched_rows = sum(file.rows or 0 for file in self._added)
+            if self._is_plain and (time := find_column(self._schema, window.column)):
+                unwanted, known = window.unwanted(time.value_type), _time_statistics(actions, time.path)
+                self._added = list(compress(self._added, (own.must_be_searched(unwanted) for own in known)))
+
+    @property
+    def is_direct(self) -> bool:
+        return self._is_plain and super().is_direct
+
+    def pieces(self) -> list[Piece]:
+        pieces = []
+        for added in self._added:
+            file = InputFile(f"{self.config.path}/{unquote(added.path)}", added.size)
+            count = file.size // _PIECE_BYTES + 1
+            pieces += [Piece(file, file.size // count, Share(added, number, count)) for number in range(count)]
+        return pieces
+
+    def reader(self) -> DirectReader:
+        return DeltaReader(self.config.path, self._schema, self.request)
+
+    def schemas(self) -> dict[pa.Schema, str]:
+        return {self._schema: self.config.path}
+
+    @property
+    def size(self) -> int:
+        return 2 * sum(file.size for file in self._added)
+
+    @property
+    def most_rows(self) -> int:
+        return sum(file.rows or file.size for file in self._added)  # a log need not have the counts
+
+    def origins(self) -> list[str]:
+        return [self.config.path]
+
+    def local_batches(self) -> Iterator[Batch]:
+        file, found = (
+            InputFile(self.config.path, 0),
+            {name: find_column(self._schema, name) for name in self.request.columns},
+        )
+        for batch in DeltaTable(file.location, self._version).scan():
+            yield Batch(pick_columns(pa.record_batch(batch), file, found), file.location)
+
+    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
+        reader = spark.read.format("delta").option("versionAsOf", self._version)
+        frame = reader.load(storage.spark_path(self.config.path))
+        window = self.request.window
+        time = window and find_column(self._schema, window.column)
+        if window and time and (unwanted := window.unwanted(time.value_type)):
+            name = time.sql()
+            outside = (f"({name} < {_literal(low)} OR {name} >= {_literal(high)})" for low, high in unwanted)
+            frame = frame.where(f"{name} IS NULL OR {' AND '.join(outside)}")
+        return [(frame, self._schema)]
+
+
+def _added_files(actions: pa.Table, keys: list[pa.Field]) -> list[AddedFile]:
+    values = {key.name: pc.struct_field(actions["partition"], [key.name]).combine_chunks() for key in keys}
+    listed = (_logged(actions, name) for name in ("path", "size_bytes", "num_records", "deletion_vector"))
+    return [
+        AddedFile(path, size, rows, vector, {key: own.take([place]) for key, own in values.items()})
+        for place, (path, size, rows, vector) in enumerate(zip(*listed, strict=True))
+    ]
+
+
+def _has_plain_files(table: DeltaTable, added: list[AddedFile]) -> bool:
+    """Whether its files have the columns' own names, and lie in its folder with their vectors, as a clone's do not."""
+    return (
+        set(table.protocol().reader_features or []) <= _KNOWN_FEATURES
+        and table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() == "none"
+        and not any(":/" in file.path or file.path.startswith("/") for file in added)
+        and all(file.vector["storageType"] == "u" for file in added if file.vector)
+    )
+
+
+def _has_plain_columns(schema: pa.Schema, keys: list[pa.Field]) -> bool:
+    """An instant in a partition may lack its zone, which delta-rs then takes for UTC. A file's names match loosely."""
+    names = list(map(fold, column_names(schema)))
+    return len(set(names)) == len(names) and not any(pa.types.is_timestamp(key.type) and key.type.tz for key in keys)
+
+
+def _time_statistics(actions: pa.Table, path: tuple[str, ...]) -> list[TimeStatistics]:
+    while any(map(pa.types.is_struct, actions.schema.types)):
+        actions = actions.flatten()
+    logged = (_logged(actions, ".".join([kind, *path])) for kind in ("partition", "min", "max", "null_count"))
+    return [
+        TimeStatistics(least, most, nulls) if value is None else TimeStatistics(value, value, 0)
+        for value, least, most, nulls in zip(*logged, strict=True)
+    ]
+
+
+def _logged(actions: pa.Table, name: str) -> list[Any]:
+    """For each file, or None where the log has no value, or a date that Python cannot hold."""
+    values = [None] * len(actions)
+    for place, value in enumerate(actions[name] if name in actions.schema.names else []):
+        with suppress(OverflowError, ValueError):
+            values[place] = value.as_py()
+    return values
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{'TIMESTAMP' if value.tzinfo else 'TIMESTAMP_NTZ'} '{value.isoformat()}'"
+    return f"DATE '{value}'" if isinstance(value, date) else repr(value)

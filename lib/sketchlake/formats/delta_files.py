@@ -1,0 +1,105 @@
+"""A Delta table's data files, read as Parquet, without the rows that their deletion vectors name."""
+
+import base64
+import string
+import uuid
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyroaring import BitMap64
+
+from sketchlake import storage
+from sketchlake.arrays.buffers import Array, Mask, offsets_of
+from sketchlake.errors import UserError
+from sketchlake.formats.parquet import open_parquet, read_groups, time_statistics
+from sketchlake.sources.columns import Column, find_column
+from sketchlake.sources.source import Batch, DirectReader, Piece, Request, reading
+
+# Z85 is Python's base 85 with other signs.
+_Z85 = string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#"
+_BASE_85 = string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
+_UUID_DIGITS, _PORTABLE_BITMAP = 20, (1681511377).to_bytes(4, "little")
+
+
+class AddedFile(NamedTuple):
+    """What the log says of a file."""
+
+    path: str
+    size: int
+    rows: int | None
+    vector: dict[str, Any] | None
+    partition: dict[str, pa.Array]  # one value each, which may be a date that Python cannot hold
+
+
+class Share(NamedTuple):
+    """One of so many runs of a file's row groups."""
+
+    added: AddedFile
+    number: int
+    of: int
+
+
+@dataclass
+class DeltaReader(DirectReader):
+    table: str
+    schema: pa.Schema
+    request: Request
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        share = piece.parts
+        with reading(piece.file.location), open_parquet(piece.file) as footer:
+            if not (groups := self._wanted_groups(footer, share)):
+                return
+            is_live = self._live_rows(footer, groups, share.added)
+            declared = {name: find_column(self.schema, name) for name in self.request.columns}
+            for stored in read_groups(piece.file, footer, groups, self.request):
+                columns = {name: _as_declared(own, declared[name], share.added) for name, own in stored.columns.items()}
+                wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
+                batch = Batch(columns, self.table)
+                yield batch if wanted.all() else batch.where(pa.array(wanted))
+
+    def _wanted_groups(self, footer: pq.ParquetFile, share: Share) -> list[int]:
+        count, window = footer.num_row_groups, self.request.window
+        groups = [group for group in range(count) if group * share.of // count == share.number]
+        if window and (time := find_column(self.schema, window.column)):
+            unwanted, known = window.unwanted(time.value_type), time_statistics(footer, window)
+            return [group for group in groups if known[group].must_be_searched(unwanted)]
+        return groups
+
+    def _live_rows(self, footer: pq.ParquetFile, groups: list[int], added: AddedFile) -> Mask:
+        """For each row of these groups, whether it is still in the table."""
+        sizes = [footer.metadata.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        starts, is_live = offsets_of(np.array(sizes)), np.ones(sum(sizes), bool)
+        if added.vector:
+            is_live[_deleted_rows(self.table, added.vector)] = False
+        return np.concatenate([is_live[starts[group] : starts[group + 1]] for group in groups])
+
+
+def _as_declared(values: pa.Array, column: Column | None, added: AddedFile) -> pa.Array:
+    """The log has the last word: on partitions, on columns that came after the file, and on a time's zone."""
+    if column is None:
+        return values
+    if column.path[0] in added.partition:
+        return pa.repeat(added.partition[column.path[0]][0], len(values))
+    if values.null_count == len(values):
+        return pa.nulls(len(values), column.value_type)
+    return values.cast(column.value_type, safe=False) if pa.types.is_timestamp(column.value_type) else values
+
+
+def _deleted_rows(table: str, vector: dict[str, Any]) -> Array:
+    """delta-rs would give the vectors of the whole table at once, and to the driver."""
+    folder, digits = vector["pathOrInlineDv"][:-_UUID_DIGITS], vector["pathOrInlineDv"][-_UUID_DIGITS:]
+    name = uuid.UUID(bytes=base64.b85decode(digits.translate(str.maketrans(_Z85, _BASE_85))))
+    location = "/".join(filter(None, [table, folder, f"deletion_vector_{name}.bin"]))
+    system, path = storage.filesystem(location)
+    with reading(location), system.open_input_file(path) as file:
+        stored = file.read_at(vector["sizeInBytes"] + 4, vector["offset"] + 4)  # between a length and a checksum
+    bitmap, checksum = stored[:-4], int.from_bytes(stored[-4:], "big")
+    if zlib.crc32(bitmap) != checksum or not bitmap.startswith(_PORTABLE_BITMAP):
+        raise UserError(f"Cannot read the deletion vector {location}: it is damaged. Restore it from a backup.")
+    return np.array(BitMap64.deserialize(bitmap.removeprefix(_PORTABLE_BITMAP)).to_array(), np.int64)

@@ -1,0 +1,68 @@
+"""LIBSVM files, as the columns `line`, `label` and `features`: the indices whose value is not zero."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import as_mask
+from sketchlake.sources.columns import find_column
+from sketchlake.sources.files import base_folder
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, pick_columns, reading
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_SCHEMA = pa.schema({"line": pa.string(), "label": pa.string(), "features": pa.list_(pa.string())})
+_LINE = r"^(?P<label>[^\s:]+)(?:\s+qid:\d+)?(?P<features>(?:\s+\d+:[-+.\deE]+)*)$"
+_VALUES = r"\d+:[-+]?[0.]+(?:[eE]\S+)?\s|:\S+"  # a whole feature if it is zero, and else its value
+_BATCH_CHARACTERS = 8 << 20
+
+
+@dataclass
+class LibsvmSource(DirectSource):
+    def schemas(self) -> dict[pa.Schema, str]:
+        return {_SCHEMA: self.config.path}
+
+    def pieces(self) -> list[Piece]:
+        """A folder's lines are named `file:number`, and a lone file's by their number."""
+        start = len(base_folder(self.config.path)) + 1
+        return [
+            Piece(file, file.size, "" if file.location == self.config.path else f"{file.location[start:]}:")
+            for file in self.files
+        ]
+
+    def reader(self) -> DirectReader:
+        return _Reader(self.config.encoding, self.request.columns)
+
+    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
+        raise NotImplementedError("only events have conditions, and they are never LIBSVM")
+
+
+@dataclass
+class _Reader(DirectReader):
+    encoding: str
+    columns: list[str]
+
+    def read(self, piece: Piece) -> Iterator[Batch | Malformed]:
+        file, before = piece.file, 0
+        found = {name: find_column(_SCHEMA, name) for name in self.columns}
+        with reading(file.location), io.TextIOWrapper(file.open(), self.encoding) as text:
+            while read := text.readlines(_BATCH_CHARACTERS):
+                lines = pa.array([line.partition("#")[0].strip().lstrip("\ufeff") for line in read])
+                parts = pc.extract_regex(lines, _LINE)
+                is_sound = as_mask(parts.is_valid())
+                if bad := [line for line in lines.filter(~is_sound).to_pylist() if line]:
+                    yield Malformed(bad, file.location, "line is not a label followed by index:value pairs")
+                label, features = parts.filter(is_sound).flatten()
+                features = pc.replace_substring_regex(pc.binary_join_element_wise(features, "", " "), _VALUES, "")
+                names = [f"{piece.parts}{number}" for number in before + 1 + np.flatnonzero(is_sound)]
+                batch = pa.record_batch([names, label, pc.ascii_split_whitespace(features)], schema=_SCHEMA)
+                yield Batch(pick_columns(batch, file, found), file.location)
+                before += len(read)

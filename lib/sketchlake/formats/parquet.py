@@ -1,0 +1,178 @@
+"""Parquet files: read by row group with PyArrow, and by Spark only for conditions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sketchlake import storage
+from sketchlake.errors import UserError
+from sketchlake.formats.spark_files import load_files
+from sketchlake.sources.columns import find_column
+from sketchlake.sources.files import InputFile
+from sketchlake.sources.source import (
+    Batch,
+    DirectReader,
+    DirectSource,
+    Piece,
+    Request,
+    pick_columns,
+    reading,
+    with_partitions,
+)
+from sketchlake.sources.window import TimeStatistics, Window
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_PIECE_BYTES = 16 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
+
+
+def open_parquet(file: InputFile, **options: Any) -> pq.ParquetFile:
+    system, path = storage.filesystem(file.location)
+    return pq.ParquetFile(
+        path, filesystem=system, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False, **options
+    )
+
+
+def _leaves(parquet: pq.ParquetFile) -> dict[str, int]:
+    return {parquet.schema.column(i).path: i for i in range(len(parquet.schema))}
+
+
+class _Footer(NamedTuple):
+    file: InputFile
+    schema: pa.Schema
+    pieces: list[Piece]
+    uncompressed: int
+    rows: int
+
+
+@dataclass
+class ParquetSource(DirectSource):
+    def __post_init__(self) -> None:
+        with ThreadPoolExecutor(16) as pool:
+            self._footers = [footer for footer in pool.map(self._read_footer, self.files) if footer]
+        self.files = [footer.file for footer in self._footers if footer.pieces]
+
+    def _read_footer(self, file: InputFile) -> _Footer | None:
+        window = self.request.window
+        # Footers are cheap, so even a much later partition is searched for late events, if it has statistics.
+        is_much_later = window is not None and window.precedes(file)
+        try:
+            with reading(file.location), open_parquet(file) as parquet:
+                schema = with_partitions(parquet.schema_arrow, file)
+                groups = _wanted_groups(parquet, window, without_statistics=not is_much_later)
+                size = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
+                rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+                return _Footer(file, schema, _split(file, parquet, groups), size, rows)
+        except UserError:
+            if is_much_later:
+                return None
+            raise
+
+    @property
+    def size(self) -> int:
+        return sum(footer.uncompressed for footer in self._footers)
+
+    @property
+    def most_rows(self) -> int:
+        return sum(footer.rows for footer in self._footers)
+
+    def schemas(self) -> dict[pa.Schema, str]:
+        needed = [footer for footer in self._footers if footer.pieces] or self._footers[-1:]
+        return {footer.schema: footer.file.location for footer in needed}
+
+    def pieces(self) -> list[Piece]:
+        return [piece for footer in self._footers for piece in footer.pieces]
+
+    def reader(self) -> DirectReader:
+        return ParquetReader(self.request)
+
+    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
+        by_schema = defaultdict(list)
+        for footer in self._footers:
+            if footer.pieces:
+                by_schema[footer.schema].append(footer.file)
+        return [(load_files(spark.read.format("parquet"), files, self), schema) for schema, files in by_schema.items()]
+
+
+def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
+    """Of each row group."""
+    time = find_column(parquet.schema_arrow, window.column)
+    leaf = _leaves(parquet).get(".".join(time.path)) if time else None
+    known = [TimeStatistics()] * parquet.num_row_groups
+    for group in range(parquet.num_row_groups) if leaf is not None else []:
+        with suppress(AttributeError, OverflowError, ValueError):  # there are none, or they are not times
+            statistics = parquet.metadata.row_group(group).column(leaf).statistics
+            known[group] = TimeStatistics(statistics.min, statistics.max, statistics.null_count)
+    return known
+
+
+def _wanted_groups(parquet: pq.ParquetFile, window: Window | None, without_statistics: bool) -> list[int]:
+    groups = [i for i in range(parquet.num_row_groups) if parquet.metadata.row_group(i).num_rows]
+    time = window and find_column(parquet.schema_arrow, window.column)
+    if not (window and time):
+        return groups if without_statistics else []
+    unwanted, known = window.unwanted(time.value_type), time_statistics(parquet, window)
+    wanted, with_rejects = [], []
+    for group in groups:
+        is_unwanted = known[group].are_within(unwanted)
+        if is_unwanted is False or (is_unwanted is None and without_statistics):
+            wanted.append(group)
+        elif is_unwanted and known[group].nulls:
+            with_rejects.append(group)
+    # A run replaces all the rejects of a file that it reads, so it must find them all again.
+    return sorted(wanted + with_rejects) if wanted else []
+
+
+def _split(file: InputFile, parquet: pq.ParquetFile, groups: list[int]) -> list[Piece]:
+    pieces, run, size = [], [], 0
+    for group in groups:
+        run.append(group)
+        size += file.size * parquet.metadata.row_group(group).num_rows // parquet.metadata.num_rows
+        if size >= _PIECE_BYTES or group == groups[-1]:
+            pieces.append(Piece(file, size, run))
+            run, size = [], 0
+    return pieces
+
+
+@dataclass
+class ParquetReader(DirectReader):
+    request: Request
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        with reading(piece.file.location), open_parquet(piece.file) as footer:
+            yield from read_groups(piece.file, footer, piece.parts, self.request)
+
+
+def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request) -> Iterator[Batch]:
+    schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
+    found = {name: find_column(schema, name) for name in request.columns}
+    paths = {name: ".".join(column.path) for name, column in found.items() if column}
+    labels = [paths[name] for name in paths if name not in request.required and paths[name] in leaves]
+    # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
+    instants = [
+        name
+        for name, path in paths.items()
+        if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
+    ]
+    with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
+        for batch in _batches(parquet, groups, list(paths.values())):
+            columns = pick_columns(batch, file, found)
+            columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
+            yield Batch(columns, file.location)
+
+
+def _batches(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    for number in groups:  # one at a time, because nested dictionaries cannot span them
+        group = parquet.metadata.row_group(number)
+        rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)))
+        yield from parquet.iter_batches(rows, [number], columns, use_threads=False)

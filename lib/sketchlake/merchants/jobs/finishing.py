@@ -1,0 +1,115 @@
+"""The job's last stages. All that can bear on a merchant meets in one task, which resolves, names and writes it.
+
+That is a connected component of plausible pairs, people's decisions, and records that have shared an id.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import find, numbers, scramble
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.merchants import tables
+from sketchlake.merchants.jobs import results
+from sketchlake.merchants.jobs.pairing import PAIRS
+from sketchlake.merchants.matching.identity import Heirs, Registry, one_to_one
+from sketchlake.merchants.matching.resolving import Decided
+from sketchlake.merchants.records import RECORDS, RecordFiles
+from sketchlake.merchants.settings import Settings
+from sketchlake.similarity.components import LABELS, labels_of, send_edges
+from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.writer import TableWriter
+
+_NEEDED = "key source id name address lat lon compare digest phones lines fields fresh is_replaced is_gone"
+_MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in _NEEDED.split()})
+KNOWN = Channel.of("known", tables.MERCHANT_REGISTRY.schema)
+
+
+def send_known(parts: int, rows: pa.RecordBatch) -> Outbox:
+    yield from KNOWN.by("key", parts, rows)
+    keys, others = np.tile(numbers(rows["key"]), 2), np.append(numbers(rows["anchor"]), numbers(rows["lineage"]))
+    yield from send_edges(keys[keys != others], others[keys != others], parts)
+
+
+def send_decided(parts: int, decided: Decided) -> Outbox:
+    return send_edges(np.append(decided.lineages, decided.apart[0]), np.append(decided.teams, decided.apart[1]), parts)
+
+
+@dataclass(frozen=True)
+class Finishing:
+    settings: Settings
+    files: RecordFiles
+    decided: Decided
+    parts: int
+    warehouse: str
+    generation: int
+    started_at: datetime
+
+    def send_to_components(self, inbox: Inbox) -> Outbox:
+        labels, records = inbox[LABELS], self.files.part(inbox.part, self.parts, list(_MEMBERS.columns))
+        for channel, rows, key in (
+            (_MEMBERS, records, "key"),
+            (PAIRS, inbox[PAIRS], "a"),
+            (KNOWN, inbox[KNOWN], "key"),
+        ):
+            yield from channel.by(scramble(labels_of(rows[key], labels)), self.parts, rows)
+
+    def finish(self, inbox: Inbox) -> Outbox:
+        everyone, pairs = inbox[_MEMBERS], inbox[PAIRS]
+        is_gone, is_fresh = (np.append(as_mask(everyone[name]), True) for name in ("is_gone", "fresh"))
+        a, b = find(everyone["key"], np.append(numbers(pairs["a"]), numbers(pairs["b"]))).reshape(2, -1)
+        is_stale = as_mask(pairs["is_stored"]) & (is_fresh[a] | is_fresh[b])
+        records = everyone.filter(~is_gone[:-1]) if is_gone[:-1].any() else everyone
+        registry, sources = Registry(inbox[KNOWN], records), self.settings.source_numbers(records["source"])
+        is_handover = ~is_stale & (is_gone[a] != is_gone[b])
+        heirs = self._heirs(everyone, records, registry, pairs.filter(is_handover), is_gone[a][is_handover])
+        pairs = pairs.filter(~is_stale & ~is_gone[a] & ~is_gone[b])
+        resolved = self.settings.resolver.resolve(records, sources, registry.lineages(heirs), pairs, self.decided)
+        identified = registry.identify(resolved.groups, heirs, self.generation)
+        made = results.Results(self.settings, records, sources, resolved, identified.merchants)
+        for contract, rows in (
+            (tables.MERCHANT_SCORES, pairs),
+            (tables.MERCHANT_REGISTRY, identified.registry),
+            (tables.MERCHANT_HISTORY, results.history(identified.events, self.generation, self.started_at)),
+            (tables.MERCHANT_LINKS, made.links()),
+            (tables.MERCHANT_PAIRS, made.pairs()),
+            (tables.MERCHANTS, made.merchants),
+            (tables.MERCHANT_COMPARISON, made.comparison()),
+            (tables.MERCHANT_EXCLUSIVE, made.exclusive()),
+        ):
+            yield from self._write(contract, rows)
+        yield from results.AREAS.to(0, made.areas())
+        matches = resolved.pairs["is_match"].true_count
+        yield from count(matches=matches, review=len(resolved.pairs) - matches, heirs=len(heirs.rows))
+
+    def cover(self, inbox: Inbox) -> Outbox:
+        return self._write(tables.MERCHANT_COVERAGE, results.coverage(self.settings, inbox[results.AREAS]))
+
+    def _write(self, contract: Contract, rows: pa.RecordBatch) -> Outbox:
+        return TableWriter(f"{self.warehouse}/{contract.name}", contract).write([rows])
+
+    def _heirs(
+        self,
+        everyone: pa.RecordBatch,
+        records: pa.RecordBatch,
+        registry: Registry,
+        pairs: pa.RecordBatch,
+        is_a_gone: Array,
+    ) -> Heirs:
+        a, b, logits = numbers(pairs["a"]), numbers(pairs["b"]), numbers(pairs["logit"], np.float32)
+        gone, rows = np.where(is_a_gone, a, b), find(records["key"], np.where(is_a_gone, b, a))
+        source = self.settings.source_numbers(records["source"].take(rows))
+        former = self.settings.source_numbers(everyone["source"].take(find(everyone["key"], gone)))
+        scores = self.settings.resolver.scores(
+            pairs, np.where(is_a_gone, former, source), np.where(is_a_gone, source, former)
+        )
+        has_no_ids = np.array([each.id is None for each in self.settings.section.sources.values()])
+        is_edit = (source == former) & has_no_ids[source]
+        found = np.flatnonzero(registry.is_new[rows] & (scores >= self.settings.section.match_threshold))
+        found = found[
+            one_to_one(rows[found], gone[found], logits[found] + 100 * is_edit[found], numbers(records["key"]))
+        ]
+        return Heirs(rows[found], gone[found], is_edit[found])

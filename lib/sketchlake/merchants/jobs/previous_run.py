@@ -1,0 +1,48 @@
+"""What the last run of `merchants` left, and whether this one can build on it."""
+
+from collections import Counter
+
+from sketchlake.errors import UserError
+from sketchlake.merchants import tables
+from sketchlake.merchants.jobs.intake import parser_of
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.records import RecordFiles
+from sketchlake.merchants.settings import Settings
+from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.reader import DataFile, open_table
+from sketchlake.warehouse.run import Run
+
+_BUILT_ON = [tables.MERCHANT_SCORES, tables.MERCHANT_STATISTICS, tables.MERCHANT_RECORDS]
+
+
+class PreviousRun:
+    def __init__(self, run: Run) -> None:
+        self._run = run.previous() or {"counts": {}, "versions": {}, "settings": None}
+        self.counts: Counter[str] = Counter(self._run["counts"])
+        contracts = [*_BUILT_ON, tables.MERCHANT_REGISTRY, tables.MERCHANT_LINKS]
+        self._tables = {each.name: table for each in contracts if (table := open_table(run.warehouse, each))}
+        if self.files_of(tables.MERCHANT_LINKS) and tables.MERCHANT_REGISTRY.name not in self._tables:
+            raise UserError(
+                f"{run.warehouse}/merchant_registry is missing, and without it every merchant would get a new "
+                "id. Restore it from a backup or, to start anew, delete the other merchant tables too."
+            )
+
+    def files_of(self, contract: Contract) -> list[DataFile]:
+        table = self._tables.get(contract.name)
+        return table.files if table else []
+
+    @property
+    def records(self) -> RecordFiles:
+        table = self._tables.get(tables.MERCHANT_RECORDS.name)
+        return RecordFiles(table.files, table.bounds("key")) if table else RecordFiles([], [])
+
+    def parser(self, settings: Settings) -> Parser | None:
+        """If these settings can build on it. A run that died between its writes left tables ahead of `runs`."""
+        is_whole = all(
+            (table := self._tables.get(each.name)) and table.is_as_of(self._run["versions"].get(each.name, -1))
+            for each in _BUILT_ON
+        )
+        if not is_whole or self._run["settings"] != settings.identity:
+            return None
+        files = self.files_of(tables.MERCHANT_STATISTICS)
+        return parser_of(settings, (batch for file in files for batch in file.open().iter_batches()))

@@ -1,0 +1,1 @@
+"""The questions about merchants. They read the tables, and start no JVM."""

@@ -1,0 +1,171 @@
+"""`explain`: why two records do or do not match."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import find, numbers
+from sketchlake.errors import UserError
+from sketchlake.merchants import decisions
+from sketchlake.merchants.matching import blocks, recall
+from sketchlake.merchants.matching.identity import id_texts
+from sketchlake.merchants.matching.model import PLAUSIBLE
+from sketchlake.merchants.matching.rules import FIELD_SCORES, reason_lists
+from sketchlake.merchants.parsing import names as roles
+from sketchlake.merchants.parsing.cleaning import readable
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.parsing.phones import KIND_NAMES, KIND_SHIFT
+from sketchlake.merchants.parsing.regions import region_name
+from sketchlake.merchants.questions.catalog import Catalog, RecordName, whole
+from sketchlake.merchants.questions.local import compare
+from sketchlake.merchants.records import changed
+from sketchlake.merchants.tables import MERCHANT_PAIRS, MERCHANT_SCORES
+
+_ROLES = {
+    "region": roles.REGION,
+    "brand": roles.BRAND,
+    "dishes": roles.DISH,
+    "branch": roles.BRANCH,
+    "noise": roles.NOISE,
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    match: bool  # whether they are one merchant, as of the last run
+    stage: str | None  # that lost the pair: clean, recall, score, resolve or decision
+    verdict: str
+    score: float
+    own_score: float  # before their rivals are weighed
+    scores: dict[str, float | None]
+    distance_m: float | None
+    routes: list[str]
+    reasons: list[str]
+    decisions: list[str]
+    records: list[dict[str, Any]]
+
+
+def parses(parser: Parser, records: pa.RecordBatch) -> list[dict[str, Any]]:
+    (names, addresses, *_), found = parser.parse(records), []
+    for row, record in enumerate(records.to_pylist()):
+        name, address = (np.arange(*each.offsets[row : row + 2]) for each in (names, addresses))
+        parts: dict[str, Any] = {"name": record["name"]}
+        for part, role in _ROLES.items():
+            own = name[names.roles[name] == role]
+            parts[part] = readable(names.symbols[own], names.starts[own], every_word=part in ("dishes", "noise"))
+        road, number = address[slice(*addresses.road_spans[row])], int(addresses.numbers[row])
+        after = address[addresses.road_spans[row, 1] :]
+        numbered = [place for place in (*after, *address) if readable(addresses.symbols[[place]]) == str(number)][:1]
+        parts |= {"address": record["address"], "address_region": region_name(int(addresses.regions[row]))}
+        parts |= {
+            "road": readable(addresses.symbols[road], addresses.starts[road]),
+            "number": str(number) * (number >= 0),
+        }
+        numbered += [
+            place + 1 for place in numbered if place + 1 in address and addresses.symbols[place + 1] == ord("号")
+        ]
+        rest = np.setdiff1d(address, [*road, *numbered]).astype(np.int64)
+        parts["landmark"] = readable(addresses.symbols[rest], addresses.starts[rest])
+        phones = zip(record["phones"], record["lines"], strict=True)
+        parts["phones"] = [f"{text} ({KIND_NAMES[line >> KIND_SHIFT]})" for text, line in phones]
+        found.append(
+            {part: text or None for part, text in parts.items()} | {"lat": record["lat"], "lon": record["lon"]}
+        )
+    return found
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else value
+
+
+def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation:
+    known, keys, settings = catalog.known([one, other]), catalog.keys_of([one, other]), catalog.settings
+    if keys[0] == keys[1]:
+        raise UserError("That is one record twice. Name two.")
+    records = catalog.take(keys)
+    records, merchants = (
+        changed(records.take(find(records["key"], keys)), fresh=True),
+        catalog.registered(keys, "merchant"),
+    )
+    found = compare(settings, catalog.parser, records, recall.candidates(records, settings.sides(records))).pairs
+    pair = recall.Candidates(*np.sort(keys)[:, None], *np.zeros((2, 1), np.int8))
+    features = compare(settings, catalog.parser, records, pair, screens=False).features
+    scored = settings.model.scored(features, pair.a, pair.b, least=-np.inf)
+    own, score = scored.to_pylist()[0], _score(catalog, scored)
+    routes = [name for place, name in enumerate(blocks.ROUTES) if found.routes.sum() >> place & 1]
+    first, second = sorted(known)
+    stored = catalog.table(MERCHANT_PAIRS).select(
+        {"source_a": first.source, "id_a": first.id, "source_b": second.source, "id_b": second.id}
+    )
+    reasons = stored[0]["reasons"] if stored else reason_lists(numbers(scored["reason_bits"]))[0].as_py()
+    decided, grounds = decisions.in_force(catalog.config.warehouse).between(first.lineage, second.lineage)
+    is_match = bool(merchants[0] == merchants[1])
+    if is_match:
+        stage, verdict = (
+            None,
+            "They are one merchant" + (", until the next run unbinds them." if decided == "unbind" else "."),
+        )
+    elif decided:
+        stage, verdict = (
+            "decision",
+            "A person has kept them apart." if decided == "unbind" else "The next run will bind them.",
+        )
+    else:
+        stage, verdict = _lost(catalog, records, routes, own["logit"], score, reasons)
+    described = zip(known, id_texts(merchants).to_pylist(), parses(catalog.parser, records), strict=True)
+    return Explanation(
+        is_match,
+        stage,
+        verdict,
+        score,
+        float(1 / (1 + np.exp(-own["logit"]))),
+        {name: _number(own[f"{name}_score"]) for name in FIELD_SCORES},
+        _number(own["distance_m"]),
+        routes,
+        reasons,
+        list(map(str, grounds)),
+        [
+            {"record": f"{each.source}:{each.id}", "merchant_id": merchant, **parse}
+            for each, merchant, parse in described
+        ],
+    )
+
+
+def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
+    """Beside the other stored pairs of both records."""
+    keys = [pair[side][0].as_py() for side in "ab"]
+    rivals = whole(catalog.table(MERCHANT_SCORES).read(filters=[[(side, "in", keys)] for side in "ab"]))
+    rivals = rivals.filter((numbers(rivals["a"]) != keys[0]) | (numbers(rivals["b"]) != keys[1]))
+    pairs = pa.concat_batches([pair, rivals.cast(pair.schema)])
+    records = catalog.files.take(np.append(numbers(pairs["a"]), numbers(pairs["b"])), ["key", "source"])
+    sources: Array = catalog.settings.source_numbers(records["source"])
+    return float(
+        catalog.settings.resolver.scores(pairs, *(sources[find(records["key"], pairs[side])] for side in "ab"))[0]
+    )
+
+
+def _lost(
+    catalog: Catalog, records: pa.RecordBatch, routes: list[str], logit: float, score: float, reasons: list[str]
+) -> tuple[str, str]:
+    section, sides = catalog.settings.section, catalog.settings.sides(records)
+    if not numbers(records["fields"]).all():
+        return "clean", "One of them has a name alone, which is not enough to match."
+    if sides[0] == sides[1] != 0:
+        return "recall", "They were not compared, because their source is `unique`."
+    if not routes:
+        one, other = ({block & ~blocks.ROUTE_MASK for block in each} for each in records["blocks"].to_pylist())
+        shared = (
+            "They share a block, but are too unlike"
+            if one & other
+            else "They share no block, and are too far apart or too unlike"
+        )
+        return "recall", f"{shared} to be compared."
+    if logit <= PLAUSIBLE or score < section.review_threshold:
+        return "score", f"They were compared, and scored under {section.review_threshold:g}."
+    if score < section.match_threshold:
+        return "score", f"They scored under {section.match_threshold:g}, and need review."
+    cause = next((text for text in reasons if "better match" in text), "their merchants conflict")
+    return "resolve", f"They scored enough to match, but {cause}."

@@ -1,0 +1,58 @@
+"""Matching in one process, with the job's own functions: for training, and for the questions about a few records."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import find
+from sketchlake.errors import UserError
+from sketchlake.merchants.matching import recall, statistics
+from sketchlake.merchants.matching.features import Comparer
+from sketchlake.merchants.opening import open_merchants
+from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.reading import GIVEN, READ, RecordReader
+from sketchlake.merchants.records import PARSED_FROM, described, new_records
+from sketchlake.merchants.settings import Settings
+from sketchlake.sources.accounting import RowAccount
+from sketchlake.sources.deduplication import Marker, deduplicate
+from sketchlake.sources.source import Batch
+
+
+class Compared(NamedTuple):
+    pairs: recall.Candidates
+    features: Array
+    sources: tuple[Array, Array]
+
+
+def read_sources(settings: Settings) -> pa.RecordBatch:
+    """The rows that the job would accept."""
+    rows = []
+    for name, config in settings.section.sources.items():
+        source, point = open_merchants(name, config)
+        if source.request.needs_sql:
+            raise UserError(f"Only Spark evaluates `columns` and `where` of {name}. Run `sketchlake merchants` first.")
+        reader = RecordReader(name, config, point, source.untyped, Marker(source.origins()))
+        read = [reader.read(batch, RowAccount()) for batch in source.local_batches() if isinstance(batch, Batch)]
+        rows.append(deduplicate(READ.whole(read), "_digest", "_length").winners.select(GIVEN))
+    return pa.concat_batches(rows)
+
+
+def learn_and_describe(settings: Settings, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Parser]:
+    records = new_records(rows, settings.section.country)
+    parser = statistics.learn_all(settings.words, records)
+    return described(records, parser), parser
+
+
+def compare(
+    settings: Settings, parser: Parser, records: pa.RecordBatch, pairs: recall.Candidates, screens: bool = True
+) -> Compared:
+    """Those that pass the screen, or all. Only the records of the pairs are parsed."""
+    needed, rows = np.unique(find(records["key"], np.append(pairs.a, pairs.b)), return_inverse=True)
+    records, (a, b) = records.select(PARSED_FROM).take(needed), rows.reshape(2, -1)
+    comparer, sources = Comparer(parser.parse(records), parser.common), settings.source_numbers(records["source"])
+    if screens:
+        passes = comparer.screen(a, b)
+        pairs, a, b = pairs.where(passes), a[passes], b[passes]
+    return Compared(pairs, np.concatenate([run for _, run in comparer.runs(a, b)]), (sources[a], sources[b]))

@@ -1,0 +1,102 @@
+"""The questions about merchants and the decisions on them, over the tables of the last run."""
+
+import functools
+import operator
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from sketchlake.errors import UserError
+from sketchlake.geo.datums import Datum
+from sketchlake.merchants import decisions, tables
+from sketchlake.merchants.decisions import Action, Decision
+from sketchlake.merchants.questions import explanation, labels, review
+from sketchlake.merchants.questions.catalog import Catalog, RecordName
+from sketchlake.merchants.questions.lookup import Candidate, Lookup
+from sketchlake.places.stops import Stop, parse_point
+
+
+@dataclass(frozen=True)
+class Event:
+    merchant_id: str
+    event: str
+    successor_id: str | None
+    split_from: str | None
+    at: datetime
+
+
+class MerchantQueries(Catalog):
+    @functools.cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self)
+
+    def lookup(
+        self, name: str, address: str | None, phone: str | None, at: Stop | None, datum: Datum
+    ) -> list[Candidate]:
+        return self._lookup.find(name, address, phone, None if at is None else parse_point(at), datum)
+
+    def explain(self, one: RecordName, other: RecordName) -> explanation.Explanation:
+        return explanation.explain(self, one, other)
+
+    def review(self, limit: int) -> list[review.Doubt]:
+        return review.doubts(self, limit)
+
+    def evaluate(self, path: str | Path) -> dict[str, float]:
+        return labels.evaluate(self, path)
+
+    def decide(
+        self, action: Action, one: RecordName, other: RecordName, who: str | None, note: str | None
+    ) -> Decision | None:
+        # An id may have passed to another shop since, or its source be gone.
+        earlier = decisions.in_force(self.config.warehouse).named(one, other) if action == "undo" else None
+        a, b = earlier or self.known([one, other], closed_too=True)
+        return next(iter(decisions.record(self.config.warehouse, [Decision.of(action, a, b, who, note)])), None)
+
+    def history(self, merchant_id: str) -> list[Event]:
+        """Oldest first."""
+        events = sorted(
+            self.table(tables.MERCHANT_HISTORY).select({"merchant_id": merchant_id}), key=lambda row: row["at"]
+        )
+        if not events:
+            raise UserError(f"There has been no merchant {merchant_id!r}. Take its id from `merchant_links`.")
+        return [Event(**{name: row[name] for name in Event.__annotations__}) for row in events]
+
+    def coverage(self, by_area: bool) -> list[dict[str, Any]]:
+        rows = self.table(tables.MERCHANT_COVERAGE).read()
+        if by_area:
+            return rows.sort_by(
+                [("merchants", "descending"), ("area", "ascending"), ("source", "ascending")]
+            ).to_pylist()
+        counts = ["merchants", "listed", "exclusive"]
+        sums = rows.group_by("source", use_threads=False).aggregate([(name, "sum") for name in counts])
+        return [
+            row | {"coverage": row["listed"] / row["merchants"]}
+            for row in sums.rename_columns(["source", *counts]).to_pylist()
+        ]
+
+    def search(self, pattern: str, limit: int) -> list[dict[str, Any]]:
+        """Merchants whose id, name or address contains the pattern, each with its records as `links`."""
+        tests = (
+            pc.match_substring(pc.field(name), pattern, ignore_case=True) for name in ("name", "address", "merchant_id")
+        )
+        found = self.table(tables.MERCHANTS).scanner(functools.reduce(operator.or_, tests)).head(limit)
+        links = self.table(tables.MERCHANT_LINKS).scanner(
+            pc.field("merchant_id").isin(found["merchant_id"].combine_chunks())
+        )
+        records = defaultdict(list)
+        for link in links.to_table().to_pylist():
+            records[link["merchant_id"]].append(f"{link['source']}:{link['id']}")
+        return [row | {"links": sorted(records[row["merchant_id"]])} for row in found.to_pylist()]
+
+    def comparison(self, differing: bool, limit: int) -> list[dict[str, Any]]:
+        wanted = pc.field("differs") if differing else None
+        return self.table(tables.MERCHANT_COMPARISON).scanner(wanted).head(limit).to_pylist()
+
+    def leads(self, missing_from: str) -> Any:
+        """An Arrow scanner of the merchants that a source lacks."""
+        self.check_source(missing_from)
+        return self.table(tables.MERCHANT_EXCLUSIVE).scanner(pc.field("missing_from") == missing_from)

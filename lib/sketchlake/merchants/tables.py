@@ -1,0 +1,219 @@
+"""What each table of the `merchants` job holds."""
+
+import pyarrow as pa
+
+from sketchlake.warehouse.contract import INSTANT, Contract
+
+_TEXTS = pa.list_(pa.string())
+_MERCHANT_ID = ("merchant_id", pa.string(), "The merchant's lasting id")
+_RECORDS = [
+    ("source_a", pa.string(), "The source of the record that sorts first by source and id"),
+    ("id_a", pa.string(), "Its id"),
+    ("source_b", pa.string(), "The other's source"),
+    ("id_b", pa.string(), "Its id"),
+]
+_FIELD_SCORES = [
+    (
+        "name_score",
+        "Brand, dishes and branch together. Each field's score is from 0 to 1, or null if a record lacks it",
+    ),
+    ("brand_score", "Of the brands"),
+    ("dish_score", "Of the best pair of dishes"),
+    ("branch_score", "Of the branches"),
+    ("address_score", "Of the addresses without their regions"),
+    ("phone_score", "Of the best pair of numbers, less if many records share it"),
+    ("distance_score", "1 within 40 m, and 0 from 1 km"),
+    ("distance_m", "Metres between them"),
+]
+_MERGED = [
+    ("name", pa.string(), "From the first source of the config that lists the merchant"),
+    ("address", pa.string(), "From the first that has one"),
+    ("phones", _TEXTS, "Every number once: as E.164, or as its digits if it lacks an area code"),
+    ("lat", pa.float64(), "From the first that has coordinates, in WGS84"),
+    ("lon", pa.float64(), "Its longitude"),
+    ("sources", _TEXTS, "The sources that list it, in the config's order"),
+]
+
+MERCHANT_PAIRS = Contract(
+    "merchant_pairs",
+    grain="One row for each pair of records that match or need review.",
+    columns=[
+        *_RECORDS,
+        ("score", pa.float64(), "From 0 to 1"),
+        ("decision", pa.string(), "`match` if they are one merchant, and else `review`"),
+        *((name, pa.float32(), text) for name, text in _FIELD_SCORES),
+        ("reasons", _TEXTS, "What speaks for and against, such as `same phone`"),
+    ],
+    distinct=("id_a", "id_b", "score", "distance_m", "distance_score"),
+)
+
+MERCHANT_LINKS = Contract(
+    "merchant_links",
+    grain="One row for each accepted, current record.",
+    columns=[("source", pa.string(), "The record's source"), ("id", pa.string(), "Its id there"), _MERCHANT_ID],
+    distinct=("id", "merchant_id"),
+)
+
+MERCHANTS = Contract(
+    "merchants",
+    grain="One row for each open merchant.",
+    columns=[_MERCHANT_ID, *_MERGED, ("records", pa.int32(), "How many records it has")],
+    distinct=("merchant_id", "name", "address", "phones", "lat", "lon"),
+)
+
+MERCHANT_HISTORY = Contract(
+    "merchant_history",
+    grain="One row for each event in a merchant's life. An id's latest row tells what has become of it.",
+    columns=[
+        _MERCHANT_ID,
+        ("event", pa.string(), "`created`, `split`, `merged`, `closed` or `reopened`"),
+        ("successor_id", pa.string(), "For `merged`: the id that stands for it. It is merged anew if that one is"),
+        ("split_from", pa.string(), "For `split`: the merchant that its records have left"),
+        ("at", INSTANT, "When the run began"),
+        ("generation", pa.int32(), "The run's number, which grows"),
+    ],
+    partition_by=["generation"],
+    distinct=("merchant_id",),
+)
+
+MERCHANT_DECISIONS = Contract(
+    "merchant_decisions",
+    grain="One row for each decision by a person. The latest on a pair is in force, unless it is an `undo`.",
+    columns=[
+        *_RECORDS,
+        ("action", pa.string(), "`bind`, `unbind` or `undo`"),
+        ("who", pa.string(), "From `--who`, or else the login name"),
+        ("at", INSTANT, "When"),
+        ("note", pa.string(), "From `--note`"),
+        ("sequence", pa.int64(), "The order of the decisions"),
+        ("lineage_a", pa.int64(), "As in `merchant_registry`"),
+        ("lineage_b", pa.int64(), "Of the other record"),
+    ],
+)
+
+MERCHANT_COMPARISON = Contract(
+    "merchant_comparison",
+    grain="One row for each merchant on two platforms or more, and each `compare` field that any of them fills.",
+    columns=[
+        _MERCHANT_ID,
+        ("name", pa.string(), "As in `merchants`"),
+        ("field", pa.string(), "The name in `compare`"),
+        ("by_source", pa.map_(pa.string(), pa.string()), "Its value in each source that has one"),
+        ("differs", pa.bool_(), "Whether they differ in more than spelling and order; null if there is only one"),
+    ],
+    distinct=("merchant_id", "name"),
+)
+
+MERCHANT_EXCLUSIVE = Contract(
+    "merchant_exclusive",
+    grain="One row for each merchant and each platform that lacks it.",
+    columns=[
+        _MERCHANT_ID,
+        ("source", pa.string(), "The first source that lists it"),
+        ("missing_from", pa.string(), "A source that does not"),
+        ("under_review", pa.bool_(), "Whether it may be there after all, by a pair that needs review"),
+        *_MERGED,
+    ],
+    distinct=MERCHANTS.distinct,
+)
+
+MERCHANT_COVERAGE = Contract(
+    "merchant_coverage",
+    grain="One row for each area and platform.",
+    columns=[
+        ("area", pa.string(), "A geohash of 5 characters, about 5 km across; null for merchants without coordinates"),
+        ("source", pa.string(), "The platform"),
+        ("merchants", pa.int64(), "The area's merchants on any platform"),
+        ("listed", pa.int64(), "Those on this one"),
+        ("exclusive", pa.int64(), "Those on this one alone"),
+        ("coverage", pa.float64(), "`listed` as a share of `merchants`"),
+    ],
+)
+
+MERCHANT_RECORDS = Contract(
+    "merchant_records",
+    grain="One row for each record, closed ones too, in the order of `key`: what the next run and look-ups need.",
+    columns=[
+        ("key", pa.int64(), "A hash of source and id"),
+        ("source", pa.string(), "Its source"),
+        ("id", pa.string(), "Its id there"),
+        ("name", pa.string(), "As given"),
+        ("address", pa.string(), "As given, or null for a placeholder"),
+        ("phone", pa.string(), "As given"),
+        ("lat", pa.float64(), "In WGS84"),
+        ("lon", pa.float64(), "Its longitude"),
+        ("compare", pa.map_(pa.string(), pa.string()), "Its `compare` fields"),
+        ("digest", pa.int64(), "A hash of the fields that are matched"),
+        ("phones", _TEXTS, "Its numbers, as in `merchants`"),
+        ("lines", pa.list_(pa.int64()), "The same with their kinds and area codes"),
+        ("blocks", pa.list_(pa.int64()), "Its blocks, with their routes in the low 5 bits"),
+        ("fields", pa.int8(), "1 for coordinates, plus 2 for an address, plus 4 for a phone"),
+        ("reach", pa.int16(), "Metres within which it is compared with its neighbours"),
+        *(
+            (name, pa.int64(), "Bits of a signature")
+            for name in ("brand_1", "brand_2", "name_1", "name_2", "address_1")
+        ),
+        ("fresh", pa.bool_(), "Whether the run scored it"),
+        ("is_replaced", pa.bool_(), "Whether the run found another shop under its id"),
+        ("is_gone", pa.bool_(), "Whether it has left its source"),
+    ],
+    row_group_bytes=1 << 20,
+    distinct=(
+        *("key", "id", "name", "address", "phone", "lat", "lon", "digest"),
+        *("brand_1", "brand_2", "name_1", "name_2", "address_1"),
+    ),
+)
+
+MERCHANT_SCORES = Contract(
+    "merchant_scores",
+    grain="One row for each plausible pair, before it is weighed against its rivals. The next run builds on them.",
+    columns=[
+        ("a", pa.int64(), "The lesser key"),
+        ("b", pa.int64(), "The greater"),
+        ("logit", pa.float32(), "Of the scorer's first step"),
+        *((name, pa.float32(), "As in `merchant_pairs`, with NaN for null") for name, _ in _FIELD_SCORES),
+        ("letters", pa.bool_(), "Whether the names are in letters"),
+        ("reason_bits", pa.int32(), "Its reasons"),
+    ],
+    distinct=("a", "b", "logit", "distance_m", "distance_score"),
+)
+
+MERCHANT_REGISTRY = Contract(
+    "merchant_registry",
+    grain="One row for each record ever seen and each retired id. Lasting ids rest on it: never delete it.",
+    columns=[
+        ("key", pa.int64(), "The record's key, or the retired id"),
+        ("state", pa.int8(), "0 current, 1 closed, 2 a retired id"),
+        ("merchant", pa.int64(), "The number that `merchant_id` writes in hexadecimal"),
+        ("born", pa.int32(), "That merchant's first generation"),
+        ("anchor", pa.int64(), "A key that all of its rows share"),
+        ("lineage", pa.int64(), "What decisions know the record by, which an edited record inherits"),
+        ("digest", pa.int64(), "As in `merchant_records`"),
+    ],
+    distinct=("key", "merchant", "anchor", "lineage", "digest"),
+)
+
+MERCHANT_STATISTICS = Contract(
+    "merchant_statistics",
+    grain="One row for each common word, phone, cell and block, as of the last full run.",
+    columns=[
+        ("key", pa.int64(), "Its hash"),
+        ("frequency", pa.float32(), "For a word its share of the names, and else a number of records"),
+    ],
+    distinct=("key",),
+)
+
+MERCHANT_CONTRACTS = [
+    MERCHANTS,
+    MERCHANT_LINKS,
+    MERCHANT_PAIRS,
+    MERCHANT_HISTORY,
+    MERCHANT_DECISIONS,
+    MERCHANT_COMPARISON,
+    MERCHANT_EXCLUSIVE,
+    MERCHANT_COVERAGE,
+    MERCHANT_RECORDS,
+    MERCHANT_SCORES,
+    MERCHANT_REGISTRY,
+    MERCHANT_STATISTICS,
+]

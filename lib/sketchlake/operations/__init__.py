@@ -1,0 +1,1 @@
+"""The jobs that concern the whole warehouse."""

@@ -1,0 +1,167 @@
+"""The `nearby-join` job. Places are never shuffled: each stop goes to the files whose geohashes its circle reaches."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+
+from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, positions, scramble
+from sketchlake.config import Config
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.errors import UserError
+from sketchlake.geo import cover, geohash, sphere
+from sketchlake.places.jobs.pairing import nearest_stops
+from sketchlake.places.questions.nearby import checked_radius
+from sketchlake.places.stop_files import StopColumns
+from sketchlake.places.store import Effort, PlaceStore, degrees
+from sketchlake.places.tables import NEARBY_PLACES, PLACES
+from sketchlake.sources.accounting import RowAccount, is_blank
+from sketchlake.sources.scan import scan
+from sketchlake.sources.source import Batch, Source
+from sketchlake.warehouse.reader import DataFile, result_table
+from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.writer import TableWriter
+
+MOST_PAIRS = 10_000_000_000
+_SAMPLED, _MOST_LANES, _FILES_A_PART = 15, 8, 16
+_ROW_BITS = 40  # a stop's `order` is its task's number, and then its row's in that task
+
+_STOPS = Channel(
+    "stops", file=pa.int32(), order=pa.int64(), trip=pa.string(), stop=pa.string(), lat=pa.float64(), lon=pa.float64()
+)
+
+
+@dataclass(frozen=True)
+class _Routes:
+    """Where stops go. Each file has several lanes, which share its trips, so that a crowded cell holds up no task."""
+
+    files: list[DataFile]
+    least: Array
+    most: Array  # of each file and those before it, so that it is in order even if files overlap
+    radius: float
+    lanes: int
+    parts: int
+
+    @classmethod
+    def of(cls, store: PlaceStore, radius: float, cores: int) -> "_Routes":
+        order, lanes = np.argsort(store.least, kind="stable"), min(cores, _MOST_LANES)
+        parts = max(min(cores, lanes * len(order)), lanes * len(order) // _FILES_A_PART, 1)
+        files = [store.snapshot.files[number] for number in order]
+        return cls(files, store.least[order], np.maximum.accumulate(store.most[order]), radius, lanes, parts)
+
+    def send(self, stops: pa.RecordBatch, trips: Array) -> Outbox:
+        cells = cover.box_cells(*_degrees(stops), self.radius).ranges()
+        first, end = self.most.searchsorted(cells.low), self.least.searchsorted(cells.high)
+        sizes = np.maximum(end - first, 0)
+        rows, files = np.repeat(cells.owner, sizes), np.repeat(first, sizes) + positions(sizes)
+        once = dense_ids(rows * len(self.files) + files)[1]
+        rows, files = rows[once], files[once]
+        parts = (files * self.lanes + trips[rows] % self.lanes) % self.parts
+        return _STOPS.split(parts, self.parts, columns_of(stops.take(rows)) | {"file": files.astype(np.int32)})
+
+
+def _degrees(rows: pa.RecordBatch) -> tuple[Array, Array]:
+    return numbers(rows["lat"], np.float64), numbers(rows["lon"], np.float64)
+
+
+def nearby_join(config: Config, source: Source, columns: StopColumns, radius: float) -> dict[str, int]:
+    radius, run = checked_radius(radius), Run(config.warehouse, "nearby-join")
+    result_table(config.warehouse, PLACES, "places")  # before Spark starts
+    with run.engine(config.timezone, source.workload) as engine:
+        store = PlaceStore(result_table(config.warehouse, PLACES, "places"))
+        routes = _Routes.of(store, radius, engine.cores)
+        send = functools.partial(_send_stops, columns, routes)
+        scanned = scan(engine, "stops", source, send, run.step)
+        with run.lock():
+            run.replace_rejects(scanned.rejects)
+        scanned.tally.report(source)
+        _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
+        _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)
+        contract = NEARBY_PLACES.with_kept(list(store.schema)[len(PLACES.columns) :])
+        join = functools.partial(_join, routes, offsets_of(np.array(sizes)), run.writer(contract))
+        with run.step("join", "Joining stops to places"):
+            written = scanned.messages.gather(routes.parts, join)
+            engine.held.enter_context(run.lock())
+            run.write(Write(contract), written=written)
+        counts = {"stops": scanned.tally.accepted, "pairs": run.table(contract).rows}
+        run.finish(scanned.tally.counts() | counts | {"places_version": store.snapshot.version})
+    return counts
+
+
+def _send_stops(columns: StopColumns, routes: _Routes, batches: Iterator[Batch], account: RowAccount) -> Outbox:
+    task, numbered, sample = TaskContext.get().partitionId(), 0, np.empty((0, 3))  # type: ignore[union-attr]
+    for batch in batches:
+        usable = ~is_blank(batch)
+        account.skip(batch, ~usable, "empty row")
+        order = (task << _ROW_BITS) + numbered + np.cumsum(usable) - 1
+        numbered += int(usable.sum())
+        named = dict.fromkeys(("trip", "stop"), pa.nulls(len(usable), pa.string()))
+        for name, column in (("trip", columns.trip), ("stop", columns.id)):
+            if column:
+                named[name], usable = account.usable_ids(batch, column, columns.untyped, usable, name)
+        points = columns.point.read(batch)
+        usable = account.reject_each(batch, usable, points.faults.items())
+        stops = pa.record_batch(named | {"order": order, "lat": points.lat, "lon": points.lon}).filter(usable)
+        ranks = scramble(order[usable])
+        yield from routes.send(stops, hash_texts(stops["trip"]) if columns.trip else ranks)
+        sample = np.concatenate([sample, np.stack([ranks, *_degrees(stops)], axis=1)])
+        sample = sample[np.argsort(sample[:, 0])[:_SAMPLED]]
+    account.summary = task, numbered, sample.tolist()
+
+
+def _refuse_too_many(store: PlaceStore, sample: list[list[float]], stops: int, radius: float) -> None:
+    """If most stops of a sample have so many places near them that the limit would be passed."""
+    allowed, crowded = MOST_PAIRS // max(stops, 1), []
+    for _, lat, lon in sorted(sample)[:_SAMPLED] if store.snapshot.rows > allowed else []:
+        point, near = sphere.vectors(np.array([lat]), np.array([lon])), 0
+        for rows in store.scan(*cover.unite(cover.cover(sphere.Legs(point, point), radius, 8)), None, Effort()):
+            if (near := near + (sphere.between(point, sphere.vectors(*degrees(rows))) <= radius).sum()) > allowed:
+                break
+        crowded.append(near > allowed)
+    if 2 * sum(crowded) > len(crowded):
+        raise UserError(
+            f"Most of the {stops:,} stops have over {allowed:,} places within {radius:,g} m, which would pass the "
+            f"limit of {MOST_PAIRS:,} pairs. Use a smaller --radius, or fewer stops."
+        )
+
+
+def _join(routes: _Routes, first_rows: Array, writer: TableWriter, inbox: Inbox) -> Outbox:
+    stops = inbox[_STOPS]
+    order, starts = group(numbers(stops["file"]), len(routes.files))
+
+    def pairs() -> Iterator[pa.RecordBatch]:
+        for file in np.flatnonzero(np.diff(starts)):
+            own = stops.take(order[starts[file] : starts[file + 1]])
+            yield from _pairs(*_in_trips(own, first_rows), routes.files[file], routes.radius)
+
+    return writer.write(pairs())
+
+
+def _in_trips(stops: pa.RecordBatch, first_rows: Array) -> tuple[pa.RecordBatch, Array]:
+    """The stops as the result shows them, trip by trip, and where each trip starts."""
+    places = numbers(stops["order"])
+    if stops["trip"].null_count:  # each is a trip of its own, and neighbours read the same places
+        order, starts = np.argsort(geohash.encode(*_degrees(stops))), np.arange(len(stops) + 1)
+    else:
+        in_input = np.argsort(places)
+        trips, firsts = dense_ids(hash_texts(stops["trip"])[in_input])
+        in_trips, starts = group(trips, len(firsts))
+        order = in_input[in_trips]
+    names = stops["stop"]
+    if names.null_count:
+        names = pa.array(first_rows[places >> _ROW_BITS] + (places & (1 << _ROW_BITS) - 1)).cast(pa.string())
+    shown = {"trip": stops["trip"], "stop": names, "stop_lat": stops["lat"], "stop_lon": stops["lon"]}
+    return pa.record_batch(shown).take(order), starts
+
+
+def _pairs(stops: pa.RecordBatch, trip_starts: Array, file: DataFile, radius: float) -> Iterator[pa.RecordBatch]:
+    with file.open() as parquet:
+        table = parquet.read([name for name in parquet.schema.names if name != "geohash"], use_threads=False)
+    places = table.drop_columns(["lat", "lon"]).combine_chunks().to_batches()[0]
+    at = numbers(stops["stop_lat"], np.float64), numbers(stops["stop_lon"], np.float64)
+    for stop, place, metres in nearest_stops(at, trip_starts, degrees(table), radius):
+        yield pa.record_batch(columns_of(stops.take(stop)) | columns_of(places.take(place)) | {"distance_m": metres})

@@ -1,0 +1,1 @@
+"""The questions about places. They read the tables, and start no JVM."""

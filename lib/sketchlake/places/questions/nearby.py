@@ -1,0 +1,158 @@
+"""`nearby`: the places within a radius of any stop, or of the legs between stops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.errors import UserError
+from sketchlake.geo import cover, geohash, sphere
+from sketchlake.places.store import Effort, PlaceStore, as_arrow, degrees
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
+_RANGES_A_STOP, _RANGES_A_LEG, _LEAST_RANGES = 64, 1024, 2
+_RANGES_IN_ALL = 8192  # with many stops, a looser cover costs less than making a tight one
+_FIRST_RADIUS, _WIDENING = 250, 4  # of a search for the nearest few
+
+Place = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Nearby(Sequence[Place]):
+    """The places found, nearest first, each as a dict."""
+
+    table: pa.Table
+    stops: Array  # a latitude and a longitude a row
+    radius: float  # as far as the search had to look
+    along: bool
+    effort: Effort
+    codes: tuple[Array, Array]
+
+    @functools.cached_property
+    def _rows(self) -> list[Place]:
+        return self.table.to_pylist()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
+
+    def __iter__(self) -> Iterator[Place]:
+        return iter(self._rows)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} places near {len(self.stops):,} stop(s)>"
+
+    @property
+    def ranges(self) -> list[tuple[str, str]]:
+        """The geohashes that were searched: from the first of a pair, and before the second."""
+        return list(zip(*map(geohash.bounds, self.codes), strict=True))
+
+    def to_geopandas(self) -> GeoDataFrame:
+        import geopandas  # takes most of a second
+
+        rows = self.table.to_pandas()
+        return geopandas.GeoDataFrame(rows, geometry=geopandas.points_from_xy(rows["lon"], rows["lat"]), crs=4326)
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """As GeoJSON."""
+        features = [
+            {
+                "type": "Feature",
+                "id": place["id"],
+                "geometry": {"type": "Point", "coordinates": [place["lon"], place["lat"]]},
+                "properties": place,
+            }
+            for place in self
+        ]
+        return {"type": "FeatureCollection", "features": features}
+
+
+def checked_radius(radius: float) -> float:
+    if not radius >= 0:
+        raise UserError(f"The radius is {radius}. Give it in metres, from 0.")
+    return min(radius, sphere.FARTHEST)
+
+
+def nearby(
+    store: PlaceStore, stops: Array, radius: float | None, limit: int | None, where: str | None, along: bool
+) -> Nearby:
+    if radius is None and limit is None:
+        raise UserError("Give a radius in metres, or a limit for the nearest few.")
+    if limit is not None and limit < 1:
+        raise UserError(f"The limit is {limit}. Give 1 or more.")
+    widest = checked_radius(np.inf if radius is None else radius)
+    search = _Search(store, stops, along, where)
+    reach = widest if limit is None else min(widest, _FIRST_RADIUS)
+    while len(found := search.within(reach, limit)) < (limit or 0) and reach < widest:
+        reach = min(widest, reach * _WIDENING)
+    return found
+
+
+class _Search:
+    def __init__(self, store: PlaceStore, stops: Array, along: bool, where: str | None) -> None:
+        points = sphere.vectors(*stops.T)
+        self._store, self._stops, self._along, self._effort = store, stops, along, Effort()
+        self._legs = self._at_stops = sphere.Legs(points, points)
+        if along and len(points) > 1:
+            if (sphere.between(points[:-1], points[1:]) > sphere.FARTHEST - 1000).any():
+                raise UserError("Two stops in a row are on opposite sides of the Earth. Add a stop between them.")
+            self._legs = sphere.Legs(points[:-1], points[1:])
+        self._where = None
+        if where:
+            from sketchlake.places.questions.where import arrow_condition  # slow to import
+
+            self._where = arrow_condition(where, store.schema)
+        measures = [("distance_m", pa.float64()), ("stop", pa.int64()), *[("leg", pa.int64())] * along]
+        own = [(field.name, field.type) for field in store.schema if field.name != "geohash"]
+        self._schema = pa.schema([own[0], *measures, *own[1:]])
+
+    def within(self, radius: float, limit: int | None) -> Nearby:
+        allowed = _RANGES_A_LEG if self._along else _RANGES_A_STOP
+        most = np.clip(_RANGES_IN_ALL // len(self._legs), _LEAST_RANGES, allowed)
+        codes = cover.unite(cover.cover(self._legs, radius, most))
+        found = [pa.Table.from_batches([], self._schema)]
+        try:
+            for rows in self._store.scan(*codes, self._where, self._effort):
+                found.append(self._measured(rows, radius))
+                if limit and sum(map(len, found)) > 2 * limit:
+                    found = [_nearest_first(found)[:limit]]
+        except pa.ArrowInvalid as error:
+            if self._where is None:
+                raise
+            raise UserError(f"The condition failed on a place: {error}. Compare the column with quoted text.") from None
+        return Nearby(_nearest_first(found)[:limit], self._stops, radius, self._along, self._effort, codes)
+
+    def _measured(self, rows: pa.Table, radius: float) -> pa.Table:
+        points = sphere.vectors(*degrees(rows))
+        legs, distances = self._legs.nearest(points, radius)
+        near = np.flatnonzero(distances <= radius)
+        stops = self._at_stops.nearest(points[near])[0] if self._along else legs[near]
+        rows, measures = rows.take(as_arrow(near)), {"distance_m": distances[near], "stop": stops, "leg": legs[near]}
+        columns = [as_arrow(measures[name]) if name in measures else rows[name] for name in self._schema.names]
+        return pa.Table.from_arrays(columns, schema=self._schema)
+
+
+def _nearest_first(tables: list[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(tables)
+    return rows.take(pc.sort_indices(rows, [("distance_m", "ascending"), ("id", "ascending")])) if len(rows) else rows
+
+
+def seems_swapped(store: PlaceStore, stops: Array) -> bool:
+    """Whether no place is anywhere near the stops, though one would be if they were longitude first."""
+
+    def has_any(points: Array) -> bool:
+        return bool(nearby(store, points[:10], 50_000, 1, None, along=False))
+
+    return bool((np.abs(stops) <= 90).all()) and not has_any(stops) and has_any(stops[:, ::-1])

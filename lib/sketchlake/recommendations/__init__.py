@@ -1,0 +1,1 @@
+"""Each item's top items."""

@@ -1,0 +1,1 @@
+"""The questions about recommendations. They read the tables, and start no JVM."""

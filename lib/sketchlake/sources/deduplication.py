@@ -1,0 +1,82 @@
+"""Rows that share an id. Identical ones collapse. Of those that differ the longest wins, and then the least digest."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, distinct_rows, hash_texts, numbers, scramble
+from sketchlake.engine.channels import Outbox, count
+from sketchlake.sources.accounting import REPEATED_ID, Tally, batch_lines, file_column
+from sketchlake.sources.ids import as_text
+from sketchlake.sources.source import Batch
+from sketchlake.warehouse.rejects import REJECTED
+
+MARKS = {"_digest": pa.int64(), "_length": pa.int64(), "_file": pa.int32()}
+
+
+class Deduplicated(NamedTuple):
+    winners: pa.RecordBatch
+    losers: pa.RecordBatch
+    repeats: int
+
+
+def deduplicate(read: pa.RecordBatch, digest: str, length: str) -> Deduplicated:
+    """Every row of an id must be among them."""
+    rows = distinct_rows(read, digest)
+    ids = dense_ids(hash_texts(rows["id"]))[0]
+    rivals = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    rivals = rivals[np.lexsort((numbers(rows[digest])[rivals], -numbers(rows[length])[rivals], ids[rivals]))]
+    is_loser = np.zeros(len(rows), bool)
+    is_loser[rivals[1:][ids[rivals[1:]] == ids[rivals[:-1]]]] = True
+    return Deduplicated(rows.filter(~is_loser) if len(rivals) else rows, rows.filter(is_loser), len(read) - len(rows))
+
+
+def deduplication_tally(totals: Counter[str], source: str = "") -> Tally:
+    repeats, losers = totals[f"{source}repeats"], totals[f"{source}losers"]
+    return Tally(0, Counter({"repeats another row": repeats}), Counter({REPEATED_ID: losers}))
+
+
+def digests(columns: Iterable[pa.Array]) -> tuple[Array, Array]:
+    """A hash of each row, and a measure of how much it holds."""
+    digest, length = None, np.zeros(1, np.int64)
+    for column in columns:
+        if column.type == pa.float64():
+            bits = numbers(column.fill_null(np.nan), np.float64).view(np.int64)
+            digest, size = scramble(bits if digest is None else bits + digest), 8 * numbers(column.is_valid())
+        else:
+            text = as_text(column)
+            digest, size = hash_texts(text, digest), numbers(pc.binary_length(text).fill_null(0))
+        length = length + size
+    assert digest is not None
+    return digest, length
+
+
+@dataclass(frozen=True)
+class Marker:
+    """For rows that travel whole, and so can be rejected without reading them again."""
+
+    origins: list[str]
+    source: str = ""  # tells the counts of several sources apart
+    hidden: tuple[str, ...] = ()  # columns that mean nothing to a user
+
+    def marks(self, batch: Batch, columns: Iterable[pa.Array]) -> dict[str, Array]:
+        digest, length = digests(columns)
+        files = file_column(batch.file, 1 if isinstance(batch.file, str) else len(digest))
+        places = pc.index_in(files, pa.array(self.origins, pa.string())).fill_null(0).to_numpy()
+        return {"_digest": digest, "_length": length, "_file": np.resize(places, len(digest))}
+
+    def account(self, deduplicated: Deduplicated) -> Outbox:
+        losers = deduplicated.losers
+        yield from count(**{f"{self.source}repeats": deduplicated.repeats, f"{self.source}losers": len(losers)})
+        if len(losers):
+            shown = {name: losers[name] for name in losers.schema.names if name not in (*MARKS, *self.hidden)}
+            lines, _ = batch_lines(Batch(shown, ""), np.ones(len(losers), bool))
+            files = pa.array(self.origins).take(losers["_file"])
+            told = {"source": pa.repeat(self.source, len(lines)), "reason": pa.repeat(REPEATED_ID, len(lines))}
+            yield from REJECTED.to(0, told | {"file": files, "row": lines})

@@ -1,0 +1,1 @@
+"""Spark SQL expressions on one row: rules, computed columns and filters."""

@@ -1,0 +1,45 @@
+"""Reads a warehouse table inside Spark tasks."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from sketchlake.engine.channels import Outbox
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.seam import Engine
+from sketchlake.engine.tasks import map_pieces
+from sketchlake.warehouse.reader import DataFile, reading_table, without_views
+
+_BATCH_BYTES, _BATCH_ROWS = 16 << 20, 1 << 20
+
+
+def _batches(files: list[DataFile], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    for file in files:
+        rows = min(max(1, file.rows * _BATCH_BYTES // file.size), _BATCH_ROWS)
+        with reading_table(file.location), file.open() as parquet:
+            for batch in parquet.iter_batches(
+                rows, columns=[name for name in columns if name not in file.partition], use_threads=False
+            ):
+                for name in file.partition.keys() & columns:
+                    batch = batch.append_column(name, pa.repeat(file.partition[name], len(batch)))
+                yield without_views(batch)
+
+
+def read_files(
+    engine: Engine, files: list[DataFile], columns: list[str], send: Callable[[pa.RecordBatch], Outbox]
+) -> Messages:
+    if not files:
+        return Messages(engine)
+    return Messages.of_pieces(engine, files, lambda own: chain.from_iterable(map(send, _batches(own, columns))))
+
+
+def frame_of(engine: Engine, files: list[DataFile], schema: pa.Schema) -> DataFrame:
+    """Without Spark's own readers, which on an object store would need jars of their own."""
+    schema = pa.schema([field.remove_metadata() for field in schema])
+
+    def read(own: list[DataFile]) -> Iterator[pa.RecordBatch]:
+        return (batch.select(schema.names).cast(schema) for batch in _batches(own, schema.names))
+
+    return map_pieces(engine.sql, files, read, schema)

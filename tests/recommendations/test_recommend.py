@@ -1,0 +1,65 @@
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+import sketchlake
+from oracles import shared_counts
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+
+def expected_rows(events, top=4):
+    users = defaultdict(set)
+    for event in events:
+        if event["sku"] is not None:
+            users[str(int(event["sku"]))].add(event["uid"])
+    scored = defaultdict(list)
+    for (a, b), both in shared_counts(users).items():
+        for item, other in ((a, b), (b, a)) if both >= 2 else ():
+            scored[item].append((-both / len(users[a] | users[b]), other, both))
+    return {
+        (item, rank, other, -jaccard, both)
+        for item, others in scored.items()
+        for rank, (jaccard, other, both) in enumerate(sorted(others)[:top], 1)
+    }
+
+
+def stored_rows(project):
+    return {tuple(row.values())[:5] for row in project.table("recommendations")}
+
+
+@pytest.fixture
+def events():
+    rng = np.random.default_rng(0)
+    columns = rng.integers(300, size=4000), rng.zipf(1.2, 4000) % 150, rng.integers(1, 4, 4000)
+    return [
+        {"uid": int(user), "sku": float(item) if item else None, "ts": f"2026-03-0{day}", "paid": int(user + item) % 3}
+        for user, item, day in zip(*columns, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("part_events", [10**7, 1200])
+def test_the_top_items_are_exact_with_stable_ties_and_no_bot(project, events, monkeypatch, part_events):
+    monkeypatch.setattr("sketchlake.recommendations.jobs.recommend._PART_EVENTS", part_events)
+    bot = [{"uid": -1, "sku": float(item), "ts": "2026-03-01", "paid": 1} for item in range(5001)]
+    project.write("logs/a.parquet", events + bot)
+    project.configure(dimensions="[]", more='[recommend]\nitem = "sku"\ntop = 4')
+    assert "Left out 1 user(s) with over 5000 items" in project("recommend").err
+    expected = expected_rows(events)
+    assert stored_rows(project) == expected
+    found = sketchlake.open(project.config).recommendations(7)
+    assert [("7", *vars(row).values()) for row in found] == sorted(row for row in expected if row[0] == "7")
+
+
+def test_a_window_and_a_rule_choose_the_events(project, events):
+    project.write("logs/a.parquet", events)
+    project.configure(
+        dimensions="[]", more='[events.segments]\nbuy = "paid > 0"\n[recommend]\nitem = "sku"\ntop = 4\nrule = "buy"'
+    )
+    project("recommend", "--date", "2026-03-02")
+    expected = expected_rows([event for event in events if event["paid"] and event["ts"] <= "2026-03-02"])
+    assert stored_rows(project) == expected
+    assert {(row["from_day"].day, row["to_day"].day) for row in project.table("recommendations")} == {(1, 2)}
+    assert "nothing was replaced" in project("recommend", "--from", "2026-04-01", status=2).err
+    assert stored_rows(project) == expected
