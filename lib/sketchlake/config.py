@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from sketchlake import storage
+from sketchlake.database_urls import checked_url
 from sketchlake.errors import UserError, near_spellings
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
@@ -28,14 +29,8 @@ def _location(path: str, info: ValidationInfo) -> str:
     return storage.absolute(path, info.context["folder"] if info.context else Path.cwd())
 
 
-def _database_url(url: str) -> str:
-    if re.search(r"(?i)(password\d*|pwd)\s*=|//[^/?]*@|thin:[^@]+/", url):
-        raise ValueError("the URL holds a password, which would reach logs. Use `login` and `password_env`.")
-    return url
-
-
 def _source_path(path: str, info: ValidationInfo) -> str:
-    return _database_url(path) if path.startswith("jdbc:") else _location(path, info)
+    return checked_url(path) if path.startswith("jdbc:") else _location(path, info)
 
 
 def _time_zone(name: str) -> str:
@@ -113,7 +108,7 @@ class Login(Section):
 
 
 class PublishConfig(Login):
-    url: Annotated[Text, AfterValidator(_database_url)]
+    url: Annotated[Text, AfterValidator(checked_url)]
     tables: Annotated[list[Text], BeforeValidator(_as_list)] = []
     prefix: Annotated[str, Field(max_length=20)] = ""
 

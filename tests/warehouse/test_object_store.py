@@ -70,7 +70,7 @@ def test_jobs_and_questions_give_what_they_do_on_a_local_disk(store, demo):
 
 HOLDER = """
 import sys, time
-from sketchlake.tables import leases, locks
+from sketchlake.warehouse import leases, locks
 leases.LEASE_SECONDS = 2
 for _ in range(int(sys.argv[1])):
     with locks.locked("s3://lake/turns"):

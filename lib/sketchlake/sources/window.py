@@ -46,6 +46,9 @@ class Window:
     days: DayRange
     zone: str
     late_days: int
+    # Files that are read whatever their folder's date, because they are known to hold events of these days.
+    # None stands for every file.
+    needed_files: frozenset[str] | None = frozenset()
 
     @property
     def _first(self) -> date:
@@ -66,6 +69,8 @@ class Window:
         return day is not None and day < self._first - _ONE_DAY
 
     def _partition_day(self, file: InputFile) -> date | None:
+        if self.needed_files is None or file.location in self.needed_files:
+            return None
         keys = {fold(key): value or "" for key, value in file.partitions.items()}
         written = [keys[key] for key in (fold(self.column), *_DATE_KEYS) if key in keys]
         if keys.keys() >= {"year", "month", "day"}:
