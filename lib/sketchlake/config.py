@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import shlex
 import zoneinfo
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -272,6 +274,15 @@ class Config(Section):
     places: PlacesConfig | None = None
     merchants: MerchantsConfig | None = None
     publish: PublishConfig | None = None
+    _file: Path | None = PrivateAttr(None)
+
+    def model_post_init(self, context: Any) -> None:
+        self._file = context.get("file") if context else None
+
+    def command(self, *arguments: object) -> str:
+        """A command on this config, as a message offers it for the user to paste."""
+        is_default = self._file is None or self._file == Path("sketchlake.toml").absolute()
+        return shlex.join(["sketchlake", *map(str, arguments), *([] if is_default else ["-c", str(self._file)])])
 
 
 Kind = TypeVar("Kind", bound=Section)

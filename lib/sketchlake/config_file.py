@@ -21,7 +21,7 @@ def load_config(path: str | Path, check_inputs: Callable[[Config], object] | Non
     """
     path = Path(path)
     raw = _read_toml(path)
-    context = {"folder": path.absolute().parent}
+    context = {"folder": path.absolute().parent, "file": path.absolute()}
     try:
         return Config.model_validate(raw, context=context)
     except ValidationError as invalid:
