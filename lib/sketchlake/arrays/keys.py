@@ -2,11 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-from numba import int64, njit, uint64
+from numba import int64, uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.murmur import SEED, avalanche, murmur
-from sketchlake.arrays.processor import prefetch
+from sketchlake.arrays.processor import compiled, prefetch
 
 _AHEAD = 16  # items between asking for memory and reading it
 
@@ -24,7 +24,7 @@ def hash_texts(texts: pa.Array, seeds: Array | None = None) -> Array:
     return _hash_texts(*unpack(texts.fill_null("") if texts.null_count else texts), numbers(seeds))
 
 
-@njit(cache=True)
+@compiled
 def _hash_texts(offsets: Array, data: Array, seeds: Array) -> Array:
     keys = np.empty(len(seeds), np.int64)
     for row in range(len(seeds)):
@@ -37,7 +37,7 @@ def scramble(keys: Array, salt: int = 0) -> Array:
     return _scramble(numbers(keys), salt)
 
 
-@njit(cache=True)
+@compiled
 def _scramble(keys: Array, salt: int) -> Array:
     scrambled = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
@@ -58,12 +58,12 @@ def dense_ids(keys: pa.Array | Array) -> tuple[Array, Array]:
     return ids, firsts[: _number(keys, slots, 64 - (len(slots) - 1).bit_length(), ids, firsts, np.empty_like(keys))]
 
 
-@njit(cache=True)
+@compiled
 def _first_slot(key: int, shift: int) -> int:
     return uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(shift)
 
 
-@njit(cache=True)
+@compiled
 def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, distinct: Array) -> int:
     count, mask = 0, uint64(len(slots) - 1)
     for i in range(len(keys)):
@@ -111,7 +111,7 @@ def group(ids: Array, count: int) -> tuple[Array, Array]:
     return order, _group(numbers(ids, np.int32), count, order)
 
 
-@njit(cache=True)
+@compiled
 def _group(ids: Array, count: int, order: Array) -> Array:
     offsets = np.zeros(count + 2, np.int64)
     for number in ids:

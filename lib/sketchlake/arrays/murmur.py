@@ -5,7 +5,7 @@ import pyarrow as pa
 from numba import njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
-from sketchlake.arrays.processor import leading_zeros, load_word
+from sketchlake.arrays.processor import compiled, leading_zeros, load_word
 
 SEED = 9001
 _C1 = np.uint64(0x87C37B91114253D5)
@@ -55,7 +55,7 @@ def murmur(data: Array, start: int, end: int, seed: int) -> tuple[int, int]:
     return low, high + low
 
 
-@njit(cache=True)
+@compiled
 def _hash_rows(offsets: Array, data: Array, rows: Array) -> tuple[Array, Array]:
     hashes = np.empty(len(rows), np.uint64)
     ranks = np.empty(len(rows), np.uint8)

@@ -1,14 +1,19 @@
 """How the innermost loops are compiled, and instructions of the processor that Numba has no name for."""
 
+import functools
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+# The embedded engine's tasks are threads, so compiled code must release the interpreter's lock.
+# No function is passed as a value, so none needs the wrapper for that, which takes time to compile.
+compiled = functools.partial(njit, cache=True, nogil=True, no_cfunc_wrapper=True)
+
 # Without reference counts, which would cost more than the work on a short text. Such a kernel cannot allocate.
 # Inlining is left to LLVM: with `inline="always"` nested, Numba 0.68 gave a hash function the wrong constants.
-kernel = njit(cache=True, _nrt=False, error_model="numpy")
+kernel = compiled(_nrt=False, error_model="numpy")
 
 
 @intrinsic

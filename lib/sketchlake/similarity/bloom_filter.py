@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numba import njit, uint64
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers
+from sketchlake.arrays.processor import compiled
 from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages
 
@@ -31,7 +32,7 @@ class BloomFilter:
         return _passes(numbers(self.bits, np.uint8), numbers(keys))
 
 
-@njit(cache=True)
+@compiled
 def _passes(bits: Array, keys: Array) -> Array:
     passes = np.empty(len(keys), np.bool_)
     for place, key in enumerate(keys):

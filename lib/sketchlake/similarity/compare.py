@@ -13,7 +13,7 @@ from numba import njit, uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners, unlist
-from sketchlake.arrays.processor import prefetch
+from sketchlake.arrays.processor import compiled, prefetch
 from sketchlake.sketches.estimate import FULL_THETA
 
 _BATCH_PAIRS = 1 << 20
@@ -88,7 +88,7 @@ def verify(sets: pa.RecordBatch, a: Array, b: Array, criterion: Criterion) -> Ma
     return Matches(*out[:, : _verify(unnumbered, numbers(a[order]), numbers(b[order]), _floats(criterion), out)])
 
 
-@njit(cache=True)
+@compiled
 def _verify(sets: _Sets, a: Array, b: Array, criterion: Criterion, out: Array) -> int:
     """The first set goes into a hash table that fits the cache. A slot holds a place in `sets.hashes`."""
     slots = np.full(max(2048, 8 * np.diff(sets.offsets).max()) if len(a) else 0, -1, np.int32)
@@ -121,7 +121,7 @@ def brute_force(sets: pa.RecordBatch, criterion: Criterion) -> Matches:
     return Matches(*out[:, : _brute_force(_Sets.of(sets), _floats(criterion), out)])
 
 
-@njit(cache=True)
+@compiled
 def _brute_force(sets: _Sets, criterion: Criterion, out: Array) -> int:
     marks, found = np.zeros(sets.distinct, np.uint8), 0
     for a in range(len(sets.bounds)):
@@ -150,7 +150,7 @@ def all_pairs(sets: pa.RecordBatch, sides: Array | None, criterion: Criterion) -
                 yield Matches(*out[:, :found])
 
 
-@njit(cache=True)
+@compiled
 def _probe(
     sets: _Sets,
     probes: Array,
@@ -209,7 +209,7 @@ def _probe(
     return len(probes), found
 
 
-@njit(cache=True)
+@compiled
 def _longest_list_to_read(lengths: Array, jaccard: float, sets: int) -> int:
     """The prefix filter: a set as large that is alike must share one of this set's rarest tokens.
 

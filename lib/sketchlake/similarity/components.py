@@ -8,10 +8,10 @@ import functools
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, find, numbers, scramble
+from sketchlake.arrays.processor import compiled
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.engine.messages import Messages
 
@@ -47,7 +47,7 @@ def _label(a: Array, b: Array) -> tuple[Array, Array]:
     return ends[firsts], ends[firsts[_roots(ids[: len(a)], ids[len(a) :], len(firsts))]]
 
 
-@njit(cache=True)
+@compiled
 def _roots(a: Array, b: Array, nodes: int) -> Array:
     parents = np.arange(nodes)
     for i in range(len(a)):

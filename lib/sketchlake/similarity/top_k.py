@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit, uint64
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import (
@@ -26,6 +26,7 @@ from sketchlake.arrays.keys import (
     unique,
     unlist,
 )
+from sketchlake.arrays.processor import compiled
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
 
@@ -124,7 +125,7 @@ class TopK:
             yield BEST.batch(own | found | {"rank": positions(lengths).astype(np.int32) + 1})
 
 
-@njit(cache=True)
+@compiled
 def _best(
     asking: Array,
     offsets: Array,
@@ -168,7 +169,7 @@ def _best(
     return lengths, others, scores, dots
 
 
-@njit(cache=True)
+@compiled
 def _offer(
     others: Array, scores: Array, dots: Array, length: int, groups: Array, other: int, score: float, dot: int
 ) -> int:

@@ -10,6 +10,7 @@ from numba import int64, njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
 from sketchlake.arrays.murmur import murmur
+from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Samples, Sizes, day_cutoff, update_registers
 
@@ -154,7 +155,7 @@ def _probe(keys: Array, slots: Array, low: int, high: int) -> int:
     return slot
 
 
-@njit(cache=True)
+@compiled
 def _index_keys(keys: Array, size: int) -> Array:
     slots = np.full(size, -1, np.int32)
     for segment in range(len(keys)):
@@ -162,7 +163,7 @@ def _index_keys(keys: Array, size: int) -> Array:
     return slots
 
 
-@njit(cache=True)
+@compiled
 def _find_segments(
     rows: Array, codes: Array, offsets: Array, text: Array, seed: int, keys: Array, slots: Array, count: int
 ) -> tuple[Array, Array]:
@@ -191,7 +192,7 @@ def _find_segments(
     return segments, new_codes[: count - known]
 
 
-@njit(cache=True)
+@compiled
 def _observe(
     segments: Array,
     hashes: Array,
@@ -218,7 +219,7 @@ def _observe(
     return int64(at)
 
 
-@njit(cache=True)
+@compiled
 def _group(
     kept_offsets: Array,
     kept_hashes: Array,

@@ -6,10 +6,10 @@ tests hold them to its output.
 
 import numpy as np
 import pyarrow as pa
-from numba import int64, njit, uint64
+from numba import int64, uint64
 
 from sketchlake.arrays.buffers import Array, pack, unpack
-from sketchlake.arrays.processor import leading_zeros
+from sketchlake.arrays.processor import compiled, leading_zeros
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.samples import Samples, update_registers
 
@@ -28,7 +28,7 @@ def serialize(samples: Samples) -> tuple[pa.Array, pa.Array, pa.Array]:
     )
 
 
-@njit(cache=True)
+@compiled
 def _put(out: Array, at: int, value: int, size: int) -> int:
     """Write a little-endian integer, and return the position after it."""
     for byte in range(size):
@@ -36,7 +36,7 @@ def _put(out: Array, at: int, value: int, size: int) -> int:
     return at + size
 
 
-@njit(cache=True)
+@compiled
 def _hll_column(
     offsets: Array, hashes: Array, ranks: Array, register_rows: Array, registers: Array
 ) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def _hll_column(
     return ends, out
 
 
-@njit(cache=True)
+@compiled
 def _write_hll_preamble(
     out: Array, at: int, words: int, lg_k: int, lg_array: int, flags: int, extra: int, mode: int
 ) -> int:
@@ -69,7 +69,7 @@ def _write_hll_preamble(
     return at + 8
 
 
-@njit(cache=True)
+@compiled
 def _table_bits(entries: int, least: int) -> int:
     """The library's hash tables are at most three quarters full."""
     while 4 * entries > 3 << least:
@@ -77,7 +77,7 @@ def _table_bits(entries: int, least: int) -> int:
     return least
 
 
-@njit(cache=True)
+@compiled
 def _write_coupons(out: Array, at: int, hashes: Array, ranks: Array, lg_k: int) -> int:
     # Two users can share a coupon, and the format holds each once.
     seen = np.zeros(2 << _table_bits(len(hashes), 1), np.int64)
@@ -102,7 +102,7 @@ def _write_coupons(out: Array, at: int, hashes: Array, ranks: Array, lg_k: int) 
     return at
 
 
-@njit(cache=True)
+@compiled
 def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
     """Flagged as out of order, so that readers estimate from the registers and not from a running total."""
     histogram = np.zeros(64, np.int64)
@@ -132,7 +132,7 @@ def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
     return at
 
 
-@njit(cache=True)
+@compiled
 def _theta_column(offsets: Array, hashes: Array, bounds: Array) -> tuple[Array, Array]:
     """The compressed form (serial version 4), except for a lone hash, which has a form of its own."""
     ends = np.zeros(len(offsets), np.int64)
@@ -159,7 +159,7 @@ def _theta_column(offsets: Array, hashes: Array, bounds: Array) -> tuple[Array, 
     return ends, out
 
 
-@njit(cache=True)
+@compiled
 def _pack_gaps(out: Array, start: int, sample: Array, bits: int) -> int:
     """The gaps between sorted hashes, `bits` each, most significant bit first."""
     at, waiting, free, previous = uint64(start), uint64(0), 64, uint64(0)
@@ -187,7 +187,7 @@ def read_samples(column: pa.Array, limit: int = FULL_THETA) -> tuple[Array, Arra
     return _read_samples(*unpack(column), limit)
 
 
-@njit(cache=True)
+@compiled
 def _get(data: Array, at: int, size: int) -> int:
     value = 0
     for byte in range(size):
@@ -195,7 +195,7 @@ def _get(data: Array, at: int, size: int) -> int:
     return value
 
 
-@njit(cache=True)
+@compiled
 def _read_samples(starts: Array, data: Array, limit: int) -> tuple[Array, Array, Array]:
     rows = len(starts) - 1
     bounds, counts, firsts = np.full(rows, FULL_THETA), np.ones(rows, np.int64), starts[:-1] + 8 * data[starts[:-1]]
@@ -223,7 +223,7 @@ def _read_samples(starts: Array, data: Array, limit: int) -> tuple[Array, Array,
     return offsets, hashes[:found].copy() if 2 * found < len(hashes) else hashes[:found], bounds
 
 
-@njit(cache=True)
+@compiled
 def _minhash_column(offsets: Array, hashes: Array) -> tuple[Array, Array]:
     """The filled bins as bytes, in order, then each one's smallest hash as a float32 in (0, 1]."""
     ends = np.zeros(len(offsets), np.int64)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of, pack, unpack
 from sketchlake.arrays.keys import numbers, owners, positions, scramble
 from sketchlake.arrays.murmur import avalanche
+from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.formats import MINHASH_BINS
 
 RECALL = 0.995
@@ -50,7 +51,7 @@ def sign(offsets: Array, tokens: Array, banding: Banding) -> tuple[pa.Array, Arr
     return band_keys(minima, banding), scramble(minima[:, used])
 
 
-@njit(cache=True)
+@compiled
 def _minima(offsets: Array, tokens: Array, multipliers: Array) -> Array:
     minima = np.empty((len(offsets) - 1, len(multipliers)), np.uint32)
     words = np.empty(np.diff(offsets).max() + 64 if len(minima) else 0, np.uint32)
@@ -74,7 +75,7 @@ def band_keys(minima: Array, banding: Banding) -> pa.Array:
     return pack(np.arange(len(keys) + 1) * banding.bands, keys.ravel())
 
 
-@njit(cache=True)
+@compiled
 def _band_keys(minima: Array, bands: int, rows: int) -> Array:
     keys = np.empty((len(minima), bands), np.uint32)
     for row in range(len(minima)):

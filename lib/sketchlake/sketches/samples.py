@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import njit, uint64
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of, pack
+from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.estimate import FULL_THETA
 
 GAUGE_REGISTERS = 1024
@@ -49,7 +50,7 @@ def day_cutoff(gauge: Array, day_sample: int) -> int:
     return min(FULL_THETA, FULL_THETA * day_sample // users)
 
 
-@njit(cache=True)
+@compiled
 def update_registers(registers: Array, hashes: Array, ranks: Array) -> None:
     mask = uint64(len(registers) - 1)
     for i in range(len(hashes)):
@@ -102,7 +103,7 @@ def unite_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[A
     return offsets, (hashes[: offsets[-1]] >> np.uint64(1)).view(np.int64)
 
 
-@njit(cache=True)
+@compiled
 def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> None:
     """In place. Hashes are uniform, so spreading them over buckets by size leaves them nearly sorted."""
     longest = np.diff(offsets).max() if len(bounds) else 0
@@ -140,7 +141,7 @@ def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> 
         start, offsets[segment + 1] = end, written
 
 
-@njit(cache=True)
+@compiled
 def _trim(offsets: Array, hashes: Array, ranks: Array, bounds: Array, cutoffs: Array, segment_sample: int) -> None:
     start = written = 0
     for segment in range(len(bounds)):

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers
 from sketchlake.arrays.murmur import avalanche
+from sketchlake.arrays.processor import compiled
 from sketchlake.text.tokens import Tokens
 
 
@@ -26,7 +27,7 @@ def shingles(tokens: Tokens, length: int) -> Counted:
     return Counted(offsets, hashes[: offsets[-1]], counts[: offsets[-1]])
 
 
-@njit(cache=True)
+@compiled
 def _shingles(offsets: Array, tokens: Array, length: int, hashes: Array, counts: Array) -> Array:
     ends = np.zeros(len(offsets), np.int64)
     longest = np.diff(offsets).max() if len(offsets) > 1 else 0

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 
 SPACE, OPEN, CLOSE, BREAK, UNIT = map(ord, " (),#")
 MARK, LETTER, IDEOGRAPH, NUMBER = range(4)
@@ -22,7 +21,7 @@ class Texts(NamedTuple):
         return np.array(_separated(self).tobytes().decode("utf-32-le").split("\0")[:-1], object)
 
 
-@njit(cache=True)
+@compiled
 def _separated(texts: Texts) -> Array:
     offsets, symbols = texts
     out = np.zeros(offsets[-1] + len(offsets) - 1, np.int32)
@@ -55,7 +54,7 @@ def hash_of(symbols: Array, start: int, stop: int) -> int:
     return key
 
 
-@njit(cache=True)
+@compiled
 def hashes(texts: Texts) -> Array:
     """Of each text without its marks."""
     offsets, symbols = texts

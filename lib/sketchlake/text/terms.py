@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
 from sketchlake.arrays.keys import is_among, scramble
+from sketchlake.arrays.processor import compiled
 from sketchlake.text.symbols import Texts, hash_of
 from sketchlake.text.tokens import Tokens, tokenize
 from sketchlake.text.words import Words, cut, jieba_words, room_for_words, word_table
@@ -49,7 +49,7 @@ def _chinese_words(tokens: Tokens) -> Tokens:
     return Tokens(*_cut_each(_dictionary(), _as_symbols(tokens), tokens.hashes, room))
 
 
-@njit(cache=True)
+@compiled
 def _cut_each(table: Array, texts: Texts, tokens: Array, room: Words) -> tuple[Array, Array]:
     offsets, hashes, count = np.zeros(len(texts.offsets), np.int64), np.empty(len(tokens), np.int64), 0
     for row in range(len(offsets) - 1):

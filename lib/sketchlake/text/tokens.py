@@ -14,6 +14,7 @@ from numba import njit, uint64
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.keys import hash_texts, numbers
 from sketchlake.arrays.murmur import avalanche
+from sketchlake.arrays.processor import compiled
 
 VERSION = f"1, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 
@@ -90,7 +91,7 @@ def _decode(data: Array, at: int, end: int) -> tuple[int, int]:
     return code, at + length
 
 
-@njit(cache=True)
+@compiled
 def _blocks_used(data: Array) -> Array:
     used = np.zeros(0x200000 // _BLOCK, np.bool_)
     used[0] = True
@@ -118,7 +119,7 @@ def tokenize(texts: pa.Array) -> Tokens:
     return Tokens(ends, hashes[: ends[-1]].view(np.int64))
 
 
-@njit(cache=True)
+@compiled
 def _tokenize(
     offsets: Array,
     data: Array,

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.text.symbols import LETTER, MARK, SPACE, Texts, class_of, extend
 
 TOTAL_FREQUENCY = 60e6  # of jieba's dictionary
@@ -42,7 +41,7 @@ def word_table(words: Texts, frequencies: Array, meanings: Array) -> Array:
     return table
 
 
-@njit(cache=True)
+@compiled
 def _fill(table: Array, words: Texts, log_frequencies: Array, meanings: Array) -> None:
     offsets, symbols = words
     for word in range(len(meanings)):

@@ -7,10 +7,10 @@ import functools
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, lists, numbers, owners, unlist
+from sketchlake.arrays.processor import compiled
 from sketchlake.articles.jobs.duplicates import PLACED
 from sketchlake.articles.jobs.reading import Articles, Corpus
 from sketchlake.articles.tables import RELATED_ARTICLES
@@ -104,7 +104,7 @@ def _weigh_terms(texts: int, parts: int, inbox: Inbox) -> Outbox:
     return _ENTRIES.by("feature", parts, {"feature": hashes[used], "row": rows, "weight": weights[used]})
 
 
-@njit(cache=True)
+@compiled
 def _term_weights(offsets: Array, ids: Array, counts: Array, frequencies: Array, rarities: Array, budget: int) -> Array:
     """TF-IDF of unit length, where a term's count saturates quickly. Zero for a term that is not matched on."""
     weights = np.zeros(len(ids), np.int16)

@@ -6,11 +6,10 @@ the input and however Spark has split it.
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, numbers
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.geo import geohash
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
@@ -52,12 +51,12 @@ def phone_key(line: int) -> int:
     return _key(_PHONE, line & LOCAL_MASK)
 
 
-@njit(cache=True)
+@compiled
 def phone_keys(lines: Array) -> Array:
     return np.array([phone_key(line) for line in lines], np.int64)
 
 
-@njit(cache=True)
+@compiled
 def cell_keys(codes: Array) -> Array:
     keys = np.empty((len(codes), len(REACHES)), np.int64)
     for row in range(len(codes)):
@@ -97,7 +96,7 @@ def describe(
     }
 
 
-@njit(cache=True)
+@compiled
 def _reaches(cells: Array, common: Frequencies) -> Array:
     reaches = np.zeros(len(cells), np.int16)
     for row in range(len(cells)):
@@ -108,7 +107,7 @@ def _reaches(cells: Array, common: Frequencies) -> Array:
     return reaches
 
 
-@njit(cache=True)
+@compiled
 def _signatures(parsed: Parsed) -> Array:
     """A bit for each ideograph, number, pair of those, and three letters in a row."""
     names, addresses = parsed.names, parsed.addresses

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import group
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
 
 MOST_RECORDS = 200  # that scores put into one merchant
@@ -32,7 +31,7 @@ class _Groups(NamedTuple):
     sizes: Array
 
 
-@njit(cache=True)
+@compiled
 def _singles(rows: int) -> _Groups:
     return _Groups(np.arange(rows), np.arange(rows), np.ones(rows, np.int64))
 
@@ -65,7 +64,7 @@ def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array)
     return linked, comparable
 
 
-@njit(cache=True)
+@compiled
 def group_records(
     a: Array, b: Array, fields: Array, unique_bits: Array, bound_to: Array, apart: Links, alike: Links
 ) -> tuple[Array, Array]:

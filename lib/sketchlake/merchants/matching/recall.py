@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners, unlist
-from sketchlake.arrays.processor import kernel, ones
+from sketchlake.arrays.processor import compiled, kernel, ones
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.merchants.matching.blocks import (
     BY_ADDRESS,
@@ -119,7 +118,7 @@ def _square(points: Array, a: int, b: int) -> float:
     return (points[a, 0] - points[b, 0]) ** 2 + (points[a, 1] - points[b, 1]) ** 2 + (points[a, 2] - points[b, 2]) ** 2
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _in_blocks(at: int, ends: Array, bits: Array, points: Array, fresh: Array, out: Array) -> tuple[int, int]:
     count = 0
     while at < len(ends) and count < _PAIRS_AT_ONCE:
@@ -164,7 +163,7 @@ def in_reach(rows: pa.RecordBatch, is_own: Array) -> Iterator[Candidates]:
             yield Candidates.of(rows, out[0, :count], sought[out[1, :count]], np.full(count, BY_GEOHASH))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _in_reach(
     at: int,
     looks: Array,

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, is_among, numbers, unlist
+from sketchlake.arrays.processor import compiled
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.lexicon import OwnWords
@@ -70,7 +70,7 @@ def is_sampled(keys: Array, total: int) -> Array:
     return (keys & 0xFFFFFF) * total < SAMPLED << 24
 
 
-@njit(cache=True)
+@compiled
 def _word_keys(names: Names) -> Array:
     keys, count = np.empty(2 * len(names.symbols), np.int64), 0
     for row in range(len(names.regions)):

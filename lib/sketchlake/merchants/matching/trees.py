@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import compiled
 
 DEPTH = 4
 _SPLITS = 2**DEPTH - 1
@@ -82,7 +82,7 @@ def _completed(root: dict[str, Any]) -> list[list[float]]:
     return [columns, thresholds, [round(node["leaf_value"], 4) for node in level]]
 
 
-@njit(cache=True)
+@compiled
 def _sum_of_leaves(features: Array, columns: Array, thresholds: Array, leaves: Array) -> Array:
     """Every node is tested for a run of rows, which the processor does 8 rows at a time without a branch."""
     out = np.zeros(len(features) + _ROWS_AT_ONCE, np.float32)

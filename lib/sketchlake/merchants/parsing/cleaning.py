@@ -12,11 +12,10 @@ import opencc
 import pyarrow as pa
 import pyarrow.compute as pc
 from anyascii import anyascii
-from numba import njit
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import numbers
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.text.symbols import (
     BREAK,
     CLOSE,
@@ -91,7 +90,7 @@ def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
     return Texts(out.offsets, out.symbols[: out.offsets[-1]])
 
 
-@njit(cache=True)
+@compiled
 def _unmet(characters: Array, forms: Array) -> Array:
     return np.array([character for character in characters if not forms[character, 0]], np.int64)
 

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 
 
 class Frequencies(NamedTuple):
@@ -17,7 +16,7 @@ class Frequencies(NamedTuple):
         return self.keys[self.keys != 0], self.values[self.keys != 0]
 
 
-@njit(cache=True)
+@compiled
 def frequencies(keys: Array, values: Array) -> Frequencies:
     size = 16
     while size < 4 * len(keys):

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.merchants.parsing import lexicon as kinds
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
@@ -156,7 +155,7 @@ def is_road_name(text: Array, end: int) -> bool:
     return end < len(text) and text[end] in _ROAD_ENDS
 
 
-@njit(cache=True)
+@compiled
 def part(names: Names, roles: int) -> Texts:
     """The symbols whose role's bit is set."""
     offsets, symbols, at = np.zeros(len(names.offsets), np.int64), np.empty(len(names.symbols) + 1, np.int32), 0

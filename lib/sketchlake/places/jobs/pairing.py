@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 
 from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.processor import compiled
 from sketchlake.geo import cover, geohash, sphere
 
 _PAIRS_AT_ONCE = 1 << 19
@@ -32,7 +32,7 @@ def nearest_stops(
         yield stop[is_near], order[place[is_near]], metres[is_near]
 
 
-@njit(cache=True)
+@compiled
 def _pair(
     trip: int,
     cell_starts: Array,
