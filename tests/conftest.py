@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from deltalake import DeltaTable
 import sketchlake
 from sketchlake.cli import main
 from sketchlake.demo import write_demo
+
+# Jobs run embedded wherever they can, so that few tests start a JVM. `make compat` sets it to spark.
+os.environ.setdefault("SKETCHLAKE_ENGINE", "embedded")
 
 CONFIG = """
 warehouse = "warehouse"
@@ -89,17 +93,17 @@ def project(new_project):
 
 @pytest.fixture(scope="session")
 def spark():
-    """The one session. Jobs that the tests run use it too."""
+    """The one session. Jobs that need Spark use it too."""
     from sketchlake.engine.progress import Steps
     from sketchlake.engine.seam import EngineRequest, Workload
     from sketchlake.engine.session import open_engine
 
-    with open_engine(EngineRequest("spark"), "UTC", Steps(), Workload(0)) as session:
-        yield session.sql
+    with open_engine(EngineRequest("spark"), "UTC", Steps(), Workload(0, reads_delta=True)) as engine:
+        yield engine.sql
 
 
 @pytest.fixture(scope="session")
-def demo_folder(spark, tmp_path_factory):
+def demo_folder(tmp_path_factory):
     """The demo's input, after every job has run on it."""
     folder = tmp_path_factory.mktemp("demo")
     config = write_demo(folder)

@@ -7,8 +7,6 @@ import pytest
 import sketchlake
 from oracles import pairs_over, shingle_set, union_find
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 
 def configure(project, more="related = 0", path="articles.parquet", content='id = "id"\ntext = "text"'):
     project.config.write_text(f'warehouse = "warehouse"\n[articles]\npath = "{path}"\n{content}\n{more}')

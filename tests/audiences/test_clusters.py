@@ -43,7 +43,7 @@ def test_users_with_one_value_each_are_grouped_by_it():
     assert len(set(zip(values, found, strict=True))) == len(set(found)) == 5
 
 
-def test_numbers_stay_with_their_audiences(spark, project):
+def test_numbers_stay_with_their_audiences(project):
     def run(seed, kept):
         group, user, site = planted(np.random.default_rng(seed), 2000, 5)
         is_kept = np.isin(group[user], kept)
@@ -60,7 +60,7 @@ def test_numbers_stay_with_their_audiences(spark, project):
         assert {second[int(site) // 12] for site in cluster["name"].split(", ")} == {cluster["cluster"]}
 
 
-def test_one_user_is_one_cluster(spark, project):
+def test_one_user_is_one_cluster(project):
     project.write("logs/a.csv", "uid,ts,site\nu,2026-03-01,a\nv,2026-03-01,\n")
     project.configure(more="[cluster]\nclusters = 4")
     assert project("cluster", "--json").rows == [{"job": "cluster", "users": 1, "clusters": 1}]

@@ -11,8 +11,6 @@ from deltalake import DeltaTable
 
 from sketchlake.audiences.jobs.flags import number_users
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 
 def test_exact_counts_equal_sets_and_sketches(project):
     rng = np.random.default_rng(0)

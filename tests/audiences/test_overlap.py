@@ -6,8 +6,6 @@ import pytest
 
 from oracles import shared_counts
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 
 def write_log(project, users, scale):
     """Pairs of sister sites, a giant with a niche inside, and a device that nearly everyone has."""

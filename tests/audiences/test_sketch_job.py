@@ -13,8 +13,6 @@ from filelock import FileLock
 
 import sketchlake
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 BUYERS = "[events.segments]\nbuyers = 'amount > 0'"
 
 

@@ -19,7 +19,7 @@ def test_plain_spark_submit_is_quiet_and_gives_the_exit_status(project):
     )
 
 
-def test_demo(spark, tmp_path, capsys):
+def test_demo(tmp_path, capsys):
     for folder, status in ((tmp_path / "demo", 0), (tmp_path, 2)):
         with pytest.raises(SystemExit, match=str(status)):
             main(["demo", str(folder)])

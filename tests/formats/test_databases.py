@@ -50,7 +50,7 @@ def database(tmp_path_factory):
         yield f"jdbc:mariadb://127.0.0.1:{port}/shop", sql
 
 
-def test_records_come_from_a_database_and_results_go_back(spark, database, project, monkeypatch):
+def test_records_come_from_a_database_and_results_go_back(database, project, monkeypatch):
     url, sql = database
     source = {"path": url, "table": "merchants", "login": "app", "password_env": "SHOP_PASSWORD", "where": "is_open"}
     publish = f'[publish]\nurl = "{url}"\nlogin = "app"\npassword_env = "SHOP_PASSWORD"\n'
@@ -86,7 +86,7 @@ def test_records_come_from_a_database_and_results_go_back(spark, database, proje
     )
 
 
-def test_mistakes_are_named_and_a_password_in_the_config_is_not_repeated(spark, database, project, monkeypatch):
+def test_mistakes_are_named_and_a_password_in_the_config_is_not_repeated(database, project, monkeypatch):
     monkeypatch.setenv("SHOP_PASSWORD", PASSWORD)
     source = {"path": database[0], "table": "merchants", "login": "app", "password_env": "SHOP_PASSWORD"}
     for keys, message in (

@@ -119,7 +119,7 @@ def test_a_dated_run_leaves_other_row_groups_unread(tmp_path):
 
 
 @pytest.mark.parametrize(("is_epoch", "partition_by"), [(True, None), (False, None), (False, "ts")])
-def test_a_dated_run_leaves_other_files_unread(spark, project, is_epoch, partition_by):
+def test_a_dated_run_leaves_other_files_unread(project, is_epoch, partition_by):
     for day in (1, 9):
         time = 1_772_280_000 + day * 86_400 if is_epoch else date(2026, 3, day)
         rows = pa.table({"uid": ["u"], "ts": [time], "site": ["a"]})
@@ -131,13 +131,13 @@ def test_a_dated_run_leaves_other_files_unread(spark, project, is_epoch, partiti
     assert "Repair or remove" in project("sketch", status=2).err
 
 
-def test_other_days_bad_times_do_not_stop_a_dated_run(spark, project):
+def test_other_days_bad_times_do_not_stop_a_dated_run(project):
     times = [None if n % 100 == 0 else 1_772_323_200 + n // 100 * 86_400 for n in range(3000)]
     write_deltalake(project.folder / "logs", pa.table({"uid": range(3000), "ts": times, "site": ["a"] * 3000}))
     assert "99 accepted + 2,871 skipped + 30 rejected" in project("sketch", "--date", "2026-03-05").err
 
 
-def test_a_table_without_rows_is_read(spark, project):
+def test_a_table_without_rows_is_read(project):
     write_deltalake(
         project.folder / "logs",
         pa.table({"uid": [1], "ts": [date(2026, 3, 1)], "site": ["a"]})[:0],

@@ -11,8 +11,6 @@ import pytest
 
 from sketchlake.sql.conditions import Condition
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 ROWS = [
     {
         "uid": None if n % 17 == 0 else 12_000 + n % 70,

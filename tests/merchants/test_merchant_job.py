@@ -40,7 +40,7 @@ def in_many_parts(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def stored(spark, tmp_path_factory):
+def stored(tmp_path_factory):
     """A town that has been matched once, for the tests to copy."""
     from conftest import Project
 
@@ -189,7 +189,7 @@ def test_random_days_equal_a_run_that_scores_everything(matched, project, in_man
     assert {name: project.table(name) for name in daily} == daily
 
 
-def test_ids_last_through_edits_closures_and_decisions(spark, project):
+def test_ids_last_through_edits_closures_and_decisions(project):
     configure(project, a={}, b={"id": None})
     write(project, a=[DUMPLINGS | {"id": "1"}, NOODLES | {"id": "2"}, TEA | {"id": "3"}], b=[DUMPLINGS, TEA, TEA])
     project("merchants")
@@ -225,7 +225,7 @@ def test_ids_last_through_edits_closures_and_decisions(spark, project):
     assert third["a:4"] not in second.values()
 
 
-def test_an_id_never_passes_to_another_shop(spark, project):
+def test_an_id_never_passes_to_another_shop(project):
     def branch(number, lat):
         return {"name": f"沙县小吃(东方{number}店)", "lat": lat, "lon": 116.3}
 
@@ -257,7 +257,7 @@ def test_a_block_that_outgrows_the_frequencies_makes_the_run_a_full_one(matched,
 
 
 @pytest.mark.parametrize("commits", [1, 2, 9])
-def test_a_crash_between_commits_loses_and_reissues_no_id(spark, project, monkeypatch, commits):
+def test_a_crash_between_commits_loses_and_reissues_no_id(project, monkeypatch, commits):
     configure(project, a={})
     write(project, a=[DUMPLINGS | {"id": "1"}])
     project("merchants")
@@ -305,7 +305,7 @@ def test_a_review_sheet_keeps_text_as_text_and_its_answers_become_decisions(matc
     assert project("review", "--json").rows[:40] == listed[2:42]
 
 
-def test_junk_is_rejected_and_a_dry_run_writes_nothing(spark, project):
+def test_junk_is_rejected_and_a_dry_run_writes_nothing(project):
     lines = [
         "1,福源记,[],暂无,,",
         "2,福源记,,,,",
@@ -328,7 +328,7 @@ def test_junk_is_rejected_and_a_dry_run_writes_nothing(spark, project):
     ]
 
 
-def test_a_wrong_datum_stops_the_run_and_is_named(spark, project):
+def test_a_wrong_datum_stops_the_run_and_is_named(project):
     rows = town(400, 6)
     for row in rows["delivery"]:
         if row["lat"]:
@@ -345,7 +345,7 @@ def test_a_wrong_datum_stops_the_run_and_is_named(spark, project):
     assert project(*asked, "--datum", "gcj02").rows[0]["distance_m"] < 100
 
 
-def test_an_empty_source_and_mistakes_in_the_config(spark, project):
+def test_an_empty_source_and_mistakes_in_the_config(project):
     write(project, a=[])
     configure(project, 'country = "UK"', a={"adress": "address", "phone": "tel"})
     told = project("check", status=2).err

@@ -26,7 +26,7 @@ CONFIG = 'warehouse = "warehouse"\n[places]\npath = "places.parquet"\nid = "id"\
 
 
 @pytest.fixture(scope="module")
-def world(spark, tmp_path_factory):
+def world(tmp_path_factory):
     rng, folder = np.random.default_rng(1), tmp_path_factory.mktemp("places")
     spots = [scatter(rng, *centre, 10 ** rng.uniform(0, 6.5, 3000)) for centre in CENTRES]
     lat, lon = np.concatenate([*spots, np.tile([[59.92], [10.76]], 6000)], axis=1)

@@ -49,7 +49,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_format_gives_the_same_table_and_the_same_stops(spark, project, name):
+def test_every_format_gives_the_same_table_and_the_same_stops(project, name):
     WRITERS[name](project, name)
     configure(project, name)
     project("places")
@@ -64,7 +64,7 @@ def features(*own):
     return json.dumps({"type": "FeatureCollection", "features": listed})
 
 
-def test_geojson_keeps_its_ids_and_its_text(spark, project):
+def test_geojson_keeps_its_ids_and_its_text(project):
     names = ["10:00", "2024/01/02", 1, "x"]
     for file, pair in (("a", names[:2]), ("b", names[2:])):
         project.write(f"in/{file}.geojson", features(*({"properties": {"name": name}} for name in pair)))
@@ -82,7 +82,7 @@ def test_geojson_keeps_its_ids_and_its_text(spark, project):
     assert "coordinates are a geometry" in project("places", status=2).err
 
 
-def test_a_wrapped_heading_full_width_digits_and_chinese_that_passes_for_utf_8(spark, project):
+def test_a_wrapped_heading_full_width_digits_and_chinese_that_passes_for_utf_8(project):
     project.write("a.csv", 'id,"Name\n(full)",lat,lon\n1,a,\uff15\uff19.5,10\n2,b,N/A,10\n')
     configure(project, "a.csv", 'max_rejected = 0.7\nkeep = { name = "name (full)" }')
     project("places")
@@ -94,7 +94,7 @@ def test_a_wrapped_heading_full_width_digits_and_chinese_that_passes_for_utf_8(s
     assert {row["name"] for row in project.table("places")} == {"a", "b"}
 
 
-def test_a_polygon_counts_by_a_point_inside_it(spark, project):
+def test_a_polygon_counts_by_a_point_inside_it(project):
     ring = shapely.Point(600_000, 6_640_000).buffer(500).difference(shapely.Point(600_000, 6_640_000).buffer(400))
     shapes = geopandas.GeoDataFrame({"id": ["ring", "none"]}, geometry=[ring, None], crs=25832)
     for layer in ("parks", "other"):
@@ -108,7 +108,7 @@ def test_a_polygon_counts_by_a_point_inside_it(spark, project):
     assert [row["reason"] for row in project.table("rejects")] == ["coordinates are missing"]
 
 
-def test_a_shapefile_without_its_projection_needs_crs(spark, project):
+def test_a_shapefile_without_its_projection_needs_crs(project):
     frame().to_crs(3857).to_file(project.folder / "a.shp")
     (project.folder / "a.prj").unlink()
     configure(project, "a.shp", 'keep = ["name"]')
@@ -118,7 +118,7 @@ def test_a_shapefile_without_its_projection_needs_crs(spark, project):
     assert_stored(project)
 
 
-def test_bad_rows_are_rejected_and_repeated_ids_settled(spark, project):
+def test_bad_rows_are_rejected_and_repeated_ids_settled(project):
     lines = ["a,1,2,x", "a,1,2,x", "a,1,2,longer", "b,,2,", "c,0,0,", "d,95,200,", "e,120,30,", "f,north,2,", ",1,2,"]
     project.write("a.csv", "\n".join(["id,lat,lon,name", *lines]))
     configure(project, "a.csv", f"{COLUMNS}\nmax_rejected = 0.7")
@@ -130,7 +130,7 @@ def test_bad_rows_are_rejected_and_repeated_ids_settled(spark, project):
     assert {row["file"] for row in project.table("rejects")} == {str(project.folder / "a.csv")}
 
 
-def test_swapped_coordinates_are_named_and_replace_nothing(spark, project):
+def test_swapped_coordinates_are_named_and_replace_nothing(project):
     project.write("a.parquet", ROWS)
     configure(project, "a.parquet", 'lat = "lon"\nlon = "lat"')
     assert "swapped" in project("check", status=2).err
@@ -143,7 +143,7 @@ def test_swapped_coordinates_are_named_and_replace_nothing(spark, project):
     assert "swapped" not in project("nearby", "--stop", "59.8,10.75", "--radius", 500).err
 
 
-def test_a_declared_datum_is_converted(spark, project):
+def test_a_declared_datum_is_converted(project):
     lat, lon = from_wgs84(np.array([39.9]), np.array([116.4]), "bd09")
     project.write("a.parquet", {"id": [1], "纬度": lat, "经度": lon})
     configure(project, "a.parquet", 'datum = "bd09"')
@@ -168,7 +168,7 @@ def test_kept_columns_keep_their_types_can_change_and_are_read_by_spark(spark, p
     assert project.delta("places").protocol().min_reader_version == 1
 
 
-def test_an_input_without_rows_gives_empty_answers(spark, project):
+def test_an_input_without_rows_gives_empty_answers(project):
     path = project.write("a.csv", "id,lat,lon,name\n")
     configure(project, "a.csv")
     assert "Run `sketchlake places`" in project("nearby", "--stop", "1,2", "--limit", 1, status=2).err

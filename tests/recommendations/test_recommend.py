@@ -6,8 +6,6 @@ import pytest
 import sketchlake
 from oracles import shared_counts
 
-pytestmark = pytest.mark.usefixtures("spark")
-
 
 def expected_rows(events, top=4):
     users = defaultdict(set)

@@ -82,7 +82,7 @@ def test_banding_finds_pairs_at_the_threshold(threshold, union):
 
 
 @pytest.mark.parametrize("one_task_edges", [10**6, 300])
-def test_components_equal_a_plain_union_find(spark, monkeypatch, one_task_edges):
+def test_components_equal_a_plain_union_find(monkeypatch, one_task_edges):
     monkeypatch.setattr(components, "ONE_TASK_EDGES", one_task_edges)
     rng = np.random.default_rng(0)
     path, star = np.arange(10_000, 10_400), np.arange(20_000, 20_300)
@@ -93,7 +93,7 @@ def test_components_equal_a_plain_union_find(spark, monkeypatch, one_task_edges)
         for rows in np.array_split(rng.permutation(len(a)), 9)
         for message in components.send_edges(a[rows], b[rows], 2)
     ]
-    with open_engine(EngineRequest("spark"), "UTC", Steps(), Workload(0)) as session:
+    with open_engine(EngineRequest(), "UTC", Steps(), Workload(0)) as session:
         edges = Messages.of_driver(session, iter(messages)).keep()
         (labels,) = components.components(edges, 2).collect(components.LABELS)
     assert len(set(labels["key"].to_pylist())) == len(labels)

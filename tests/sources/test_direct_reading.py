@@ -198,7 +198,7 @@ def test_a_task_stays_within_its_memory_budget(project):
         tracemalloc.start()
         batches = (batch for piece in source.pieces() for batch in source.reader().read(piece))
         sent = collect_partials(parser, Sizes(14, 2048, 400_000), batches, RowAccount(), budget)
-        partials = (PARTIALS.open(message.data) for message in sent if message.channel == PARTIALS.code)
+        partials = (PARTIALS.open(message.data) for message in sent if message.channel == PARTIALS.id)
         assert sum(sum(partial["events"].to_numpy()) for partial in partials) == 2 * 1_200_000
         highest = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

@@ -71,7 +71,7 @@ def lines(rows):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
-def test_the_example_configs(spark, project, name, content):
+def test_the_example_configs(project, name, content):
     shutil.copy(ROOT / f"conf/examples/{name.partition('/')[0]}.toml", project.config)
     project.write(name, content)
     assert "4 rows read = 3 accepted + 1 skipped" in project("sketch").err
@@ -82,7 +82,7 @@ def test_the_example_configs(spark, project, name, content):
     assert counts == [2, 2, 1]
 
 
-def test_a_changed_computed_column_is_not_mixed_with_the_old_and_bad_lines_are_counted(spark, project):
+def test_a_changed_computed_column_is_not_mixed_with_the_old_and_bad_lines_are_counted(project):
     project.write("logs/a.csv", "uid,ts,url\nu,2026-03-01,A\nragged\n")
     project.configure(more='max_rejected = 0.5\ncolumns = { site = "lower(url)" }')
     project("sketch")
@@ -137,7 +137,7 @@ def test_a_merchant_list_is_the_same_however_it_is_saved(project):
 
 
 @pytest.mark.parametrize("encoding", ["gb18030", "shift_jis"])
-def test_another_encoding_is_never_read_as_garbage(spark, project, encoding):
+def test_another_encoding_is_never_read_as_garbage(project, encoding):
     project.write("a.csv", "id,name,address,phone,lat,lon\n1,大安食堂,中山道1,,,\n".encode(encoding))
     configure(project, a={"path": "a.csv"})
     assert "`encoding`" in project("merchants", status=2).err

@@ -35,7 +35,7 @@ def stored(project):
     return project
 
 
-def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(spark, stored):
+def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(stored):
     lake = sketchlake.open(stored.config)
     assert {table.table for table in lake.tables()} == {contract.name for contract in CONTRACTS}
     assert (lake.count("site:a AND NOT site:b").users, lake.count("segment:kept").users) == (1, 3)

@@ -4,6 +4,7 @@ Spark spends about a microsecond on each row that it moves, and a join here move
 task splits its output by destination itself, and Spark moves a message of rows as one value.
 """
 
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -18,9 +19,14 @@ _MESSAGE_BYTES = 448 << 10  # the JVM gives a larger array a region of its own, 
 _STREAMED_BYTES = 64 << 20
 
 
+class ChannelId(NamedTuple):
+    name: str
+    layout: int  # a checksum of the columns' names and types
+
+
 class Message(NamedTuple):
     part: int
-    channel: int
+    channel: ChannelId
     data: pa.Buffer
 
 
@@ -32,12 +38,22 @@ class Channel:
     """One kind of row. Columns that it does not name are dropped from what is sent."""
 
     def __init__(self, name: str, /, **columns: pa.DataType) -> None:
-        self.code = zlib.crc32(name.encode()) >> 2 | 1 << 30
-        self.columns, self.schema = columns, pa.schema(columns)
+        self.name = name
+        self.columns = columns
+        self.schema = pa.schema(columns)
+        self.id = ChannelId(name, zlib.crc32(repr([(field.name, str(field.type)) for field in self.schema]).encode()))
 
     @classmethod
     def of(cls, name: str, schema: pa.Schema) -> "Channel":
         return cls(name, **dict(zip(schema.names, schema.types, strict=True)))
+
+    def matches(self, sent: ChannelId) -> bool:
+        """A message has no schema, so a channel of the same name would read its bytes as other types."""
+        if sent.name == self.name and sent != self.id:
+            raise TypeError(
+                f"Two channels are named {self.name!r}, and only one has the columns {self.schema.names}. Rename one."
+            )
+        return sent == self.id
 
     def batch(self, rows: Rows) -> pa.RecordBatch:
         return pa.record_batch([rows[name] for name in self.columns], schema=self.schema)
@@ -59,7 +75,7 @@ class Channel:
     def _messages(self, part: int, batch: pa.RecordBatch) -> Outbox:
         step = max(1, batch.num_rows * _MESSAGE_BYTES // max(batch.nbytes, 1))
         for start in range(0, batch.num_rows, step):
-            yield Message(part, self.code, batch.slice(start, step).serialize())
+            yield Message(part, self.id, batch.slice(start, step).serialize())
 
     def open(self, data: pa.Buffer) -> pa.RecordBatch:
         return pa.ipc.read_record_batch(data, self.schema)
@@ -72,35 +88,62 @@ class Channel:
 
 
 class Inbox:
-    """What a task was sent. Each channel can be read once, and the streamed one must come last."""
+    """What a task was sent. Each channel can be read once, which frees its memory. The streamed one arrives last."""
 
     def __init__(self, part: int, messages: Iterable[Message], streamed: Channel | None = None) -> None:
-        self.part, self._messages = part, iter(messages)
-        self._held: dict[int, list[pa.Buffer]] = {}
-        for _, code, data in self._messages:
-            self._held.setdefault(code, []).append(data)
-            if streamed and code == streamed.code:
+        self.part = part
+        self._streamed = streamed
+        self._held: dict[ChannelId, list[pa.Buffer]] = {}
+        self._taken: set[ChannelId] = set()
+        self._arriving: Iterator[Message] = iter(messages)
+        for message in self._arriving:
+            if streamed and streamed.matches(message.channel):
+                self._arriving = itertools.chain([message], self._arriving)
                 break
+            self._held.setdefault(message.channel, []).append(message.data)
 
     def __getitem__(self, channel: Channel) -> pa.RecordBatch:
-        return channel.whole([channel.open(data) for data in self._held.pop(channel.code, [])])
-
-    def pass_on(self) -> Outbox:
-        """The messages of the channels that were not read."""
-        return (Message(self.part, code, data) for code, messages in self._held.items() for data in messages)
+        return channel.whole(list(map(channel.open, self._take(channel))))
 
     def stream(self, channel: Channel, rows: int = 1 << 20) -> Iterator[pa.RecordBatch]:
-        """The streamed channel, in batches of about so many rows, or of fewer if they are large."""
-        waiting = [self[channel]]
-        count, size = len(waiting[0]), 0
-        for _, _, data in self._messages:
-            if count >= rows or size >= _STREAMED_BYTES:
-                yield channel.whole(waiting)
-                waiting, count, size = [], 0, 0
-            waiting.append(channel.open(data))
-            count, size = count + len(waiting[-1]), size + data.size
-        if count:
+        """A channel in batches of about so many rows, or of fewer if they are large."""
+        return _in_batches(channel, self._take(channel), rows)
+
+    def pass_on(self) -> Outbox:
+        """The messages of the channels that were not read, except the streamed one."""
+        held = self._held
+        self._held = {}
+        self._taken.update(held)
+        return (Message(self.part, channel, data) for channel, messages in held.items() for data in messages)
+
+    def _take(self, channel: Channel) -> Iterable[pa.Buffer]:
+        if channel.id in self._taken:
+            raise RuntimeError(f"The channel {channel.name!r} was read from this inbox before. Keep what it gave.")
+        self._taken.add(channel.id)
+        if self._streamed and channel.matches(self._streamed.id):
+            return self._arriving_data(channel)
+        return [data for sent in list(self._held) if channel.matches(sent) for data in self._held.pop(sent)]
+
+    def _arriving_data(self, channel: Channel) -> Iterator[pa.Buffer]:
+        for message in self._arriving:
+            if not channel.matches(message.channel):
+                raise RuntimeError(f"The channel {message.channel.name!r} arrived after the streamed {channel.name!r}.")
+            yield message.data
+
+
+def _in_batches(channel: Channel, messages: Iterable[pa.Buffer], rows: int) -> Iterator[pa.RecordBatch]:
+    waiting: list[pa.RecordBatch] = []
+    waiting_rows = waiting_bytes = 0
+    for data in messages:
+        waiting.append(channel.open(data))
+        waiting_rows += len(waiting[-1])
+        waiting_bytes += data.size
+        if waiting_rows >= rows or waiting_bytes >= _STREAMED_BYTES:
             yield channel.whole(waiting)
+            waiting = []
+            waiting_rows = waiting_bytes = 0
+    if waiting:
+        yield channel.whole(waiting)
 
 
 COUNTS = Channel("counts", name=pa.string(), number=pa.int64())

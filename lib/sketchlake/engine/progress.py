@@ -3,26 +3,33 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from pyspark import SparkContext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 log = logging.getLogger(__name__)
 
 
+class TaskCounts(NamedTuple):
+    total: int = 0
+    done: int = 0
+    running: int = 0
+
+
 class Steps:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
+        self.progress: Callable[[], TaskCounts] = TaskCounts  # the open engine's
 
     @contextmanager
     def __call__(self, name: str, description: str) -> Iterator[None]:
         started = time.perf_counter()
         console = Console(stderr=True)
         if console.is_terminal:
-            with _bar(console, description):
+            with _bar(console, description, self.progress):
                 yield
         else:
             log.info("%s...", description)
@@ -31,13 +38,13 @@ class Steps:
 
 
 @contextmanager
-def _bar(console: Console, description: str) -> Iterator[None]:
+def _bar(console: Console, description: str, counts: Callable[[], TaskCounts]) -> Iterator[None]:
     label, tasks = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[tasks]}")
     columns = SpinnerColumn(), label, BarColumn(), tasks, TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True) as progress:
         finished = threading.Event()
         task = progress.add_task(description, total=None, tasks="")
-        watcher = threading.Thread(target=_watch, args=(progress, task, finished), daemon=True)
+        watcher = threading.Thread(target=_watch, args=(progress, task, counts, finished), daemon=True)
         watcher.start()
         try:
             yield
@@ -46,14 +53,8 @@ def _bar(console: Console, description: str) -> Iterator[None]:
             watcher.join()
 
 
-def _watch(progress: Progress, task: TaskID, finished: threading.Event) -> None:
+def _watch(progress: Progress, task: TaskID, counts: Callable[[], TaskCounts], finished: threading.Event) -> None:
     while not finished.wait(0.3):
-        context = SparkContext._active_spark_context
-        if context is None or getattr(context, "_jsc", None) is None:
-            continue
-        tracker = context.statusTracker()
-        stages = [stage for number in tracker.getActiveStageIds() if (stage := tracker.getStageInfo(number))]
-        if total := sum(stage.numTasks for stage in stages):
-            done = sum(stage.numCompletedTasks for stage in stages)
-            running = sum(stage.numActiveTasks for stage in stages)
+        total, done, running = counts()
+        if total:
             progress.update(task, total=total, completed=done + running / 2, tasks=f"{done}/{total} tasks")

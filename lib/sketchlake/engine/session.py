@@ -1,135 +1,127 @@
-"""The Spark session. What the submitter sets wins over the defaults here."""
+"""Chooses the engine for a job, and opens it. Nothing here imports Spark unless Spark is chosen."""
 
+from __future__ import annotations
+
+import importlib.util
+import logging
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
-from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
-from pyspark.logger import PySparkLogger
+import psutil
 
-from sketchlake import storage
-from sketchlake.engine import jit
-from sketchlake.engine.jars import DELTA_EXTENSION, add_delta
-from sketchlake.engine.java import launch_jvm
-from sketchlake.engine.progress import Steps
-from sketchlake.engine.seam import Engine, EngineRequest, Workload
+from sketchlake.engine.embedded import EmbeddedEngine
+from sketchlake.engine.failures import as_user_errors
+from sketchlake.engine.progress import Steps, TaskCounts
+from sketchlake.engine.seam import Engine, EngineName, EngineRequest, Workload
 from sketchlake.errors import UserError
 
-_DEFAULTS = {
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-    "spark.ui.showConsoleProgress": "false",
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
-    # Over loopback TCP, a task that streams both ways can stall for good once a receive buffer overfills.
-    "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
-    "spark.python.unix.domain.socket.dir": "/tmp",  # a socket's path must be short
-    "spark.python.sql.dataFrameDebugging.enabled": "false",
-    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
-}
-_LOCAL_DEFAULTS = {
-    "spark.ui.enabled": "false",
-    "spark.driver.host": "127.0.0.1",
-    "spark.driver.bindAddress": "127.0.0.1",
-    "spark.buffer.size": str(256 << 10),
-    "spark.shuffle.file.buffer": "128k",
-    "spark.shuffle.checksum.enabled": "false",
-    "spark.broadcast.compress": "false",
-    "spark.shuffle.compress": "false",  # hashes do not compress
-    "spark.sql.files.maxPartitionBytes": "2g",  # long tasks fold more repeated users; each core still gets one
-    "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-    "spark.databricks.delta.snapshotPartitions": "1",
-}
+log = logging.getLogger(__name__)
+
+ENGINE_VARIABLE = "SKETCHLAKE_ENGINE"
+_MOST_EMBEDDED_BYTES = 1 << 30
+_MEMORY_PER_INPUT_BYTE = 16  # all of a job's messages are held at once, and a compressed input grows when it is read
 
 
 @contextmanager
-def open_engine(request: EngineRequest, zone: str, step: Steps, workload: Workload) -> Iterator[Engine]:
-    """On the process's one context, started if need be. Failures that a user can mend become UserError."""
-    context = SparkContext._active_spark_context
-    if context is None:
-        with step("start", "Starting Spark"):
-            context = _start()
-    try:
-        with ExitStack() as held:
-            yield Engine(context, zone, held)
-    except (PySparkException, Py4JJavaError) as error:
-        if cause := _mendable_cause(str(error)):
-            raise UserError(cause) from None
-        raise
+def open_engine(
+    request: EngineRequest, zone: str, step: Steps, workload: Workload, warehouse: str | None = None
+) -> Iterator[Engine]:
+    """A cluster keeps its scratch files in the warehouse. Failures that a user can mend become UserError."""
+    reason = reason_for_spark(request, workload)
+    log.info(f"Engine: Spark, because {reason}." if reason else "Engine: embedded.")
+    with as_user_errors(), ExitStack() as held:
+        engine = _open_spark(request, zone, step, workload, warehouse, held) if reason else EmbeddedEngine(held)
+        step.progress = engine.progress
+        try:
+            yield engine
+        finally:
+            step.progress = TaskCounts
 
 
-def _is_local(master: str | None) -> bool:
-    return re.fullmatch(r"local(\[.*])?", master or "local") is not None
+def reason_for_spark(request: EngineRequest, workload: Workload) -> str | None:
+    """None if the embedded engine is to run the job."""
+    preferred = os.environ.get(ENGINE_VARIABLE) or "auto"
+    for what, name in (("The engine", request.name), (ENGINE_VARIABLE, preferred)):
+        if name not in get_args(EngineName):
+            raise UserError(f"{what} is {name!r}. Choose from: {', '.join(get_args(EngineName))}.")
+    if request.name == "spark":
+        return "it was asked for"
+    needed = _why_only_spark(request, workload)
+    if request.name == "embedded" and needed:
+        raise UserError(f"The embedded engine cannot run this job, because {needed}. Use `--engine spark`.")
+    if needed or request.name == "embedded" or preferred == "embedded":
+        return needed
+    if preferred == "spark":
+        return f"{ENGINE_VARIABLE} asks for it"
+    if named := _configured_spark():
+        return named
+    most = min(_MOST_EMBEDDED_BYTES, _memory_bytes() // _MEMORY_PER_INPUT_BYTE)
+    return f"the input has over {most >> 20:,} MB" if workload.input_bytes > most else None
 
 
-def _start() -> SparkContext:
-    # spark-submit has started its JVM already.
-    SparkContext._ensure_initialized(gateway=None if "PYSPARK_GATEWAY_PORT" in os.environ else launch_jvm())
-    jvm: Any = SparkContext._jvm
-    conf = SparkConf()  # with everything from the command line and spark-defaults.conf
-    _quieten(jvm, conf)
-    is_local = _is_local(conf.get("spark.master"))
-    defaults = dict(_DEFAULTS)
-    if is_local:
-        jit.hold_back()
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        defaults |= _LOCAL_DEFAULTS | {"spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1))}
-        defaults["spark.sql.warehouse.dir"] = str(Path(tempfile.gettempdir(), "spark-warehouse"))
-        if sys.platform == "linux" and Path(__file__).exists():  # not in a zip, which only tasks are given
-            defaults["spark.python.daemon.module"] = "sketchlake.engine.daemon"
-    if endpoint := storage.s3_endpoint():
-        defaults |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
-    for key, value in defaults.items():
-        conf.setIfMissing(key, value)
-    conf.setIfMissing("spark.master", "local[*]")
-    if conf.get("spark.app.name") in (None, "pyspark-shell"):
-        conf.setAppName("sketchlake")
-    _append(conf, "spark.sql.extensions", [DELTA_EXTENSION])
-    jars = add_delta(jvm, conf)
-    if not is_local:
-        _append(conf, "spark.jars", jars)
-    return SparkContext(conf=conf)
-
-
-def _quieten(jvm: Any, conf: SparkConf) -> None:
-    """Unless the submitter configured logging. Failures reach the user as exceptions all the same."""
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print each error as JSON
-        PySparkLogger.getLogger(name).disabled = True
-    log4j = jvm.org.apache.logging.log4j
-    source = log4j.LogManager.getContext(False).getConfiguration().getConfigurationSource().toString()
-    if source.endswith("log4j2-defaults.properties") and not conf.contains("spark.log.level"):
-        # Spark would load its defaults once more on first use, over the level.
-        jvm.org.apache.spark.SparkConf().log()
-        jvm.org.apache.spark.util.Utils.setLogLevel(log4j.Level.FATAL)
-
-
-def _append(conf: SparkConf, key: str, items: list[str]) -> None:
-    if joined := ",".join(dict.fromkeys(filter(None, [*(conf.get(key) or "").split(","), *items]))):
-        conf.set(key, joined)
-
-
-def _mendable_cause(failure: str) -> str | None:
-    if ours := re.search(r"^sketchlake\.errors\.\w+: (.+)", failure, re.MULTILINE):
-        return ours[1]
-    if "No space left on device" in failure:
-        return "A disk of Spark's is full, and no table was changed. Free some space, or set `spark.local.dir`."
-    if "fs.s3a.S3AFileSystem not found" in failure:
-        return (
-            "Spark needs its S3 jars for this input. Add --packages org.apache.hadoop:hadoop-aws:3.5.0 to spark-submit."
-        )
-    if "No module named 'sketchlake'" in failure:
-        return "The executors' Python has no sketchlake. Ship the environment with --archives, or set PYSPARK_PYTHON."
-    if unreadable := re.search(r"\[FAILED_READ_FILE[\w.]*] (.+?) *SQLSTATE", failure):
-        return f"{unreadable[1]} Repair or remove the file."
-    if unknown := re.search(r"\[PARQUET_TYPE_\w+] (.+?) *SQLSTATE", failure):
-        return f"Rules need Spark to read the files, and it cannot: {unknown[1]} Save that column as text."
-    # SQL states of class 22 and P0001 are faults in the data, and only a rule computes on that.
-    if in_rule := re.search(r"\[[A-Z_.]+] (.+?) *SQLSTATE: (?:22|P0001)", failure):
-        return f"A rule or a computed column failed on a row: {in_rule[1]}"
+def _why_only_spark(request: EngineRequest, workload: Workload) -> str | None:
+    if request.session is not None:
+        return "a Spark session was given"
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        return "spark-submit started it"
+    if workload.needs_spark or workload.reads_delta:
+        return f"only Spark is capable of {workload.needs_spark or 'reading this Delta table'}"
+    if workload.input_bytes > _memory_bytes():
+        return "the input is larger than this machine's memory"
     return None
+
+
+def _configured_spark() -> str | None:
+    """Where the user has named a Spark to run on, if anywhere."""
+    if "pyspark.sql" in sys.modules:
+        from sketchlake.engine.spark_session import callers_session
+
+        if callers_session() is not None:
+            return "a Spark session is active"
+    if variable := next((name for name in ("SPARK_REMOTE", "MASTER") if os.environ.get(name)), None):
+        return f"{variable} is set"
+    if re.search(r"--(master|remote)\b|spark\.(master|remote)=", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
+        return "PYSPARK_SUBMIT_ARGS names a master"
+    with suppress(OSError):
+        defaults = _spark_conf_folder() / "spark-defaults.conf"
+        if re.search(rb"^\s*spark\.(master|remote)[\s=:]", defaults.read_bytes(), re.MULTILINE):
+            return f"{defaults} names a master"
+    return None
+
+
+def _spark_conf_folder() -> Path:
+    if folder := os.environ.get("SPARK_CONF_DIR"):
+        return Path(folder)
+    if home := os.environ.get("SPARK_HOME"):
+        return Path(home, "conf")
+    installed = importlib.util.find_spec("pyspark")
+    if installed is None or installed.origin is None:
+        raise FileNotFoundError("pyspark")
+    return Path(installed.origin).with_name("conf")
+
+
+def _memory_bytes() -> int:
+    """The machine's, or the container's if that is less."""
+    memory = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
+
+
+def _open_spark(
+    request: EngineRequest, zone: str, step: Steps, workload: Workload, warehouse: str | None, held: ExitStack
+) -> Engine:
+    from sketchlake.engine.scratch import scratch_folder
+    from sketchlake.engine.spark import SparkEngine
+    from sketchlake.engine.spark_session import callers_session, own_session
+
+    session = request.session or callers_session()
+    if session is None:
+        with step("start", "Starting Spark"):
+            session = own_session()
+    return SparkEngine(session, zone, held.enter_context(scratch_folder(session, warehouse)), held)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import pyarrow as pa
+
+from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -46,17 +49,43 @@ def map_batches(
 ) -> DataFrame:
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    return frame.mapInArrow(task, from_arrow_schema(schema))
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from task(batches)
+        except UserError as error:
+            # Spark passes on only the text of a traceback. The driver finds this one line in it.
+            raise UserError(json.dumps(error.problems)) from None
+
+    return frame.mapInArrow(run, from_arrow_schema(schema))
+
+
+def map_numbers(
+    sql: SparkSession, count: int, task: Callable[[int], Iterator[pa.RecordBatch]], schema: pa.Schema
+) -> DataFrame:
+    """One of Spark's tasks for each number below the count."""
+
+    def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in numbers:
+            for number in batch["id"].to_pylist():
+                yield from task(number)
+
+    return map_batches(sql.range(0, count, numPartitions=count), run, schema)
 
 
 def map_pieces(
     sql: SparkSession, pieces: list[Work], read: Callable[[list[Work]], Iterator[pa.RecordBatch]], schema: pa.Schema
 ) -> DataFrame:
-    tasks = deal(pieces, sql.sparkContext.defaultParallelism)
+    runs = deal(pieces, cores_of(sql))
+    return map_numbers(sql, len(runs), lambda number: read(runs[number]), schema)
 
-    def run(numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in numbers:
-            for number in batch["id"].to_pylist():
-                yield from read(tasks[number])
 
-    return map_batches(sql.range(len(tasks), numPartitions=len(tasks)), run, schema)
+def is_remote(sql: SparkSession) -> bool:
+    """Whether it is a client of Spark Connect, which has no SparkContext."""
+    return ".connect." in type(sql).__module__
+
+
+def cores_of(sql: SparkSession) -> int:
+    if not is_remote(sql):
+        return sql.sparkContext.defaultParallelism
+    # A range is cut into as many partitions as the server has cores.
+    return sql.range(1 << 16).selectExpr("max(spark_partition_id())").collect()[0][0] + 1

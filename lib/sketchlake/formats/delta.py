@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from sketchlake import storage
+from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
 from sketchlake.formats.delta_files import AddedFile, DeltaReader, Share
 from sketchlake.sources.columns import column_names, find_column, fold
@@ -53,6 +54,11 @@ class DeltaSource(DirectSource):
     @property
     def is_direct(self) -> bool:
         return self._is_plain and super().is_direct
+
+    @property
+    def workload(self) -> Workload:
+        workload = super().workload
+        return replace(workload, reads_delta=workload.needs_spark is not None)
 
     def pieces(self) -> list[Piece]:
         pieces = []

@@ -131,7 +131,9 @@ class Source(ABC):
 
     @property
     def workload(self) -> Workload:
-        return Workload(self.size)
+        needs_sql = self.request.needs_sql or self.request.conditions
+        is_direct = isinstance(self, DirectSource) and self.is_direct and not needs_sql
+        return Workload(self.size, None if is_direct else "evaluating rules, `columns` and `where` on this input")
 
     def may_have(self, column: str) -> bool:
         """Whether a column that no schema shows may turn up later."""

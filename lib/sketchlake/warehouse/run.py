@@ -49,9 +49,7 @@ class Run:
         self._tables: dict[str, Contract] = {}
 
     def engine(self, zone: str, *workloads: Workload) -> AbstractContextManager[Engine]:
-        needs_spark = next(filter(None, (each.needs_spark for each in workloads)), None)
-        workload = Workload(sum(each.input_bytes for each in workloads), needs_spark)
-        return open_engine(EngineRequest(), zone, self.step, workload)
+        return open_engine(EngineRequest(), zone, self.step, Workload.merged(workloads), self.warehouse)
 
     def lock(self) -> AbstractContextManager[None]:
         """Runs take turns to commit, so that the tables that one writes agree."""

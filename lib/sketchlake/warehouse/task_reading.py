@@ -1,16 +1,21 @@
 """Reads a warehouse table inside Spark tasks."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 from sketchlake.engine.channels import Outbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import map_pieces
 from sketchlake.warehouse.reader import DataFile, reading_table, without_views
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 _BATCH_BYTES, _BATCH_ROWS = 16 << 20, 1 << 20
 

@@ -70,7 +70,7 @@ def membership(
     source, parser = open_events(config, days, {term.dimension for term in used}, rules)
     clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
     in_clusters = sum(file.rows for file in clustered)
-    with open_engine(EngineRequest(), config.timezone, step, source.workload) as engine:
+    with open_engine(EngineRequest(), config.timezone, step, source.workload, config.warehouse) as engine:
         flags = Flags(used, expressions, listed, parts_for(source.most_rows + in_clusters, _PART_EVENTS, engine.cores))
         scanned = scan(engine, "events", source, functools.partial(flags.send_events, parser), step)
         scanned.tally.report(source)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, positions, scramble
 from sketchlake.config import Config
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.seam import task_number
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.places.jobs.pairing import nearest_stops
@@ -93,7 +93,7 @@ def nearby_join(config: Config, source: Source, columns: StopColumns, radius: fl
 
 
 def _send_stops(columns: StopColumns, routes: _Routes, batches: Iterator[Batch], account: RowAccount) -> Outbox:
-    task, numbered, sample = TaskContext.get().partitionId(), 0, np.empty((0, 3))  # type: ignore[union-attr]
+    task, numbered, sample = task_number(), 0, np.empty((0, 3))
     for batch in batches:
         usable = ~is_blank(batch)
         account.skip(batch, ~usable, "empty row")

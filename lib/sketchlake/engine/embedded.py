@@ -1,0 +1,77 @@
+"""The engine for inputs that fit in memory: the same tasks, on threads of this process, and no Java.
+
+Threads start at once and work in any script or notebook. They run side by side because Arrow, NumPy and the compiled
+kernels release the interpreter's lock. There is no spilling, retry or network: whatever needs one is Spark's work.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from sketchlake.engine.channels import Message, Outbox
+from sketchlake.engine.progress import TaskCounts
+from sketchlake.engine.seam import TASK_NUMBER, Engine, Stage
+from sketchlake.engine.stores import Kept, MemoryStore, keep_in
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+class EmbeddedEngine(Engine):
+    name = "embedded"
+
+    def __init__(self, held: ExitStack) -> None:
+        super().__init__(
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, held
+        )
+        self._threads = held.enter_context(ThreadPoolExecutor(self.cores, "sketchlake"))
+        self._running: list[Future[Kept]] = []
+
+    @property
+    def sql(self) -> SparkSession:
+        raise RuntimeError("The embedded engine has no Spark session. The job's workload must say `needs_spark`.")
+
+    def keep(self, stages: Sequence[Stage]) -> list[Kept]:
+        stopped = threading.Event()
+        try:
+            for stage in stages:
+                # As on Spark, each task gets its own copy of the function, and of all that it refers to.
+                work = cloudpickle.dumps(stage.work)
+                for own in stage.inputs:
+                    self._running.append(self._threads.submit(_run, len(self._running), work, own, stopped))
+            finished = wait(self._running, return_when=FIRST_EXCEPTION).done
+            return [task.result() for task in self._running if task in finished]
+        finally:
+            # After a failure or an interrupt, no task may go on writing files.
+            stopped.set()
+            wait([task for task in self._running if not task.cancel()])
+            self._running = []
+
+    def collect(self, stages: Sequence[Stage]) -> list[Message]:
+        return [message for kept in self.keep(stages) for message in kept.store.read(kept.destinations)]
+
+    def shuffles(self, senders: int) -> bool:
+        return False
+
+    def progress(self) -> TaskCounts:
+        tasks = list(self._running)
+        return TaskCounts(len(tasks), sum(task.done() for task in tasks), sum(task.running() for task in tasks))
+
+
+def _run(number: int, work: bytes, own: Any, stopped: threading.Event) -> Kept:
+    def until_stopped() -> Outbox:
+        for message in pickle.loads(work)(own, ()):
+            if stopped.is_set():
+                raise CancelledError
+            yield message
+
+    TASK_NUMBER.set(number)
+    return keep_in(MemoryStore, until_stopped())

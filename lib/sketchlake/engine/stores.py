@@ -1,0 +1,110 @@
+"""Where a task's messages wait for later tasks: in memory, or in a scratch file."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake import storage
+from sketchlake.engine.channels import COUNTS, ChannelId, Message, Outbox
+
+_SORTED_BYTES = 32 << 20  # so much is put in order before it is written, so that a reader needs few requests
+_REQUEST_BYTES = 8 << 20
+_INDEX_ENTRY = np.dtype([("channel", "<i8"), ("part", "<i8"), ("start", "<i8"), ("size", "<i8")])
+
+
+class Store(Protocol):
+    def read(self, channels: Iterable[ChannelId], part: int = 0, parts: int = 1) -> Outbox:
+        """The messages for every part that is `part` modulo `parts`. Those of a channel and a part stay in order."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What the driver knows of one task's messages."""
+
+    store: Store
+    destinations: dict[ChannelId, int | None]  # of each channel: the part that all its messages are for, if only one
+    totals: Counter[str]
+
+
+def keep_in(write: Callable[[Outbox], Store], messages: Outbox) -> Kept:
+    destinations: dict[ChannelId, int | None] = {}
+    totals: Counter[str] = Counter()
+
+    def noted() -> Outbox:
+        for message in messages:
+            if destinations.setdefault(message.channel, message.part) != message.part:
+                destinations[message.channel] = None
+            if COUNTS.matches(message.channel):
+                totals.update(add_counts(COUNTS.open(message.data)))
+            yield message
+
+    return Kept(write(noted()), destinations, totals)
+
+
+def add_counts(counts: pa.RecordBatch) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for name, number in zip(*counts.to_pydict().values(), strict=True):
+        totals[name] += number
+    return totals
+
+
+class MemoryStore:
+    def __init__(self, messages: Outbox) -> None:
+        self._messages = list(messages)
+
+    def read(self, channels: Iterable[ChannelId], part: int = 0, parts: int = 1) -> Outbox:
+        wanted = set(channels)
+        return (each for each in self._messages if each.channel in wanted and each.part % parts == part)
+
+
+class FileStore:
+    """The messages' bytes, and after them an index. A retried task writes another file, so none is ever half read."""
+
+    def __init__(self, folder: str, messages: Outbox) -> None:
+        self._location = f"{folder}/{uuid.uuid4().hex}"
+        self._numbers: dict[ChannelId, int] = {}
+        entries = []
+        system, path = storage.filesystem(self._location)
+        with system.open_output_stream(path, compression=None) as file:
+            for part, channel, data in _sorted_in_runs(messages):
+                entries.append((self._numbers.setdefault(channel, len(self._numbers)), part, file.tell(), data.size))
+                file.write(data)
+            self._index_start = file.tell()
+            self._index_size = file.write(np.array(entries, _INDEX_ENTRY).tobytes())
+
+    def read(self, channels: Iterable[ChannelId], part: int = 0, parts: int = 1) -> Outbox:
+        wanted = {self._numbers[channel]: channel for channel in channels}
+        system, path = storage.filesystem(self._location)
+        with system.open_input_file(path) as file:
+            index = np.frombuffer(file.read_at(self._index_size, self._index_start), _INDEX_ENTRY)
+            index = index[np.isin(index["channel"], list(wanted)) & (index["part"] % parts == part)]
+            starts, ends = index["start"], index["start"] + index["size"]
+            # Neighbours are fetched together. Channels are not, because each is freed when it has been read.
+            is_apart = (starts[1:] != ends[:-1]) | (np.diff(index["channel"]) != 0)
+            is_apart |= np.diff(starts // _REQUEST_BYTES) != 0
+            for neighbours in np.split(index, np.flatnonzero(is_apart) + 1) if len(index) else []:
+                first = file.seek(int(neighbours["start"][0]))
+                fetched = file.read_buffer(int(neighbours["size"].sum()))
+                for number, own_part, start, size in neighbours.tolist():
+                    yield Message(own_part, wanted[number], fetched.slice(start - first, size))
+
+
+def _sorted_in_runs(messages: Outbox) -> Outbox:
+    def order(message: Message) -> tuple[ChannelId, int]:
+        return message.channel, message.part
+
+    run: list[Message] = []
+    size = 0
+    for message in messages:
+        run.append(message)
+        size += message.data.size
+        if size >= _SORTED_BYTES:
+            yield from sorted(run, key=order)
+            run = []
+            size = 0
+    yield from sorted(run, key=order)
