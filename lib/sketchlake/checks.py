@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from sketchlake.articles.opening import open_articles
 from sketchlake.audiences import definitions
+from sketchlake.audiences.definitions import open_store
 from sketchlake.audiences.events import open_events, open_features, open_visits
-from sketchlake.audiences.questions.queries import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants.opening import open_merchants
+from sketchlake.operations.order import is_awaited, jobs_in_order
 from sketchlake.places.reading import open_places
 
 
@@ -22,20 +23,23 @@ def check_config(config: Config, days: DayRange) -> None:
         except UserError as error:
             problems.extend(error.problems)
 
-    if config.events:
+    attempt(jobs_in_order, config)
+    has_log = not (config.events and is_awaited(config, config.events.path))
+    if config.events and has_log:
         attempt(open_events, config, days)
         if config.overlap and config.overlap.dimensions:
             attempt(definitions.named_definitions, config.overlap.dimensions, definitions.configured(config))
-    if config.recommend:
+    if config.recommend and has_log:
         attempt(open_visits, config, days)
-    if config.cluster:
+    if config.cluster and has_log:
         attempt(open_features, config, days)
-    if config.articles:
+    if config.articles and not is_awaited(config, config.articles.path):
         attempt(open_articles, config.articles)
-    if config.places:
+    if config.places and not is_awaited(config, config.places.path):
         attempt(open_places, config)
     for name, source in config.merchants.sources.items() if config.merchants else ():
-        attempt(open_merchants, name, source)
+        if not is_awaited(config, source.path):
+            attempt(open_merchants, name, source)
     attempt(open_store, config)
     if problems:
         raise Mistakes(problems)

@@ -279,6 +279,15 @@ class Config(Section):
     def model_post_init(self, context: Any) -> None:
         self._file = context.get("file") if context else None
 
+    def inputs(self) -> dict[str, list[SourceConfig]]:
+        """The sources of each section that has any."""
+        sections = {"events": self.events, "articles": self.articles, "places": self.places}
+        inputs: dict[str, list[SourceConfig]] = {name: [source] for name, source in sections.items() if source}
+        return inputs | ({"merchants": list(self.merchants.sources.values())} if self.merchants else {})
+
+    def input_paths(self) -> list[str]:
+        return [source.path for sources in self.inputs().values() for source in sources if source.path]
+
     def command(self, *arguments: object) -> str:
         """A command on this config, as a message offers it for the user to paste."""
         is_default = self._file is None or self._file == Path("sketchlake.toml").absolute()

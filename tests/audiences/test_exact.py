@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from sketchlake.audiences.jobs.flags import number_users
 
@@ -68,17 +68,29 @@ def test_export_writes_each_format_and_no_formula(project, monkeypatch):
     assert (out / "a.csv").read_text().split() == ['"user"']
 
 
-def test_export_replaces_a_table_of_users_that_spark_wrote(project, spark):
-    project.write("logs/a.parquet", {"uid": ["u"], "ts": ["2026-03-01"], "site": ["a"]})
-    spark.sql("SELECT 'earlier' AS user").write.format("delta").save(f"{project.folder}/out")
-    project("export", "all", "--out", project.folder / "out")
-    assert spark.read.format("delta").load(f"{project.folder}/out").toArrow().to_pydict() == {"user": ["u"]}
-
-
-@pytest.mark.parametrize("target", ["logs/a.parquet", "logs/new.csv", "warehouse/runs", "notes", "a.csv", "a.parquet"])
-def test_export_overwrites_nothing_else(project, target):
+@pytest.mark.parametrize("path", ["logs", "logs/*", "logs/**/*.*", "lo*"])
+@pytest.mark.parametrize(
+    "target",
+    ["logs/a.parquet", "logs/new.csv", "logs/new", "warehouse/runs", "notes", "a.csv", "a.parquet", "table", "b.csv"],
+)
+def test_export_overwrites_nothing_else(project, path, target):
+    project.configure(path=path)
     project.write("logs/a.parquet", {"uid": ["u"], "ts": ["2026-03-01"], "site": ["a"]})
     project.write("notes/keep.txt", "mine")
-    project.write("a.csv", "user,name\n")
-    project.write("a.parquet", [{"text": "mine"}])
+    project.write("a.csv", '"user"\n"mine"\n')
+    project.write("b.csv", "user,name\n")
+    project.write("a.parquet", [{"user": "mine"}])
+    write_deltalake(project.folder / "table", pa.table({"user": ["mine"]}))
     assert "Choose another --out" in project("export", "all", "--out", project.folder / target, status=2).err
+
+
+def test_an_export_that_was_edited_is_no_longer_replaced_and_other_endings_are_refused(project):
+    project.write("logs/a.parquet", {"uid": ["u"], "ts": ["2026-03-01"], "site": ["a"]})
+    out = project.folder / "a.csv"
+    project("export", "all", "--out", out)
+    project("export", "all", "--out", out)
+    out.write_text('"user"\n"mine"\n')
+    assert "not an earlier export" in project("export", "all", "--out", out, status=2).err
+    for name in ("a.xlsx", "a.json", "a.TSV", "a.parquet.gz"):
+        assert "End --out in .csv" in project("export", "all", "--out", project.folder / name, status=2).err
+        assert not (project.folder / name).exists()

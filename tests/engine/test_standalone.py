@@ -11,7 +11,15 @@ from servers import free_port, running, wait_for
 from sketchlake.contracts import CONTRACTS
 
 # They hold times, places of files, or nothing that a run on the demo makes.
-UNCOMPARED = ("runs", "rejects", "merchant_history", "merchant_decisions", "saved_segments", "nearby_places")
+UNCOMPARED = (
+    "runs",
+    "failed_runs",
+    "rejects",
+    "merchant_history",
+    "merchant_decisions",
+    "saved_segments",
+    "nearby_places",
+)
 
 
 def rows(project, name):

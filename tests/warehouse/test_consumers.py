@@ -16,7 +16,7 @@ def test_delta_rs_polars_and_spark_read_every_table_and_run_its_pages_query(spar
     for contract in CONTRACTS:
         table, path = demo.delta(contract.name), str(demo.folder / "warehouse" / contract.name)
         assert table.protocol().min_reader_version == 1
-        assert table.metadata().configuration["sketchlake.format"] == "1"
+        assert table.metadata().configuration["sketchlake.format"] == str(contract.format)
         rows, frame = len(demo.table(contract.name)), spark.read.format("delta").load(path)
         assert rows or contract.name == "rejects"
         assert polars.read_delta(path).shape == frame.toArrow().shape == (rows, len(frame.columns))
@@ -37,7 +37,9 @@ def stored(project):
 
 def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(stored):
     lake = sketchlake.open(stored.config)
-    assert {table.table for table in lake.tables()} == {contract.name for contract in CONTRACTS}
+    assert {table.table for table in lake.tables()} == {
+        path.name for path in (stored.folder / "warehouse").glob("[a-z]*")
+    }
     assert (lake.count("site:a AND NOT site:b").users, lake.count("segment:kept").users) == (1, 3)
     assert lake.count("cluster:1").users == 3
     assert lake.duplicates("1") == ["2"]

@@ -14,6 +14,7 @@ ARTICLE_PAIRS = Contract(
         ("set_1", pa.int64(), "For the next run: the key of one shingle set, on one row for each pair of sets"),
         ("set_2", pa.int64(), "The key of the other"),
     ],
+    key=("id_a", "id_b"),
 )
 
 ARTICLE_GROUPS = Contract(
@@ -23,6 +24,7 @@ ARTICLE_GROUPS = Contract(
         ("id", pa.string(), "The article"),
         ("group_id", pa.string(), "The smallest id among the articles that pairs connect it to, and itself"),
     ],
+    key=("id",),
 )
 
 RELATED_ARTICLES = Contract(
@@ -33,6 +35,7 @@ RELATED_ARTICLES = Contract(
         ("related", pa.list_(pa.string()), "Articles outside its group, best first, and one from any other group"),
         ("scores", pa.list_(pa.float64()), "Their similarities, from 0 to 1"),
     ],
+    key=("id",),
 )
 
 ARTICLE_SIGNATURES = Contract(
@@ -46,6 +49,7 @@ ARTICLE_SIGNATURES = Contract(
         ("audit", pa.int64(), "Its place in the order that the audit samples in"),
         ("bands", pa.binary(), "A 32-bit key for each band of its MinHash signature"),
     ],
+    key=("id",),
     distinct=("id", "digest", "key", "audit", "bands"),
 )
 

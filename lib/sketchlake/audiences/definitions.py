@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.audiences.expression import ALL, RULES, Term
-from sketchlake.audiences.store import full_names
+from sketchlake.audiences.store import SketchStore, full_names
+from sketchlake.audiences.tables import SEGMENT_SKETCHES
 from sketchlake.config import Config, EventsConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.sources.columns import fold
-from sketchlake.warehouse.reader import Snapshot
+from sketchlake.warehouse.reader import Snapshot, open_table
 
 _PREFIX = "sketchlake."
 
@@ -31,6 +32,15 @@ def table_settings(config: Config) -> dict[str, str]:
         )
         settings["events.time"] = "set" if config.events.time else "unset"
     return {_PREFIX + key: value for key, value in settings.items()}
+
+
+def open_store(config: Config) -> SketchStore | None:
+    return checked_store(config, open_table(config.warehouse, SEGMENT_SKETCHES))
+
+
+def checked_store(config: Config, table: Snapshot | None) -> SketchStore | None:
+    check_settings(config, table)
+    return SketchStore(table.files, table.properties) if table else None
 
 
 def check_settings(config: Config, table: Snapshot | None) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-import pyarrow as pa
-
 from sketchlake.audiences.expression import MAX_TERMS, RULES, Expression, Term, parse, substituted, terms
 from sketchlake.audiences.tables import SAVED_SEGMENTS
 from sketchlake.errors import UserError, suggestion
@@ -23,9 +21,11 @@ class Saved:
 
 
 def _in_force(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
-    rows = sorted(table.read().to_pylist() if table else [], key=lambda row: row.pop("sequence"))
-    latest = {row["name"]: Saved(**row) for row in rows}
-    return {name: saved for name, saved in sorted(latest.items()) if saved.expression}, len(rows)
+    """By name, and the last sequence number."""
+    rows = sorted(table.read().to_pylist() if table else [], key=lambda row: row["sequence"])
+    latest = {row["name"]: Saved(row["name"], row["expression"], row["who"], row["at"]) for row in rows}
+    in_force = {name: saved for name, saved in sorted(latest.items()) if saved.expression}
+    return in_force, rows[-1]["sequence"] if rows else 0
 
 
 class SavedSegments:
@@ -71,13 +71,15 @@ class SavedSegments:
         self, name: str, text: str | None, who: str | None, check: Callable[[Expression, set[str]], object]
     ) -> None:
         """It replaces any of that name. No other saved segment may break by it."""
-        from sketchlake.warehouse.appending import append  # questions do not need these
+        from sketchlake.warehouse.appending import append_onto  # questions do not need these
         from sketchlake.warehouse.locks import locked
+        from sketchlake.warehouse.migrations import migrated_table
 
         if not re.fullmatch(r"[^\x00-\x1f]{1,100}", name) or name != name.strip():
             raise UserError(f"{name!r} cannot name a segment. Use up to 100 characters, without spaces at the ends.")
         with locked(self._warehouse, "people", quietly=True):
-            stored, rows = self._stored()
+            table = migrated_table(self._warehouse, SAVED_SEGMENTS)
+            stored, last = _in_force(table)
             texts, own = {each: saved.expression for each, saved in stored.items()}, Term(RULES, name)
             if text is not None:
                 check(self._expand(own, texts | {name: text}), {Term(RULES, each).defined_by for each in texts})
@@ -86,8 +88,4 @@ class SavedSegments:
             elif users := [each for each, other in texts.items() if own in terms(parse(other))]:
                 raise UserError(f"{name!r} is used in {', '.join(users)}. Change or forget that first.")
             row = {"name": name, "expression": text, "who": who or getpass.getuser(), "at": datetime.now(UTC)}
-            append(
-                self._warehouse,
-                SAVED_SEGMENTS,
-                pa.Table.from_pylist([row | {"sequence": rows + 1}], SAVED_SEGMENTS.schema),
-            )
+            append_onto(table, [row | {"sequence": last + 1}], str(row["who"]))

@@ -1,10 +1,8 @@
 """Finds single segments in `segment_sketches` by Parquet statistics, and remembers what it has read."""
 
-import functools
-import threading
 from bisect import bisect_left, bisect_right
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -16,9 +14,15 @@ import pyarrow.compute as pc
 from sketchlake.audiences.expression import ALL, Term
 from sketchlake.days import DayRange
 from sketchlake.sketches.estimate import Sample
-from sketchlake.warehouse.reader import DataFile, Snapshot
+from sketchlake.warehouse.cache import Cache
+from sketchlake.warehouse.files import DataFile
+from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_groups
 
-_CACHE_BYTES, _SELECTED_BYTES, _GROUPS_AT_ONCE = 256 << 20, 8 << 20, 32
+_CACHE_BYTES = 256 << 20
+_SELECTED_BYTES = 8 << 20
+_ABSENT_BYTES = 200  # to remember that a day lacks a segment
+_LAST_TEXT = "\U0010ffff"
+_UNREAD = object()
 _KEY = ["dimension", "value"]
 
 
@@ -40,51 +44,22 @@ class Sketch:
         return len(self.hll) + self.sample.hashes.nbytes + 500
 
 
-class _IndexedFile:
-    """It keeps the footer but not the file open, as a table can have thousands."""
+def _text_ranges(bounds: Bounds) -> Bounds:
+    return [("", _LAST_TEXT) if least is None else (least, most) for least, most in bounds]
 
-    def __init__(self, file: DataFile) -> None:
-        self._file = file
-        with file.open() as parquet:
-            self._metadata = parquet.metadata
-        self._places = [self._metadata.schema.names.index(name) for name in _KEY]
 
-    @functools.cached_property
-    def _ranges(self) -> list[tuple[str, str, str, str]]:
-        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        return [(*self._range(group, self._places[0]), *self._range(group, self._places[1])) for group in groups]
-
-    @staticmethod
-    def _range(group: Any, place: int) -> tuple[str, str]:
-        statistics = group.column(place).statistics
-        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else ("", "\U0010ffff")
-
-    def groups(self, wanted: dict[str, list[str]]) -> list[int]:
-        """Those that may hold any of these dimensions' values, which are sorted."""
-        return [
-            number
-            for number, (least, most, least_value, most_value) in enumerate(self._ranges)
-            if any(
-                least <= dimension <= most and bisect_left(values, least_value) < bisect_right(values, most_value)
-                for dimension, values in wanted.items()
-            )
-        ]
-
-    def groups_of(self, dimension: str) -> list[int]:
-        return [number for number, (least, most, _, _) in enumerate(self._ranges) if least <= dimension <= most]
-
-    def read(self, groups: list[int], columns: list[str], at_once: int = 1) -> Iterator[pa.Table]:
-        if groups:
-            with self._file.open(metadata=self._metadata) as parquet:
-                for start in range(0, len(groups), at_once):
-                    yield parquet.read_row_groups(groups[start : start + at_once], [*_KEY, *columns], use_threads=False)
-
-    def rows(self, wanted: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
-        """For a few terms. It calls none of Arrow's functions that import pandas."""
-        for table in self.read(self.groups(_by_dimension(wanted)), columns):
-            for row, key in enumerate(zip(*(table[name].to_pylist() for name in _KEY), strict=True)):
-                if key in wanted:
-                    yield Term(*key), [table[name][row].as_py() for name in columns]
+def _groups_of(file: DataFile, wanted: Mapping[str, list[str] | None]) -> list[int]:
+    """The row groups that may hold any of these dimensions' values, which are sorted. None stands for any value."""
+    ranges = zip(*(group_bounds(file, name, _text_ranges) for name in _KEY), strict=True)
+    return [
+        number
+        for number, ((least, most), (least_value, most_value)) in enumerate(ranges)
+        if any(
+            least <= dimension <= most
+            and (values is None or bisect_left(values, least_value) < bisect_right(values, most_value))
+            for dimension, values in wanted.items()
+        )
+    ]
 
 
 def _by_dimension(terms: Iterable[Term]) -> dict[str, list[str]]:
@@ -96,18 +71,16 @@ def full_names(rows: pa.RecordBatch | pa.Table) -> pa.Array:
 
 
 class SketchStore:
-    """One version of the table."""
+    """The files of one version of the table."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, files: Iterable[DataFile], properties: Mapping[str, str] = {}) -> None:
+        self.properties = properties
         self._files: dict[date, list[DataFile]] = defaultdict(list)
-        for file in snapshot.files:
-            self._files[file.partition["day"]].append(file)
-        self._indexed: dict[date, list[_IndexedFile]] = {}
+        for file in files:
+            if file.rows:
+                self._files[file.partition["day"]].append(file)
         self._days: dict[date, StoredDay] = {}
-        self._cache: OrderedDict[tuple[date, Term], Sketch | None] = OrderedDict()
-        self._cached_bytes = 0
-        self._cache_lock = threading.Lock()
+        self._sketches = Cache(_CACHE_BYTES)
 
     def days(self, within: DayRange) -> list[date]:
         return sorted(day for day in self._files if day in within)
@@ -123,29 +96,26 @@ class SketchStore:
 
     def sketches(self, day: date, terms: list[Term]) -> dict[Term, Sketch]:
         """Those of the terms that had events on the day."""
-        with self._cache_lock:
-            found = {term: self._cache[day, term] for term in terms if (day, term) in self._cache}
-            for term in found:
-                self._cache.move_to_end((day, term))
-        if missing := set(terms) - found.keys():
-            read = {
-                term: Sketch(hll, Sample.read(theta))
-                for term, (hll, theta) in self.rows(day, missing, ["hll", "theta"])
-            }
-            for term in missing:
-                found[term] = read.get(term)
-                self._remember(day, term, found[term])
+        found = {term: self._sketches.find((day, term), _UNREAD) for term in terms}
+        if unread := {term for term, sketch in found.items() if sketch is _UNREAD}:
+            rows = self.rows(day, unread, ["hll", "theta"])
+            read = {term: Sketch(hll, Sample.read(theta)) for term, (hll, theta) in rows}
+            for term in unread:
+                found[term] = sketch = read.get(term)
+                self._sketches.put((day, term), sketch, sketch.nbytes if sketch else _ABSENT_BYTES)
         return {term: sketch for term, sketch in found.items() if sketch}
 
     def rows(self, day: date, terms: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
-        for file in self._files_of(day):
-            yield from file.rows(terms, columns)
+        """For a few terms. It calls none of Arrow's functions that import pandas."""
+        for table in self._read([day], _by_dimension(terms), columns):
+            for row, key in enumerate(zip(*(table[name].to_pylist() for name in _KEY), strict=True)):
+                if key in terms:
+                    yield Term(*key), [table[name][row].as_py() for name in columns]
 
     def select(self, days: list[date], terms: list[Term], columns: list[str]) -> Iterator[pa.RecordBatch]:
         """The rows of many terms, each with its term's `place` in the list."""
         wanted, names = _by_dimension(terms), pa.array(map(":".join, terms), pa.string())
-        files = (file for day in days if terms for file in self._files_of(day))
-        tables = (table for file in files for table in file.read(file.groups(wanted), columns, _GROUPS_AT_ONCE))
+        tables = self._read(days if terms else [], wanted, columns)
         for first in tables:
             held = [first]  # of several files, since each search indexes the names anew
             while sum(table.nbytes for table in held) < _SELECTED_BYTES and (more := next(tables, None)):
@@ -156,21 +126,8 @@ class SketchStore:
 
     def scan(self, day: date, dimension: str, columns: list[str]) -> Iterator[pa.Table]:
         """Row groups that hold the dimension, and perhaps its neighbours."""
-        for file in self._files_of(day):
-            yield from file.read(file.groups_of(dimension), columns)
+        return self._read([day], {dimension: None}, columns)
 
-    def _files_of(self, day: date) -> list[_IndexedFile]:
-        if day not in self._indexed:
-            self._indexed[day] = [_IndexedFile(file) for file in self._files[day]]
-        return self._indexed[day]
-
-    def _remember(self, day: date, term: Term, sketch: Sketch | None) -> None:
-        def size(sketch: Sketch | None) -> int:
-            return sketch.nbytes if sketch else 200
-
-        with self._cache_lock:
-            if (day, term) not in self._cache:
-                self._cache[day, term] = sketch
-                self._cached_bytes += size(sketch)
-            while self._cached_bytes > _CACHE_BYTES:
-                self._cached_bytes -= size(self._cache.popitem(last=False)[1])
+    def _read(self, days: list[date], wanted: Mapping[str, list[str] | None], columns: list[str]) -> Iterator[pa.Table]:
+        for file in self.files(days):
+            yield from read_groups(file, _groups_of(file, wanted), [*_KEY, *columns])

@@ -25,6 +25,7 @@ SEGMENT_SKETCHES = Contract(
         ),
         ("fingerprint", pa.string(), "On the `all` row: a checksum that lets a rerun leave an equal day alone"),
     ],
+    key=("day", "dimension", "value"),
     partition_by=["day"],
     row_group_bytes=256 << 10,
     distinct=("hll", "theta", "minhash"),
@@ -52,12 +53,14 @@ AUDIENCE_OVERLAP = Contract(
         ),
         *RANGE_COLUMNS,
     ],
+    key=("dimension_a", "value_a", "dimension_b", "value_b"),
 )
 
 USER_CLUSTERS = Contract(
     "user_clusters",
     grain="One row for each user with a value in one of the `features`.",
     columns=[("user", pa.string(), "The user's id"), _CLUSTER, *RANGE_COLUMNS],
+    key=("user",),
     distinct=("user",),
 )
 
@@ -74,12 +77,14 @@ CLUSTER_PROFILES = Contract(
         ("lift", pa.float64(), "That share over the one among all clustered users"),
         *RANGE_COLUMNS,
     ],
+    key=("cluster", "rank"),
 )
 
 CLUSTER_SKETCHES = Contract(
     "cluster_sketches",
     grain="One row for each cluster, with sketches that combine with those of `segment_sketches`.",
     columns=[_CLUSTER, ("users", pa.int64(), "Its users, exact"), *SEGMENT_SKETCHES.columns[5:8], *RANGE_COLUMNS],
+    key=("cluster",),
     distinct=SEGMENT_SKETCHES.distinct,
 )
 
@@ -93,6 +98,8 @@ SAVED_SEGMENTS = Contract(
         ("at", INSTANT, "When"),
         ("sequence", pa.int64(), "The order of the rows"),
     ],
+    key=("sequence",),
+    is_append_only=True,
 )
 
 AUDIENCE_CONTRACTS = [

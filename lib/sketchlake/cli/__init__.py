@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import audiences, merchants, places, project, similarity
+from sketchlake.cli import audiences, jobs, merchants, places, project, similarity
 from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
 
@@ -28,19 +28,19 @@ def _register(panel: str, *commands: Callable[..., None]) -> None:
 
 _register("Getting started", project.demo, project.init, project.check, project.serve)
 _register(
-    "Jobs, on Spark",
-    audiences.sketch,
-    audiences.export,
-    similarity.overlap,
-    similarity.recommend,
-    similarity.cluster,
-    similarity.articles,
-    places.places,
-    places.nearby_join,
-    merchants.merchants,
-    project.publish,
-    project.maintain,
-    project.run,
+    "Jobs",
+    jobs.sketch,
+    jobs.export,
+    jobs.overlap,
+    jobs.recommend,
+    jobs.cluster,
+    jobs.articles,
+    jobs.places,
+    jobs.nearby_join,
+    jobs.merchants,
+    jobs.publish,
+    jobs.maintain,
+    jobs.run,
 )
 _register(
     "Questions, without a JVM",

@@ -5,63 +5,33 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, Who, load_for_job
+from sketchlake.cli.options import DEFAULT_CONFIG, EXAMPLE, ConfigFile, Date, Engine, From, Json, To, Who, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
 
 log = logging.getLogger(__name__)
 
-_EXAMPLE = "Such as 'site:news AND NOT segment:buyers'."
 _TABLE_ROWS = 100
 
 
-def sketch(
-    config: ConfigFile = DEFAULT_CONFIG,
-    date: Date = None,
-    first: From = None,
-    last: To = None,
-    allow_shrink: AllowShrink = False,
-    as_json: Json = False,
-) -> None:
-    """Turn the log into daily sketches of every segment."""
-    from sketchlake.audiences.jobs import sketch as sketch_job
-
-    days = DayRange.parse(date, first, last)
-    show([{"job": "sketch", **sketch_job.sketch(load_for_job(config), days, allow_shrink)}], as_json)
-
-
-def export(
-    expression: Annotated[str, typer.Argument(help=_EXAMPLE)],
-    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a Delta table.")],
-    config: ConfigFile = DEFAULT_CONFIG,
-    date: Date = None,
-    first: From = None,
-    last: To = None,
-    as_json: Json = False,
-) -> None:
-    """Write the exact members of an audience, from the log."""
-    from sketchlake.audiences.jobs import export as export_job
-
-    counts = export_job.export(load_for_job(config), expression, out, DayRange.parse(date, first, last))
-    show([{"expression": expression, "users": counts["users"], "out": out}], as_json)
-
-
 def count(
-    expressions: Annotated[list[str], typer.Argument(metavar="EXPRESSION...", help=_EXAMPLE)],
+    expressions: Annotated[list[str], typer.Argument(metavar="EXPRESSION...", help=EXAMPLE)],
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
     first: From = None,
     last: To = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Count the log itself, on Spark.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="Count the log itself, as a job.")] = False,
+    engine: Engine = "auto",
     as_json: Json = False,
 ) -> None:
     """Count the users of each expression, with a 95% interval."""
     days = DayRange.parse(date, first, last)
     if exact:
         from sketchlake.audiences.jobs.exact import count_exactly
+        from sketchlake.engine.seam import EngineRequest
 
-        counts = count_exactly(load_for_job(config), expressions, days)
+        counts = count_exactly(load_for_job(config), expressions, days, EngineRequest(engine))
     else:
         from sketchlake.audiences.questions.queries import Audiences
 
@@ -96,7 +66,7 @@ def segments(
 
 def profile(
     expression: Annotated[
-        str, typer.Argument(help=f"{_EXAMPLE} `all` gives the whole site's largest segments.")
+        str, typer.Argument(help=f"{EXAMPLE} `all` gives the whole site's largest segments.")
     ] = "all",
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
@@ -114,7 +84,7 @@ def profile(
 
 def save(
     name: str,
-    expression: Annotated[str, typer.Argument(help=_EXAMPLE)],
+    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
     config: ConfigFile = DEFAULT_CONFIG,
     who: Who = None,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who, load_for_job
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 
@@ -27,27 +27,6 @@ def _open_queries(config: Path) -> "MerchantQueries":
     from sketchlake.merchants.questions.queries import MerchantQueries
 
     return MerchantQueries(load_config(config))
-
-
-def merchants(
-    config: ConfigFile = DEFAULT_CONFIG,
-    full: Annotated[bool, typer.Option("--full", help="Count frequencies anew, and score every pair.")] = False,
-    allow_shrink: Annotated[bool, typer.Option("--allow-shrink", help="Go on though a source has halved.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count each route's pairs and the largest blocks.")
-    ] = False,
-    rescore: Annotated[bool, typer.Option("--rescore", help="Score every pair, with the stored frequencies.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
-    from sketchlake.merchants.jobs import merchants as job
-
-    for number, rows in enumerate(
-        job.merchants(load_for_job(config), job.Options(full, allow_shrink, dry_run, rescore))
-    ):
-        if number and rows and not as_json:
-            print("\nThe largest blocks, each with one of its records:\n")
-        show(rows, as_json)
 
 
 def explain(one: Record, other: Record, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

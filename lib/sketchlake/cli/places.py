@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json
 from sketchlake.cli.output import as_json_text, show
 from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
@@ -18,39 +18,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RANGES_SHOWN = 20
-
-
-def _column(what: str) -> typer.models.OptionInfo:
-    return typer.Option(metavar="COLUMN", help=f"The column of {what}, if it has no usual name.")
-
-
-def places(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Store the places in geohash order."""
-    from sketchlake.places.jobs import places as job
-
-    show([{"job": "places", **job.places(load_for_job(config))}], as_json)
-
-
-def nearby_join(
-    stops: Annotated[str, typer.Option(metavar="PATH", help="A file, folder or Delta table of points.")],
-    radius: Annotated[float, typer.Option(metavar="METRES")],
-    config: ConfigFile = DEFAULT_CONFIG,
-    trip: Annotated[str | None, _column("each stop's trip")] = None,
-    stop_id: Annotated[str | None, _column("each stop's id")] = None,
-    lat: Annotated[str | None, _column("latitudes")] = None,
-    lon: Annotated[str | None, _column("longitudes")] = None,
-    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84, gcj02 or bd09.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of the stops, if not UTF-8.")] = None,
-    file_format: Annotated[str | None, typer.Option("--format", help="If the names do not tell.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Join many trips, or any table of points, to the places within a radius."""
-    from sketchlake.places.jobs import join
-    from sketchlake.places.stop_files import open_stops
-
-    loaded = load_for_job(config)
-    opened = open_stops(stops, trip, stop_id, lat=lat, lon=lon, datum=datum, encoding=encoding, format=file_format)
-    show([{"job": "nearby-join", **join.nearby_join(loaded, *opened, radius)}], as_json)
 
 
 def nearby(

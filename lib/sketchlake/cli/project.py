@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import audiences, merchants, places, similarity
-from sketchlake.cli.options import DEFAULT_CONFIG, AllowShrink, ConfigFile, Date, From, Json, To, load_for_job
+from sketchlake.cli import audiences, jobs, merchants, places, similarity
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
-from sketchlake.days import DayRange
 from sketchlake.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -60,78 +59,31 @@ def runs(
     run_id: Annotated[
         str | None, typer.Option("--id", help="Only this run; it is an error if it has not finished.")
     ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Show the failed runs instead.")] = False,
     limit: Annotated[int, typer.Option(min=1)] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show the finished runs, newest first."""
-    from sketchlake.warehouse.runs import finished_runs
+    """Show the finished runs, or the failed ones, newest first."""
+    from sketchlake.warehouse.runs import failed_runs, finished_runs
 
-    found = [run for run in finished_runs(load_config(config).warehouse) if run_id in (None, run["run_id"])][:limit]
-    if run_id and not found:
+    loaded = load_config(config)
+    finished = [run for run in finished_runs(loaded.warehouse) if run_id in (None, run["run_id"])]
+    failures = [run for run in failed_runs(loaded.warehouse) if run_id in (None, run["run_id"])]
+    if failed:
+        return show_found(failures[:limit], as_json, "No run has failed.", ["job", "failed_at", "run_id", "message"])
+    last_success = {run["job"]: run["finished_at"] for run in reversed(finished)}
+    unmended = [run for run in failures if run["failed_at"] > last_success.get(run["job"], run["started_at"])]
+    if run_id and unmended:
+        raise UserError(f"The run {run_id} has failed: {unmended[0]['message']}")
+    if run_id and not finished:
         raise UserError(f"No run with the id {run_id} has finished. Look at its log, and run it again.")
-    show_found(
-        found, as_json, "No run has finished yet.", ["job", "finished_at", "seconds", "from_day", "to_day", "run_id"]
-    )
-
-
-def maintain(
-    config: ConfigFile = DEFAULT_CONFIG,
-    keep_days: Annotated[int, typer.Option(min=0, max=36_500, help="How long old versions stay readable.")] = 7,
-    as_json: Json = False,
-) -> None:
-    """Compact the tables, and delete the files that no reader and no run needs."""
-    from sketchlake.operations import maintain as maintenance
-
-    show_found(maintenance.maintain(load_config(config), keep_days), as_json, "There are no tables yet.")
-
-
-def publish(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, those of [publish].")
-    ] = None,
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: Json = False,
-) -> None:
-    """Copy result tables to MySQL or MariaDB, and swap them in at once."""
-    from sketchlake.operations import publish as job
-
-    show(
-        [{"table": name, "rows": rows} for name, rows in job.publish(load_config(config), names or []).items()], as_json
-    )
-
-
-def run(
-    config: ConfigFile = DEFAULT_CONFIG,
-    date: Date = None,
-    first: From = None,
-    last: To = None,
-    allow_shrink: AllowShrink = False,
-    as_json: Json = False,
-) -> None:
-    """Run every job that the config has a section for, in one Spark session."""
-    from sketchlake.lake import Lake
-
-    loaded = load_for_job(config)
-    if not (loaded.events or loaded.overlap or loaded.articles or loaded.places or loaded.merchants):
-        raise UserError("The config has no section for a job. `sketchlake init` shows them.")
-    Lake(loaded).check(DayRange.parse(date, first, last))
-    if loaded.events:
-        is_for_merchants = loaded.merchants and not (date or first or last)  # sketches shrink only on given days
-        audiences.sketch(config, date, first, last, allow_shrink and not is_for_merchants, as_json)
-    if loaded.overlap:
-        similarity.overlap(config, date, first, last, as_json)
-    if loaded.recommend:
-        similarity.recommend(config, date, first, last, as_json)
-    if loaded.cluster:
-        similarity.cluster(config, date, first, last, as_json)
-    if loaded.articles:
-        similarity.articles(config, as_json=as_json)
-    if loaded.places:
-        places.places(config, as_json)
-    if loaded.merchants:
-        merchants.merchants(config, allow_shrink=allow_shrink, as_json=as_json)
-    if loaded.publish and loaded.publish.tables:
-        publish(None, config, as_json)
+    columns = ["job", "finished_at", "seconds", "engine", "from_day", "to_day", "run_id"]
+    show_found(finished[:limit], as_json, "No run has finished yet.", columns)
+    if names := sorted({run["job"] for run in unmended} - {"run"}):
+        log.warning(
+            "The latest run of %s failed. See why with: %s", ", ".join(names), loaded.command("runs", "--failed")
+        )
+    return None
 
 
 def serve(
@@ -151,7 +103,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
 
     config = write_demo(folder)
     log.info("Wrote sample data to %s. After installing, the first run also compiles for about a minute.", folder)
-    run(config)
+    jobs.run(config)
     print("\nThe largest segments:\n")
     audiences.segments(config=config, limit=8)
     print("\nSome audiences:\n")

@@ -5,51 +5,13 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Date, From, Json, To, load_for_job
-from sketchlake.cli.output import show, show_found
-from sketchlake.config import ClusterConfig, OverlapConfig, RecommendConfig
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from sketchlake.cli.output import show_found
 from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
 
 ArticleId = Annotated[str, typer.Argument(metavar="ID")]
-
-
-def _days(
-    section: OverlapConfig | RecommendConfig | ClusterConfig | None, date: Date, first: From, last: To
-) -> DayRange:
-    days = DayRange.parse(date, first, last)
-    return days.window(section.window_days if section else None) if date else days
-
-
-def overlap(
-    config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
-) -> None:
-    """Find the pairs of segments that share users, from the stored sketches."""
-    from sketchlake.audiences.jobs import overlap as job
-
-    loaded = load_for_job(config)
-    show([{"job": "overlap", **job.overlap(loaded, _days(loaded.overlap, date, first, last))}], as_json)
-
-
-def recommend(
-    config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
-) -> None:
-    """Find each item's top items, by the users that they share."""
-    from sketchlake.recommendations.jobs import recommend as job
-
-    loaded = load_for_job(config)
-    show([{"job": "recommend", **job.recommend(loaded, _days(loaded.recommend, date, first, last))}], as_json)
-
-
-def cluster(
-    config: ConfigFile = DEFAULT_CONFIG, date: Date = None, first: From = None, last: To = None, as_json: Json = False
-) -> None:
-    """Group the users by what they visited. Each group is then a segment, cluster:N."""
-    from sketchlake.audiences.jobs import cluster as job
-
-    loaded = load_for_job(config)
-    show([{"job": "cluster", **job.cluster(loaded, _days(loaded.cluster, date, first, last))}], as_json)
 
 
 def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
@@ -59,17 +21,6 @@ def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None
     show_found(
         Clusters(load_config(config).warehouse).listed(), as_json, "There are none yet. Run `sketchlake cluster`."
     )
-
-
-def articles(
-    config: ConfigFile = DEFAULT_CONFIG,
-    full: Annotated[bool, typer.Option("--full", help="Work on every article, not only on what changed.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Find near-duplicate articles, their groups, and related articles."""
-    from sketchlake.articles.jobs import articles as job
-
-    show([{"job": "articles", **job.articles(load_for_job(config), full)}], as_json)
 
 
 def related(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

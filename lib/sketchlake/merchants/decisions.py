@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants.tables import MERCHANT_DECISIONS
-from sketchlake.warehouse.appending import append
+from sketchlake.warehouse.appending import append_onto
 from sketchlake.warehouse.locks import locked
-from sketchlake.warehouse.reader import open_table
+from sketchlake.warehouse.migrations import migrated_table
+from sketchlake.warehouse.reader import Snapshot, open_table
 
 if TYPE_CHECKING:
     from sketchlake.merchants.matching.resolving import Decided
@@ -144,14 +144,18 @@ class InForce:
 
 
 def in_force(warehouse: str) -> InForce:
-    table = open_table(warehouse, MERCHANT_DECISIONS)
+    return _in_force(open_table(warehouse, MERCHANT_DECISIONS))
+
+
+def _in_force(table: Snapshot | None) -> InForce:
     return InForce(Decision(**row) for row in (table.read().to_pylist() if table else []))
 
 
 def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
     """All of them in one commit, or none if any is refused. Returns those that were not in force already."""
     with locked(warehouse, "people", quietly=True):
-        standing, added, problems = in_force(warehouse), list[Decision](), []
+        table = migrated_table(warehouse, MERCHANT_DECISIONS)
+        standing, added, problems = _in_force(table), list[Decision](), []
         for decision in decisions:
             try:
                 added += filter(None, [standing.add(decision)])
@@ -160,7 +164,5 @@ def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
         if problems:
             raise Mistakes(problems)
         if added:
-            append(
-                warehouse, MERCHANT_DECISIONS, pa.Table.from_pylist(list(map(asdict, added)), MERCHANT_DECISIONS.schema)
-            )
+            append_onto(table, list(map(asdict, added)), added[0].who)
     return added

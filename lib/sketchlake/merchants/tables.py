@@ -44,6 +44,7 @@ MERCHANT_PAIRS = Contract(
         *((name, pa.float32(), text) for name, text in _FIELD_SCORES),
         ("reasons", _TEXTS, "What speaks for and against, such as `same phone`"),
     ],
+    key=("source_a", "id_a", "source_b", "id_b"),
     distinct=("id_a", "id_b", "score", "distance_m", "distance_score"),
 )
 
@@ -51,6 +52,7 @@ MERCHANT_LINKS = Contract(
     "merchant_links",
     grain="One row for each accepted, current record.",
     columns=[("source", pa.string(), "The record's source"), ("id", pa.string(), "Its id there"), _MERCHANT_ID],
+    key=("source", "id"),
     distinct=("id", "merchant_id"),
 )
 
@@ -58,6 +60,7 @@ MERCHANTS = Contract(
     "merchants",
     grain="One row for each open merchant.",
     columns=[_MERCHANT_ID, *_MERGED, ("records", pa.int32(), "How many records it has")],
+    key=("merchant_id",),
     distinct=("merchant_id", "name", "address", "phones", "lat", "lon"),
 )
 
@@ -89,6 +92,8 @@ MERCHANT_DECISIONS = Contract(
         ("lineage_a", pa.int64(), "As in `merchant_registry`"),
         ("lineage_b", pa.int64(), "Of the other record"),
     ],
+    key=("sequence",),
+    is_append_only=True,
 )
 
 MERCHANT_COMPARISON = Contract(
@@ -101,6 +106,7 @@ MERCHANT_COMPARISON = Contract(
         ("by_source", pa.map_(pa.string(), pa.string()), "Its value in each source that has one"),
         ("differs", pa.bool_(), "Whether they differ in more than spelling and order; null if there is only one"),
     ],
+    key=("merchant_id", "field"),
     distinct=("merchant_id", "name"),
 )
 
@@ -114,6 +120,7 @@ MERCHANT_EXCLUSIVE = Contract(
         ("under_review", pa.bool_(), "Whether it may be there after all, by a pair that needs review"),
         *_MERGED,
     ],
+    key=("merchant_id", "missing_from"),
     distinct=MERCHANTS.distinct,
 )
 
@@ -128,6 +135,7 @@ MERCHANT_COVERAGE = Contract(
         ("exclusive", pa.int64(), "Those on this one alone"),
         ("coverage", pa.float64(), "`listed` as a share of `merchants`"),
     ],
+    key=("area", "source"),
 )
 
 MERCHANT_RECORDS = Contract(
@@ -157,6 +165,7 @@ MERCHANT_RECORDS = Contract(
         ("is_replaced", pa.bool_(), "Whether the run found another shop under its id"),
         ("is_gone", pa.bool_(), "Whether it has left its source"),
     ],
+    key=("key",),
     row_group_bytes=1 << 20,
     distinct=(
         *("key", "id", "name", "address", "phone", "lat", "lon", "digest"),
@@ -175,6 +184,7 @@ MERCHANT_SCORES = Contract(
         ("letters", pa.bool_(), "Whether the names are in letters"),
         ("reason_bits", pa.int32(), "Its reasons"),
     ],
+    key=("a", "b"),
     distinct=("a", "b", "logit", "distance_m", "distance_score"),
 )
 
@@ -200,6 +210,7 @@ MERCHANT_STATISTICS = Contract(
         ("key", pa.int64(), "Its hash"),
         ("frequency", pa.float32(), "For a word its share of the names, and else a number of records"),
     ],
+    key=("key",),
     distinct=("key",),
 )
 

@@ -22,7 +22,7 @@ def describe_tables(warehouse: str) -> list[TableInfo]:
     for contract in CONTRACTS:
         if snapshot := open_table(warehouse, contract):
             rows, size = snapshot.rows, sum(file.size for file in snapshot.files)
-            updated = snapshot.last_write[1]
+            updated = snapshot.last_write.at
             age = max(0, int((datetime.now(UTC) - updated).total_seconds()))
             described.append(TableInfo(contract.name, rows, size, snapshot.version, updated, age))
     return described

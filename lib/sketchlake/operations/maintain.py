@@ -1,51 +1,52 @@
 """The `maintain` job: compacts the tables that grow by appending, and deletes the files that no one needs."""
 
-from collections import defaultdict
 from typing import Any
 
-from deltalake import DeltaTable
-
 from sketchlake.articles.tables import ARTICLE_SIGNATURES
-from sketchlake.audiences.tables import SAVED_SEGMENTS
-from sketchlake.config import Config
 from sketchlake.contracts import CONTRACTS
-from sketchlake.merchants.tables import MERCHANT_DECISIONS
+from sketchlake.errors import UserError
+from sketchlake.warehouse import retention
+from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.features import check_alterable
 from sketchlake.warehouse.locks import locked
+from sketchlake.warehouse.migrations import KEEP_LOG, migrated_table
 from sketchlake.warehouse.reader import open_table
 from sketchlake.warehouse.run import Run
-from sketchlake.warehouse.runs import latest_runs
-from sketchlake.warehouse.tables import RUNS
+from sketchlake.warehouse.runs import finished_runs
 
-# Every other table is written whole or by partition, in the order and the row groups that its readers count on.
-_APPENDED = [each.name for each in (RUNS, MERCHANT_DECISIONS, SAVED_SEGMENTS, ARTICLE_SIGNATURES)]
+MOST_KEEP_DAYS = 36_500
 
 
-def maintain(config: Config, keep_days: int) -> list[dict[str, Any]]:
-    """What was current within so many days stays readable, and so does each job's last finished result."""
-    warehouse, run, done = config.warehouse, Run(config.warehouse, "maintain"), list[dict[str, Any]]()
+def maintain(run: Run, keep_days: int = 7) -> dict[str, Any]:
+    """What was current within so many days stays readable, and so does each table's last finished result."""
+    if not 0 <= keep_days <= MOST_KEEP_DAYS:
+        raise UserError(f"keep_days is {keep_days}. Give from 0 to {MOST_KEEP_DAYS:,}.")
+    warehouse = run.warehouse
+    run.will_write()
     # Under these locks no job has files that it is yet to commit.
-    with (
-        locked(warehouse, "merchants"),
-        locked(warehouse, "articles"),
-        run.lock(),
-        locked(warehouse, "people", quietly=True),
-    ):
-        needed = defaultdict(list)
-        for row in latest_runs(warehouse):
-            for name, version in row["versions"].items():
-                needed[name].append(version)
-        for contract in CONTRACTS:
-            if snapshot := open_table(warehouse, contract):
-                with run.step(contract.name, f"Maintaining {contract.name}"):
-                    table, compacted = DeltaTable(snapshot.location), 0
-                    if contract.name in _APPENDED:
-                        compacted = table.optimize.compact()["numFilesRemoved"]
-                    # A version from before compacting has the rows of the current one, and `rejects` is shared.
-                    is_result = contract.name != "rejects"
-                    behind = [each for each in needed[contract.name] if is_result and not snapshot.is_as_of(each)]
-                    deleted = table.vacuum(24 * keep_days, False, False, full=True, keep_versions=behind or None)
-                    if compacted or deleted:
-                        table.create_checkpoint()
-                done.append({"table": contract.name, "files_compacted": compacted, "files_deleted": len(deleted)})
-        run.finish({name: sum(row[name] for row in done) for name in ("files_compacted", "files_deleted")})
-    return done
+    run.held.enter_context(locked(warehouse, "merchants"))
+    run.held.enter_context(locked(warehouse, "articles"))
+    run.lock()
+    run.held.enter_context(locked(warehouse, "people", quietly=True))
+    stored = [table for contract in CONTRACTS if (table := open_table(warehouse, contract))]
+    for table in stored:
+        check_alterable(table.location, table.delta)
+    results = {name: version for row in reversed(finished_runs(warehouse)) for name, version in row["versions"].items()}
+    done = []
+    for contract in (table.contract for table in stored):
+        with run.step(contract.name, f"Maintaining {contract.name}"):
+            done.append(_maintain_table(warehouse, contract, keep_days, results.get(contract.name)))
+    counts = {name: sum(row[name] for row in done) for name in ("files_compacted", "files_deleted")}
+    run.finish(counts)
+    return counts | {"tables": done}
+
+
+def _maintain_table(warehouse: str, contract: Contract, keep_days: int, result: int | None) -> dict[str, Any]:
+    table = migrated_table(warehouse, contract, retention.retention_properties(keep_days))
+    compacted = 0
+    # Every other table is written whole or by partition, in the order and the row groups that make look-ups fast.
+    if contract.is_append_only or contract.name == ARTICLE_SIGNATURES.name:
+        compacted = table.delta.optimize.compact(post_commithook_properties=KEEP_LOG)["numFilesRemoved"]
+        table = migrated_table(warehouse, contract)
+    deleted = retention.expire(table, keep_days, [] if result is None else [result])
+    return {"table": contract.name, "files_compacted": compacted, "files_deleted": deleted}

@@ -9,12 +9,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sketchlake.config import Config, PublishConfig, required
+from sketchlake.config import PublishConfig, required
 from sketchlake.contracts import CONTRACTS
 from sketchlake.engine.seam import Engine, Workload
 from sketchlake.errors import UserError, suggestion
 from sketchlake.formats.databases import connection, is_mysql, jdbc_options, talking_to
 from sketchlake.sources.columns import quote_name
+from sketchlake.warehouse.locks import locked
 from sketchlake.warehouse.reader import Snapshot, result_table
 from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.task_reading import frame_of
@@ -32,29 +33,26 @@ _TYPES |= {"date": "DATE", "timestamp": "DATETIME(6)", "binary": "LONGBLOB"}
 _MOST_CONNECTIONS, _ROWS_A_BATCH = 4, 5000
 
 
-def publish(config: Config, names: Sequence[str]) -> dict[str, int]:
+def publish(run: Run, tables: Sequence[str] = ()) -> dict[str, int]:
     """Each table's rows."""
+    config = run.config
     settings, contracts = required(config.publish, "publish"), {contract.name: contract for contract in CONTRACTS}
     if not is_mysql(settings.url):
         raise UserError("publish.url: tables are published to MySQL or MariaDB. Begin it with jdbc:mysql://.")
     if settings.password_env and settings.password_env not in os.environ:
         raise UserError(f"The environment has no {settings.password_env}. Set it to the database's password.")
-    if not (names := list(dict.fromkeys(names or settings.tables))):
+    if not (names := list(dict.fromkeys(tables or settings.tables))):
         raise UserError("Name the tables to publish, here or as `tables` in [publish].")
     for name in set(names) - contracts.keys():
         raise UserError(f"There is no table {name!r}. {suggestion(name, contracts)}")
-    run = Run(config.warehouse, "publish")
-    with run.lock():  # so that the versions are those of whole runs
-        tables = {name: result_table(config.warehouse, contracts[name], "run") for name in names}
-    with (
-        run.engine("UTC", Workload(0, "writing to a database")) as engine,
-        talking_to(settings.url),
-        run.step("publish", "Copying the tables"),
-    ):
-        _replace(engine, settings, {settings.prefix + name: table for name, table in tables.items()})
-    counts = {name: table.rows for name, table in tables.items()}
-    with run.lock():
-        run.finish(counts)
+    run.will_write()
+    with locked(config.warehouse):  # so that the versions are those of whole runs
+        snapshots = {name: result_table(config.warehouse, contracts[name], "run") for name in names}
+    engine = run.engine(Workload(0, "writing to a database"), zone="UTC")
+    with talking_to(settings.url), run.step("publish", "Copying the tables"):
+        _replace(engine, settings, {settings.prefix + name: table for name, table in snapshots.items()})
+    counts = {name: table.rows for name, table in snapshots.items()}
+    run.finish(counts)
     return counts
 
 

@@ -1,21 +1,19 @@
 """Reads the parts of a table in geohash order that hold some ranges, by the statistics of files and row groups."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from sketchlake import storage
 from sketchlake.arrays.buffers import Array
 from sketchlake.geo import geohash
 from sketchlake.geo.cover import overlap
-from sketchlake.warehouse.reader import DataFile, Snapshot
-
-_GROUPS_AT_ONCE, _FOOTERS_KEPT, _BOUNDS_KEPT = 32, 64, 4096
+from sketchlake.warehouse.files import DataFile
+from sketchlake.warehouse.reader import Snapshot
+from sketchlake.warehouse.row_groups import group_bounds, read_groups
 
 
 @dataclass
@@ -32,24 +30,6 @@ def _codes(bounds: list[tuple[str | None, str | None]]) -> Array:
     """The least codes and the greatest. A writer that kept no statistics leaves all possible."""
     codes = [(geohash.code_of(low or "0"), geohash.code_of(high) if high else geohash.END) for low, high in bounds]
     return np.array(codes, np.int64).reshape(-1, 2).T
-
-
-@functools.lru_cache(_FOOTERS_KEPT)
-def _footer(file: DataFile) -> pq.FileMetaData:
-    """A table's files never change."""
-    with file.open() as parquet:
-        return parquet.metadata
-
-
-@functools.lru_cache(_BOUNDS_KEPT)
-def _group_bounds(file: DataFile) -> Array:
-    """They cost more to find than the footer does, and take a kilobyte."""
-    footer = _footer(file)
-    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-    # Not by `footer.schema`, whose reference cycle keeps evicted footers in memory.
-    place = [groups[0].column(place).path_in_schema for place in range(footer.num_columns)].index("geohash")
-    known = [group.column(place).statistics for group in groups]
-    return _codes([(each.min, each.max) if each else (None, None) for each in known])
 
 
 def degrees(rows: pa.Table) -> tuple[Array, Array]:
@@ -76,14 +56,12 @@ class PlaceStore:
         columns = [name for name in self.schema.names if name != "geohash" or where is not None]
         for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
             file = self.snapshot.files[number]
-            groups = np.flatnonzero(overlap(low, high, *_group_bounds(file))).tolist()
+            groups = np.flatnonzero(overlap(low, high, *group_bounds(file, "geohash", _codes))).tolist()
             if groups and where is not None:
                 groups = _groups_that_may_meet(where, file, groups)
             effort.files += bool(groups)
             effort.row_groups += len(groups)
-            for start in range(0, len(groups), _GROUPS_AT_ONCE):
-                with file.open(metadata=_footer(file)) as parquet:
-                    rows = parquet.read_row_groups(groups[start : start + _GROUPS_AT_ONCE], columns, use_threads=False)
+            for rows in filter(len, read_groups(file, groups, columns)):
                 codes = geohash.encode(*degrees(rows))
                 covered = rows.take(as_arrow(np.flatnonzero(overlap(low, high, codes, codes))))
                 effort.rows += len(rows)
@@ -97,4 +75,4 @@ def _groups_that_may_meet(where: pc.Expression, file: DataFile, groups: list[int
 
     system, path = storage.filesystem(file.location)
     fragment = ds.ParquetFileFormat().make_fragment(path, system, row_groups=groups)
-    return [group.id for group in fragment.subset(where).row_groups]
+    return [group.id for group in fragment.subset(where, file.schema).row_groups]

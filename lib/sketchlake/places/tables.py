@@ -13,6 +13,7 @@ PLACES = Contract(
         ("lon", pa.float64(), "Degrees east"),
         ("geohash", pa.string(), "Of 12 characters"),
     ],
+    key=("id",),
     row_group_bytes=192 << 10,
     file_bytes=16 << 20,
     distinct=("id", "lat", "lon", "geohash"),

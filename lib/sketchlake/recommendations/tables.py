@@ -15,6 +15,7 @@ RECOMMENDATIONS = Contract(
         ("users_both", pa.int64(), "Users of both"),
         *RANGE_COLUMNS,
     ],
+    key=("item", "rank"),
 )
 
 RECOMMENDATION_CONTRACTS = [RECOMMENDATIONS]

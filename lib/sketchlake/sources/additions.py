@@ -32,15 +32,15 @@ class Inventory:
             source.config.model_dump_json(), [(each.location, each.size, checksums[each.location]) for each in ordered]
         )
 
-    def digest(self, beside: object, files: int | None = None) -> str:
-        """Of so many of the oldest files, or of all, and of what else must not change."""
+    def digest(self, files: int | None = None) -> str:
+        """Of so many of the oldest files, or of all."""
         chosen = sorted(self.files[:files])
-        return f"{len(chosen)}-{hashlib.sha256(repr((self.reading, beside, chosen)).encode()).hexdigest()[:32]}"
+        return f"{len(chosen)}-{hashlib.sha256(repr((self.reading, chosen)).encode()).hexdigest()[:32]}"
 
-    def files_of(self, digest: str, beside: object) -> frozenset[str]:
+    def files_of(self, digest: str) -> frozenset[str]:
         """Those that had this digest, if all of them are still there unchanged. Times only suggest which they are."""
         count = int(digest.partition("-")[0] or 0)
-        return frozenset(file[0] for file in (self.files[:count] if self.digest(beside, count) == digest else []))
+        return frozenset(file[0] for file in (self.files[:count] if self.digest(count) == digest else []))
 
 
 def _checksums(files: list[InputFile]) -> Outbox:

@@ -1,30 +1,37 @@
-"""Creates tables, and appends a few rows to them, without Spark."""
+"""Appends a few rows to a table, in this process."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
-from deltalake import DeltaTable, write_deltalake
 
-from sketchlake.warehouse.contract import FORMAT_PROPERTY, FORMAT_VERSION, Contract
-from sketchlake.warehouse.reader import Snapshot, open_table
+from sketchlake.warehouse.commits import OvertakenError, commit
+from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.migrations import migrated_table
+from sketchlake.warehouse.reader import Snapshot
+from sketchlake.warehouse.writer import TableWriter
 
-
-def table_of(warehouse: str, contract: Contract, properties: Mapping[str, str] = {}) -> Snapshot:
-    """The table as it stands, created with these properties if it is new."""
-    while not (snapshot := open_table(warehouse, contract)):
-        DeltaTable.create(
-            f"{warehouse}/{contract.name}",
-            contract.schema,
-            mode="ignore",
-            partition_by=contract.partition_by,
-            description=contract.grain,
-            configuration={FORMAT_PROPERTY: str(FORMAT_VERSION), **properties},
-            raise_if_key_not_exists=False,
-        )
-    return snapshot
+_ATTEMPTS = 50
 
 
-def append(warehouse: str, contract: Contract, rows: pa.Table) -> None:
-    # Without the columns' comments: delta-rs refuses those that differ from the stored ones.
-    plain = pa.Table.from_arrays(rows.columns, rows.column_names)
-    write_deltalake(table_of(warehouse, contract).location, plain, mode="append")
+def append_onto(base: Snapshot, rows: Sequence[Mapping[str, Any]], author: str) -> None:
+    """For rows that rest on what the base holds, as a sequence number does."""
+    commit(base, base.contract, _written(base, rows), author, replaced=[])
+
+
+def append(warehouse: str, contract: Contract, rows: Sequence[Mapping[str, Any]], author: str) -> None:
+    """For rows that stand by themselves, whatever else is appended meanwhile."""
+    files = _written(migrated_table(warehouse, contract), rows)
+    for attempt in itertools.count(1):
+        try:
+            commit(migrated_table(warehouse, contract), contract, files, author, replaced=[])
+            return
+        except OvertakenError:
+            if attempt == _ATTEMPTS:
+                raise
+
+
+def _written(table: Snapshot, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    batch = pa.RecordBatch.from_pylist(rows, table.schema)
+    return list(TableWriter(table.location, table.contract).files([batch]))

@@ -8,6 +8,7 @@ import _thread
 import logging
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -27,8 +28,11 @@ def _commit(table: DeltaTable, state: str) -> None:
     table.create_write_transaction([], "append", _SCHEMA, commit_properties=properties)
 
 
-def _acquire(location: str, on_wait: Callable[[], None]) -> int:
-    """The version that holds the lease."""
+def _state(table: DeltaTable) -> str:
+    return next(iter(table.history(1))).get("userMetadata", "")
+
+
+def _acquire(location: str, holder: str, on_wait: Callable[[], None]) -> None:
     if not DeltaTable.is_deltatable(location):
         with suppress(DeltaError):  # another process was first
             DeltaTable.create(
@@ -37,34 +41,42 @@ def _acquire(location: str, on_wait: Callable[[], None]) -> int:
     seen, since = -1, 0.0
     while True:
         table = DeltaTable(location)
-        is_held = next(iter(table.history(1))).get("userMetadata") == "held"
+        if (state := _state(table)) == holder:
+            return
+        is_held = state.startswith("held")
         if is_held and seen < 0:
             on_wait()
         if table.version() != seen:
             seen, since = table.version(), time.monotonic()
         if not is_held or time.monotonic() - since > LEASE_SECONDS:
             with suppress(CommitFailedError):
-                _commit(table, "held")
-                return seen + 1
+                _commit(table, holder)
+                return
         time.sleep(LEASE_SECONDS / 200)
+
+
+def _commit_if_held(location: str, holder: str, state: str) -> bool:
+    """The log decides who holds it, and not the reply to our last commit, which may have been lost."""
+    table = DeltaTable(location)
+    if _state(table) != holder:
+        return False
+    _commit(table, state)
+    return True
 
 
 @contextmanager
 def leased(location: str, on_wait: Callable[[], None]) -> Iterator[None]:
-    version, is_done = _acquire(location, on_wait), threading.Event()
+    holder = f"held by {uuid.uuid4().hex}"
+    is_done = threading.Event()
+    _acquire(location, holder, on_wait)
 
     def renew() -> None:
-        nonlocal version
         while not is_done.wait(LEASE_SECONDS / 6):
             try:
-                _commit(DeltaTable(location, version), "held")
-                version += 1
-            except CommitFailedError:
-                log.error(
-                    "Another run has taken the lock %s, as this one stood still. Stopping; run it again.", location
-                )
-                _thread.interrupt_main()
-                return
+                if not _commit_if_held(location, holder, holder):
+                    log.error("Another run has taken the lock %s, as this one stood still. Run it again.", location)
+                    _thread.interrupt_main()
+                    return
             except (DeltaError, OSError) as error:  # the next try may get through
                 log.warning("Cannot renew the lock %s: %s", location, error)
 
@@ -76,4 +88,4 @@ def leased(location: str, on_wait: Callable[[], None]) -> Iterator[None]:
         is_done.set()
         renewer.join()
         with suppress(DeltaError, OSError):  # it runs out by itself
-            _commit(DeltaTable(location, version), "free")
+            _commit_if_held(location, holder, "free")

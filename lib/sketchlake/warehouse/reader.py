@@ -1,88 +1,62 @@
-"""Reads the warehouse's Delta tables without a JVM."""
+"""Reads the warehouse's Delta tables without a JVM. No answer depends on which file a row is in, or where in it."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.warehouse.contract import FORMAT_PROPERTY, FORMAT_VERSION, Contract
+from sketchlake.warehouse import delta_log
+from sketchlake.warehouse.contract import Contract, is_kept
+from sketchlake.warehouse.features import check_readable
+from sketchlake.warehouse.files import DataFile, open_parquet, reading_table
 
 Made = TypeVar("Made")
 
 _FEW_FILES = 100
-_MAINTENANCE = ("OPTIMIZE", "VACUUM START", "VACUUM END")
-
-
-@contextmanager
-def reading_table(location: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowInvalid) as error:
-        raise UserError(
-            f"Cannot read {location}: {str(error).rstrip('.')}. If `maintain` has just run, try again. "
-            "Otherwise restore the table from a backup."
-        ) from None
-
-
-def without_views(rows: Any) -> Any:
-    """A file that delta-rs has compacted is read with view types, which few of Arrow's functions take."""
-
-    def plain(kind: pa.DataType) -> pa.DataType:
-        if pa.types.is_map(kind):
-            return pa.map_(plain(kind.key_type), plain(kind.item_type))
-        return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
-
-    return rows.cast(pa.schema([(field.name, plain(field.type)) for field in rows.schema]))
-
-
-class DataFile(NamedTuple):
-    location: str
-    partition: dict[str, Any]
-    rows: int
-    size: int
-
-    def __hash__(self) -> int:
-        return hash(self.location)
-
-    def open(self, **options: Any) -> pq.ParquetFile:
-        system, path = storage.filesystem(self.location)
-        with reading_table(self.location):
-            return pq.ParquetFile(system.open_input_file(path), pre_buffer=False, **options)
 
 
 class Snapshot:
-    """One version of a table."""
+    """One version of a table.
 
-    def __init__(self, location: str, table: DeltaTable) -> None:
+    Its `schema` is the contract's, with the columns kept from the input. A column that an older format lacks is null,
+    and one that another tool has added is not read.
+    """
+
+    def __init__(self, location: str, table: DeltaTable, contract: Contract) -> None:
         self.location = location
+        self.delta = table
         self.version = table.version()
         self.properties = table.metadata().configuration
-        self._table = table
-        self._stamp = self._commit(self.version).mtime_ns
-        keys = table.metadata().partition_columns
-        self._actions = actions = table.get_add_actions(flatten=True)  # not through pa.table, which imports pandas
+        self.stored_schema = pa.schema(table.schema().to_arrow())
+        self.contract = contract.with_kept(filter(is_kept, self.stored_schema))
+        self.schema = pa.schema([column.remove_metadata() for column in self.contract.schema])
+        self._stamp = self._commit_file(self.version).mtime_ns
+        self._actions = table.get_add_actions(flatten=True)  # not through pa.table, which imports pandas
+        keys = contract.partition_by
         names = ["path", "num_records", "size_bytes", *(f"partition.{key}" for key in keys)]
         self.files = [
-            DataFile(f"{location}/{unquote(path)}", dict(zip(keys, values, strict=True)), rows, size)
-            for path, rows, size, *values in zip(*(actions[name].to_pylist() for name in names), strict=True)
+            self._file(f"{location}/{unquote(path)}", dict(zip(keys, values, strict=True)), rows, size)
+            for path, rows, size, *values in zip(*(self._actions[name].to_pylist() for name in names), strict=True)
         ]
+
+    def _file(self, location: str, partition: dict[str, Any], rows: int | None, size: int) -> DataFile:
+        if rows is None:  # a writer need not put statistics in the log
+            with open_parquet(location) as parquet:
+                rows = parquet.metadata.num_rows
+        return DataFile(location, partition, rows, size, self.schema)
 
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
-
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema(self._table.schema().to_arrow())
 
     def bounds(self, column: str) -> list[tuple[Any, Any]]:
         """Each file's least and greatest value, or None where the log has none."""
@@ -90,47 +64,67 @@ class Snapshot:
             return [(None, None)] * len(self.files)
         return list(zip(*(self._actions[f"{end}.{column}"].to_pylist() for end in ("min", "max")), strict=True))
 
-    def _commit(self, version: int) -> Any:
-        return storage.file_info(f"{self.location}/_delta_log/{version:020}.json")
+    def _commit_file(self, version: int) -> Any:
+        return storage.file_info(delta_log.commit_location(self.location, version))
 
     def is_current(self) -> bool:
         """Much quicker than loading the log again. It also notices a table that was made anew."""
-        return not self._commit(self.version + 1).is_file and self._commit(self.version).mtime_ns == self._stamp
+        is_latest = not self._commit_file(self.version + 1).is_file
+        return is_latest and self._commit_file(self.version).mtime_ns == self._stamp
 
     def read(self, columns: list[str] | None = None, filters: Any = None) -> pa.Table:
-        """Without the partition columns. Statistics skip the row groups that the filters rule out."""
+        """In no particular order. Statistics skip the row groups that the filters rule out."""
         if not self.files:
             return self.schema.empty_table().select(columns or self.schema.names)
         if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
-            return pa.concat_tables([without_views(file.open().read(columns)) for file in self.files])
+            return pa.concat_tables([file.read(columns) for file in self.files])
         with reading_table(self.location):
-            return self.scanner(filters and pq.filters_to_expression(filters), columns).to_table()
-
-    def scanner(self, wanted: Any, columns: list[str] | None = None) -> Any:
-        """For the rows that meet an Arrow expression, as they are needed."""
-        import pyarrow.dataset as ds  # imports pandas
-
-        paths = [storage.filesystem(file.location)[1] for file in self.files]
-        return ds.dataset(paths, self.schema, "parquet", storage.filesystem(self.location)[0]).scanner(columns, wanted)
+            return self._scanner(filters and pq.filters_to_expression(filters), columns).to_table()
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
         """The rows that have all the values of any of these."""
-        return self.read(
-            None, [[(name, "=", value) for name, value in each.items()] for each in alternatives]
-        ).to_pylist()
+        filters = [[(name, "=", value) for name, value in each.items()] for each in alternatives]
+        return self.read(None, filters).to_pylist()
+
+    def first(self, wanted: Any, limit: int | None, columns: list[str] | None = None) -> pa.Table:
+        """The first rows that meet an Arrow expression, in the order of the contract's key."""
+        order = [(name, "ascending") for name in self.contract.key]
+        with reading_table(self.location):
+            scanner = self._scanner(wanted, columns)
+            if limit is None:
+                return scanner.to_table().sort_by(order)
+            best = scanner.projected_schema.empty_table()
+            for batch in filter(len, scanner.to_batches()):
+                best = pa.concat_tables([best, pa.table(batch)])
+                best = best.take(pc.select_k_unstable(best, limit, order))
+            return best
+
+    def _scanner(self, wanted: Any, columns: list[str] | None) -> Any:
+        import pyarrow.dataset as ds  # imports pandas
+
+        def partition(file: DataFile) -> Any:
+            return next((ds.field(key) == value for key, value in file.partition.items()), ds.scalar(True))
+
+        parquet = ds.ParquetFileFormat(ds.ParquetReadOptions(coerce_int96_timestamp_unit="us"))
+        system = storage.filesystem(self.location)[0]
+        paths = [storage.filesystem(file.location)[1] for file in self.files]
+        dataset = ds.FileSystemDataset.from_paths(paths, self.schema, parquet, system, list(map(partition, self.files)))
+        return dataset.scanner(columns, wanted)
 
     @functools.cached_property
-    def last_write(self) -> tuple[int, datetime]:
-        """The version and the time of the last commit that changed rows, which maintenance does not."""
-        for limit in (1, None):
-            for commit in self._table.history(limit):
-                if commit["version"] <= self.version and commit.get("operation") not in _MAINTENANCE:
-                    return commit["version"], datetime.fromtimestamp(commit["timestamp"] / 1000, UTC)
-        return self.version, datetime.fromtimestamp(self._stamp / 1e9, UTC)
+    def last_write(self) -> delta_log.Commit:
+        """The last commit that changed rows. If the log no longer has it, the latest version that it can have had."""
+        version = self.version
+        for commit in delta_log.commits(self.location, self.version):
+            if commit.is_write:
+                return commit
+            version = commit.version - 1
+        milliseconds = max(self._actions["modification_time"].to_pylist(), default=(self._stamp or 0) // 10**6)
+        return delta_log.Commit(version, datetime.fromtimestamp(milliseconds / 1000, UTC), True, False)
 
     def is_as_of(self, version: int) -> bool:
         """Whether it has the rows that it had at that version."""
-        return self.last_write[0] <= version <= self.version
+        return version == self.version or self.last_write.version <= version < self.version
 
 
 def open_table(warehouse: str, contract: Contract) -> Snapshot | None:
@@ -139,21 +133,12 @@ def open_table(warehouse: str, contract: Contract) -> Snapshot | None:
         if not storage.exists(f"{location}/_delta_log"):
             return None
         table = DeltaTable(location)
+        check_readable(location, table, contract)
+        return Snapshot(location, table, contract)
     except TableNotFoundError:
         return None
     except (DeltaError, OSError) as error:
         raise UserError(f"Cannot open the table {location}: {error}") from None
-    stored_format = table.metadata().configuration.get(FORMAT_PROPERTY)
-    if stored_format is None:
-        raise UserError(f"{location} is not one of sketchlake's tables. Choose another `warehouse`.")
-    if int(stored_format) > FORMAT_VERSION:
-        raise UserError(f"{location} has format {stored_format}, from a newer sketchlake. Upgrade to read it.")
-    if table.protocol().min_reader_version > 1:
-        raise UserError(
-            f"{location} has been given Delta features that sketchlake does not read, such as deletion vectors "
-            "or column mapping. Remove them with ALTER TABLE ... DROP FEATURE."
-        )
-    return Snapshot(location, table)
 
 
 class Watched(Generic[Made]):

@@ -1,130 +1,236 @@
-"""One run of a job: it takes the warehouse's lock, replaces rows in tables, and ends with its row in `runs`."""
+"""One run of a job, from the check of its tables to its row in `runs` or in `failed_runs`."""
 
 import functools
+import logging
 import operator
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sketchlake import storage
+from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, DayRange
-from sketchlake.engine.channels import Outbox
 from sketchlake.engine.messages import Messages, Stream
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import Engine, EngineRequest, Workload
 from sketchlake.engine.session import open_engine
-from sketchlake.warehouse.appending import append, table_of
-from sketchlake.warehouse.commits import commit
+from sketchlake.errors import UserError
+from sketchlake.warehouse.appending import append
+from sketchlake.warehouse.commits import OvertakenError, check_unchanged, commit
 from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.features import check_writable
+from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.locks import locked
-from sketchlake.warehouse.reader import DataFile, Snapshot
-from sketchlake.warehouse.rejects import REJECTED
+from sketchlake.warehouse.migrations import migrated_table
+from sketchlake.warehouse.reader import Snapshot, open_table
+from sketchlake.warehouse.rejects import REJECTED, Redactor, Rejects
 from sketchlake.warehouse.runs import latest_runs
-from sketchlake.warehouse.tables import REJECTS, RUNS
-from sketchlake.warehouse.task_reading import read_files
+from sketchlake.warehouse.tables import FAILED_RUNS, REJECTS, RUNS
 from sketchlake.warehouse.writer import FILES, TableWriter
+
+log = logging.getLogger(__name__)
+
+_LONGEST_MESSAGE = 2000
+REDACTED_MESSAGE = "The message is not kept, because it named an erased user."
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What every job takes, beside its own arguments."""
+
+    engine: EngineRequest = field(default_factory=EngineRequest)
+    run_id: str | None = None
+    allow_shrink: bool = False
+    arguments: Sequence[object] = ()  # of the command that would repeat the run, for messages
 
 
 class Write(NamedTuple):
-    """One commit. The rows replace all the table's, or those of some partitions, unless they are appended."""
+    """One commit. The rows replace all the table's, or those of some partitions. With no partition they are added."""
 
     contract: Contract
     rows: Stream | None = None  # none if tasks have written them already
     partitions: Sequence[object] | None = None
-    appends: bool = False
+    removed: Sequence[DataFile] = ()  # files that added rows take the place of
 
 
 class Run:
-    def __init__(self, warehouse: str, job: str) -> None:
-        self.warehouse, self.job = warehouse, job
-        self.step = Steps()
-        self.id = os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
+    def __init__(self, config: Config, job: str, options: RunOptions) -> None:
+        self.config = config
+        self.warehouse = config.warehouse
+        self.job = job
+        self.options = options
+        self.id = options.run_id or os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
         self.started_at = datetime.now(UTC)
-        self._tables: dict[str, Contract] = {}
+        self.step = Steps()
+        self.held = ExitStack()  # the engine and the locks, until the run ends
+        self.redactor: Redactor | None = None
+        self.is_recorded = True
+        self._engine: Engine | None = None
+        self._is_locked = False
+        self._outputs: dict[str, Contract] = {}
+        self._bases: dict[str, tuple[Contract, Snapshot | None]] = {}
+        self._rejects: Rejects | None = None
 
-    def engine(self, zone: str, *workloads: Workload) -> AbstractContextManager[Engine]:
-        return open_engine(EngineRequest(), zone, self.step, Workload.merged(workloads), self.warehouse)
+    def will_write(self, *contracts: Contract, removes_rows: bool | None = None) -> None:
+        """Name the job's tables before any work, so that one that cannot be written is refused at once."""
+        self._outputs |= {contract.name: contract for contract in contracts}
+        for contract in (*contracts, RUNS):
+            if table := open_table(self.warehouse, contract):
+                removes = not contract.is_append_only or bool(removes_rows and contract is not RUNS)
+                check_writable(table.location, table.delta, removes)
 
-    def lock(self) -> AbstractContextManager[None]:
-        """Runs take turns to commit, so that the tables that one writes agree."""
-        return locked(self.warehouse)
+    def engine(self, *workloads: Workload, zone: str | None = None) -> Engine:
+        """It starts on first use."""
+        if self._engine is None:
+            workload = Workload.merged(workloads)
+            opening = open_engine(
+                self.options.engine, zone or self.config.timezone, self.step, workload, self.warehouse
+            )
+            self._engine = self.held.enter_context(opening)
+        return self._engine
+
+    def lock(self) -> None:
+        """Runs take turns to commit, so that the tables that one writes agree. It is held until the run ends."""
+        if not self._is_locked:
+            self.held.enter_context(locked(self.warehouse))
+            self._is_locked = True
+            for contract in self._outputs.values():
+                self.base(contract)
+
+    def build_on(self, *contracts: Contract) -> None:
+        """For a job whose runs build on each other: wait for the one before, and take these tables as it left them."""
+        self.held.enter_context(locked(self.warehouse, self.job))
+        for contract in contracts:
+            self.base(contract)
+
+    def base(self, contract: Contract) -> Snapshot | None:
+        """The table as the run first saw it, or has last left it. The run commits only while others leave it alone."""
+        if contract.name not in self._bases:
+            self._bases[contract.name] = contract, open_table(self.warehouse, contract)
+        return self._bases[contract.name][1]
 
     def table(self, contract: Contract, properties: Mapping[str, str] = {}) -> Snapshot:
-        """The table as it stands, created with these properties if it is new. The run's row will name its version."""
-        self._tables[contract.name] = contract
-        return table_of(self.warehouse, contract, properties)
+        """The base, created or migrated for writing, and with these properties."""
+        self._outputs.setdefault(contract.name, contract)
+        self.base(contract)
+        table = migrated_table(self.warehouse, contract, properties)
+        self._check_base(contract.name)
+        self._bases[contract.name] = contract, table
+        return table
+
+    def _check_base(self, name: str) -> None:
+        contract, base = self._bases[name]
+        if base:
+            check_unchanged(base)
+        elif (created := open_table(self.warehouse, contract)) and created.files:
+            raise OvertakenError(f"Another run has written {created.location} since this one began. Run it again.")
 
     def writer(self, contract: Contract) -> TableWriter:
         return TableWriter(f"{self.warehouse}/{contract.name}", contract)
 
     def write(self, *writes: Write, written: Messages | None = None) -> None:
-        """One Spark job writes every file, so the commits follow each other within milliseconds."""
+        """The engine writes every file first, so the commits follow each other within milliseconds."""
+        self.lock()
         sent = [written] if written else []
-        for write in writes:
-            self.table(write.contract)
-            sent += [write.rows.map(self.writer(write.contract).write)] if write.rows else []
-        files = functools.reduce(operator.add, sent).collect(FILES)[0].to_pylist() if sent else []
+        sent += [write.rows.map(self.writer(write.contract).write) for write in writes if write.rows]
+        self.commit(writes, functools.reduce(operator.add, sent).collect(FILES)[0].to_pylist() if sent else [])
+
+    def commit(self, writes: Sequence[Write], files: Sequence[dict[str, Any]]) -> None:
+        """Commit FILES that were written under the lock."""
+        for name in self._bases:
+            self._check_base(name)
         for write in writes:
             self._commit(write, [file for file in files if file["table"] == write.contract.name])
 
     def _commit(self, write: Write, files: list[dict[str, Any]]) -> None:
-        commit(self.writer(write.contract), files, self.id, write.partitions, write.appends)
+        contract = write.contract
+        table = commit(self.table(contract), contract, files, self.id, write.partitions, write.removed)
+        self._bases[contract.name] = contract, table
 
-    def discard(self, files: pa.RecordBatch) -> None:
+    def discard(self, files: Sequence[dict[str, Any]]) -> None:
         """Delete FILES that will not be committed."""
-        for file in files.to_pylist():
+        for file in files:
             system, path = storage.filesystem(f"{self.warehouse}/{file['table']}/{file['path']}")
             system.delete_file(path)
 
-    def rejects(self) -> list[DataFile]:
-        """The job's own, as they stand."""
-        return sorted(part for part in self.table(REJECTS).files if part.partition["job"] == self.job)
+    def reject(self, rows: Messages, is_unread: Callable[[str], bool] = lambda file: False) -> None:
+        """The REJECTED among them are stored when the run ends. The stored rejects of unread files stay."""
+        self._rejects = Rejects(self.job, self.id, rows[REJECTED], is_unread, self.redactor)
 
-    def replace_rejects(self, rejects: Messages, keeps: Callable[[str], bool] = lambda file: False) -> None:
-        """Replace the job's rejects with REJECTED, except those of the files that it `keeps`."""
-        stored = self.rejects()
-        origins: set[str] = set()
-        for part in stored:
-            for batch in part.open().iter_batches(columns=["file"]):
-                origins.update(batch["file"].unique().to_pylist())
-        rejects, kept = rejects[REJECTED], set(filter(keeps, origins))
-        if rejects.is_empty and kept == origins:
+    def _store_rejects(self, run_failed: bool) -> None:
+        rejects, self._rejects = self._rejects, None
+        if rejects is None or (run_failed and rejects.rows.is_empty and not self.base(REJECTS)):
             return
-        if kept:
-            send = functools.partial(_send_rejects_of, list(kept))
-            rejects += read_files(rejects.engine, stored, list(REJECTED.columns), send)
-        write = functools.partial(_write_rejects, self.writer(REJECTS), self.job)
-        with self.step("rejects", "Writing rejects"):
-            self.write(Write(REJECTS, partitions=[self.job]), written=rejects.stream(REJECTED).map(write))
+        self.lock()
+        if written := rejects.write(self.table(REJECTS), run_failed):
+            with self.step("rejects", "Writing rejects"):
+                self._commit(Write(REJECTS, partitions=[self.job]), written.collect(FILES)[0].to_pylist())
 
     def previous(self) -> dict[str, Any] | None:
         """The job's last finished run."""
-        return next((row for row in latest_runs(self.warehouse) if row["job"] == self.job), None)
+        return latest_runs(self.warehouse).get(self.job)
+
+    def refuse_collapse(self, what: str, now: int, before: float, unit: str) -> None:
+        """The one guard of every job: an input that has halved is more often a broken export than the truth."""
+        if 2 * now <= before > 0 and not self.options.allow_shrink:
+            command = self.config.command(*(self.options.arguments or [self.job]), "--allow-shrink")
+            raise UserError(
+                f"{what} has {now:,} {unit}, and had {before:,.0f}, so no result was replaced. Mend the input or, if "
+                f"it has truly shrunk so much, run again with --allow-shrink ({command})."
+            )
 
     def finish(self, counts: Mapping[str, int], days: DayRange = ALL_DAYS, **more: object) -> None:
-        row = more | {
-            "run_id": self.id,
-            "job": self.job,
+        self.lock()
+        self._store_rejects(run_failed=False)
+        row = self._description() | more
+        row |= {
             "from_day": days.first,
             "to_day": days.last,
-            "started_at": self.started_at,
             "finished_at": datetime.now(UTC),
             "counts": list(counts.items()),
             "timings": list(self.step.seconds.items()),
-            "versions": [(name, self.table(contract).version) for name, contract in self._tables.items()],
+            "versions": [(name, base.version) for name in self._outputs if (base := self._bases[name][1])],
         }
-        append(self.warehouse, RUNS, pa.Table.from_pylist([row], RUNS.schema))
+        append(self.warehouse, RUNS, [row], self.id)
+
+    def _description(self) -> dict[str, object]:
+        engine = self._engine.name if self._engine else None
+        return {"run_id": self.id, "job": self.job, "started_at": self.started_at, "engine": engine}
+
+    def _record_failure(self, error: BaseException) -> None:
+        message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+        if self.redactor and self.redactor(pa.array([message]))[0]:
+            message = REDACTED_MESSAGE
+        row = self._description() | {"failed_at": datetime.now(UTC), "message": message[:_LONGEST_MESSAGE]}
+        append(self.warehouse, FAILED_RUNS, [row], self.id)
 
 
-def _send_rejects_of(files: list[str], rows: pa.RecordBatch) -> Outbox:
-    return REJECTED.to(0, rows.filter(pc.is_in(rows["file"], pa.array(files, pa.string()))))
+@contextmanager
+def running(config: Config, job: str, options: RunOptions) -> Iterator[Run]:
+    """If the block raises, the run is recorded as failed, with its rejects."""
+    run = Run(config, job, options)
+    try:
+        with run.held:
+            try:
+                yield run
+            except Exception:
+                _attempt("rejects", lambda: run._store_rejects(run_failed=True))  # while the engine still has them
+                raise
+    except (Exception, KeyboardInterrupt) as error:
+        if run.is_recorded:
+            _attempt("failure", functools.partial(run._record_failure, error))
+        raise
 
 
-def _write_rejects(writer: TableWriter, job: str, batches: Iterable[pa.RecordBatch]) -> Outbox:
-    return writer.write(rows.append_column("job", pa.repeat(job, len(rows))) for rows in batches)
+def _attempt(what: str, record: Callable[[], None]) -> None:
+    """The cause of the failure, such as a full disk, may stop this too. The first error is the one to raise."""
+    try:
+        record()
+    except Exception as error:
+        log.debug("Cannot record the run's %s: %s", what, error)

@@ -1,37 +1,45 @@
-"""Reads the `runs` and `rejects` tables."""
+"""Reads the tables `runs`, `failed_runs` and `rejects`."""
 
 from typing import Any
 
 import pyarrow as pa
 
+from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.reader import open_table
-from sketchlake.warehouse.tables import REJECTS, RUNS
+from sketchlake.warehouse.tables import FAILED_RUNS, REJECTS, RUNS
 
 
 def finished_runs(warehouse: str) -> list[dict[str, Any]]:
     """Newest first."""
-    table = open_table(warehouse, RUNS)
-    runs = sorted(table.read().to_pylist() if table else [], key=lambda run: run["finished_at"], reverse=True)
-    for run in runs:
-        run |= {name: dict(run[name]) for name in ("counts", "timings", "versions")}
-        run["seconds"] = (run["finished_at"] - run["started_at"]).total_seconds()
-    return runs
+    runs = _newest_first(warehouse, RUNS, "finished_at")
+    return [run | {name: dict(run[name]) for name in ("counts", "timings", "versions")} for run in runs]
 
 
-def latest_runs(warehouse: str) -> list[dict[str, Any]]:
-    """Each job's last."""
-    return list({row["job"]: row for row in reversed(finished_runs(warehouse))}.values())
+def failed_runs(warehouse: str) -> list[dict[str, Any]]:
+    """Newest first."""
+    return _newest_first(warehouse, FAILED_RUNS, "failed_at")
+
+
+def _newest_first(warehouse: str, contract: Contract, end: str) -> list[dict[str, Any]]:
+    table = open_table(warehouse, contract)
+    runs = sorted(table.read().to_pylist() if table else [], key=lambda run: run[end], reverse=True)
+    return [run | {"seconds": (run[end] - run["started_at"]).total_seconds()} for run in runs]
+
+
+def latest_runs(warehouse: str) -> dict[str, dict[str, Any]]:
+    """Each job's last finished run."""
+    return {run["job"]: run for run in reversed(finished_runs(warehouse))}
 
 
 def rejects_by_reason(warehouse: str) -> list[dict[str, Any]]:
-    """Commonest first, each with one of its rows."""
-    table, found = open_table(warehouse, REJECTS), dict[tuple[str, ...], dict[str, Any]]()
-    for file in table.files if table else []:
-        for batch in file.open().iter_batches(columns=["source", "reason", "row"]):
-            groups = pa.table(batch).group_by(["source", "reason"], use_threads=False)
-            for source, reason, rows, example in zip(
-                *groups.aggregate([("row", "count"), ("row", "first")]).to_pydict().values(), strict=True
-            ):
-                kind = {"job": file.partition["job"], "source": source, "reason": reason}
-                found.setdefault(tuple(kind.values()), kind | {"rows": 0, "example": example})["rows"] += rows
-    return sorted(found.values(), key=lambda kind: -kind["rows"])
+    """Commonest first, each with one of its rows. Those of a failed run stand apart."""
+    table = open_table(warehouse, REJECTS)
+    keys = ["job", "source", "reason", "run_failed"]
+    found: dict[tuple[object, ...], dict[str, Any]] = {}
+    for batch in (batch for file in (table.files if table else []) for batch in file.batches([*keys, "row"])):
+        for group in pa.table(batch).group_by(keys).aggregate([("row", "count"), ("row", "min")]).to_pylist():
+            kind = {name: group[name] for name in keys} | {"run_failed": bool(group["run_failed"])}
+            total = found.setdefault(tuple(kind.values()), kind | {"rows": 0, "example": group["row_min"]})
+            total["rows"] += group["row_count"]
+            total["example"] = min(total["example"], group["row_min"])
+    return [found[key] for key in sorted(found, key=lambda key: (-found[key]["rows"], key))]

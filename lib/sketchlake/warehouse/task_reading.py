@@ -12,24 +12,14 @@ from sketchlake.engine.channels import Outbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import map_pieces
-from sketchlake.warehouse.reader import DataFile, reading_table, without_views
+from sketchlake.warehouse.files import DataFile
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_BATCH_BYTES, _BATCH_ROWS = 16 << 20, 1 << 20
-
 
 def _batches(files: list[DataFile], columns: list[str]) -> Iterator[pa.RecordBatch]:
-    for file in files:
-        rows = min(max(1, file.rows * _BATCH_BYTES // file.size), _BATCH_ROWS)
-        with reading_table(file.location), file.open() as parquet:
-            for batch in parquet.iter_batches(
-                rows, columns=[name for name in columns if name not in file.partition], use_threads=False
-            ):
-                for name in file.partition.keys() & columns:
-                    batch = batch.append_column(name, pa.repeat(file.partition[name], len(batch)))
-                yield without_views(batch)
+    return chain.from_iterable(file.batches(columns) for file in files)
 
 
 def read_files(

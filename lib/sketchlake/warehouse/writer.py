@@ -6,6 +6,7 @@ Spark's own Delta writer takes seconds to plan a commit, and cannot say where a 
 import itertools
 import json
 import math
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from sketchlake import storage
 from sketchlake.engine.channels import Channel, Outbox
 from sketchlake.errors import UserError
 from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.files import DataFile
 
 FILES = Channel("files", table=pa.string(), path=pa.string(), size=pa.int64(), stats=pa.string())
 _LONGEST_BOUND = 64  # characters of a least or greatest value that are worth a place in the log
@@ -31,11 +33,15 @@ class TableWriter:
     contract: Contract
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> Outbox:
-        """FILES, which keep the order of the rows. Rows of one partition should come together."""
+        for file in self.files(batches):
+            yield from FILES.to(0, pa.RecordBatch.from_pylist([file], FILES.schema))
+
+    def files(self, batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
+        """Rows of FILES. They keep the order of the rows, and those of one partition should come together."""
         for folder, run in itertools.groupby(self._by_partition(batches), key=lambda item: item[0]):
             groups = _row_groups((batch for _, batch in run), self.contract.row_group_bytes)
             for first in groups:
-                yield from self._write_file(f"{folder}part-{uuid.uuid4().hex}.parquet", first, groups)
+                yield self._write_file(f"{folder}part-{uuid.uuid4().hex}.parquet", first, groups)
 
     def _by_partition(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, pa.RecordBatch]]:
         schema = self.contract.schema
@@ -49,7 +55,7 @@ class TableWriter:
                     own = rows if len(values) == 1 else rows.filter(pc.equal(rows[key], value))
                     yield f"{key}={value}/", own.drop_columns(key)
 
-    def _write_file(self, name: str, first: pa.Table, more: Iterator[pa.Table]) -> Outbox:
+    def _write_file(self, name: str, first: pa.Table, more: Iterator[pa.Table]) -> dict[str, Any]:
         system, path = storage.filesystem(f"{self.location}/{name}")
         footers: list[pq.FileMetaData] = []
         names, contract = first.schema.names, self.contract
@@ -72,8 +78,15 @@ class TableWriter:
         except OSError as error:
             raise UserError(f"Cannot write to {self.location}: {error}. Check its free space and rights.") from None
         stats = json.dumps(_statistics(footers[0], names))
-        row = {"table": contract.name, "path": name, "size": system.get_file_info(path).size, "stats": stats}
-        yield from FILES.to(0, pa.RecordBatch.from_pylist([row], FILES.schema))
+        return {"table": contract.name, "path": name, "size": system.get_file_info(path).size, "stats": stats}
+
+    def data_file(self, file: dict[str, Any]) -> DataFile:
+        """A row of FILES, to be read before it is committed."""
+        schema = pa.schema([column.remove_metadata() for column in self.contract.schema])
+        folders = re.findall("(.+)=(.+)/", file["path"])
+        partition = {key: pa.scalar(value).cast(schema.field(key).type).as_py() for key, value in folders}
+        rows = json.loads(file["stats"])["numRecords"]
+        return DataFile(f"{self.location}/{file['path']}", partition, rows, file["size"], schema)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:

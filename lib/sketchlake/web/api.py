@@ -22,7 +22,7 @@ from sketchlake.operations.listing import TableInfo
 from sketchlake.places.tables import PLACES
 from sketchlake.sheets import csv_lines
 from sketchlake.warehouse.reader import result_table
-from sketchlake.warehouse.runs import finished_runs, rejects_by_reason
+from sketchlake.warehouse.runs import failed_runs, finished_runs, rejects_by_reason
 from sketchlake.web import articles
 
 router = APIRouter(prefix="/api")
@@ -195,17 +195,17 @@ def comparison(lake: Opened, differing: bool = True, limit: Limit = 100) -> list
 @router.get("/leads")
 def leads(lake: Opened, missing_from: str, limit: Limit = 100) -> list[dict[str, Any]]:
     """The merchants that a platform lacks."""
-    return lake.merchant_queries().leads(missing_from).head(limit).to_pylist()
+    return lake.merchant_queries().leads(missing_from, limit).to_pylist()
 
 
 @router.get("/leads.csv")
 def all_leads(lake: Opened, missing_from: str) -> StreamingResponse:
     """All of them, for a spreadsheet."""
-    scanner = lake.merchant_queries().leads(missing_from)
+    leads = lake.merchant_queries().leads(missing_from)
 
     def runs() -> Iterator[list[list[Any]]]:
-        yield [scanner.projected_schema.names]
-        for batch in scanner.to_batches():
+        yield [leads.schema.names]
+        for batch in leads.to_batches(10_000):
             yield [
                 [" / ".join(cell) if isinstance(cell, list) else cell for cell in row.values()]
                 for row in batch.to_pylist()
@@ -233,7 +233,7 @@ def nearby(
 @router.get("/nearby/example")
 def example_place(lake: Opened) -> dict[str, Any] | None:
     """The table's first place, as somewhere to start."""
-    return next(iter(result_table(lake.config.warehouse, PLACES, "places").scanner(None).head(1).to_pylist()), None)
+    return next(iter(result_table(lake.config.warehouse, PLACES, "places").first(None, 1).to_pylist()), None)
 
 
 @router.get("/tables")
@@ -246,6 +246,12 @@ def tables(lake: Opened) -> list[TableInfo]:
 def runs(lake: Opened, limit: Limit = 20) -> list[dict[str, Any]]:
     """The finished runs, newest first."""
     return finished_runs(lake.config.warehouse)[:limit]
+
+
+@router.get("/failed-runs")
+def failures(lake: Opened, limit: Limit = 20) -> list[dict[str, Any]]:
+    """The runs that stopped with an error, newest first."""
+    return failed_runs(lake.config.warehouse)[:limit]
 
 
 @router.get("/rejects")

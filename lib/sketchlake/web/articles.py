@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.articles.questions.neighbours import has_article
 from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_SIGNATURES, RELATED_ARTICLES
 from sketchlake.config import Config, required
 from sketchlake.errors import UserError
@@ -20,16 +21,12 @@ def find_ids(config: Config, pattern: str, limit: int) -> list[str]:
     wanted, found = pc.match_substring(pc.field("id"), pattern, ignore_case=True), list[str]()
     for contract in (ARTICLE_GROUPS, ARTICLE_SIGNATURES):
         table = result_table(config.warehouse, contract, "articles")
-        found += sorted(table.scanner(wanted, ["id"]).head(limit)["id"].to_pylist())
+        found += table.first(wanted, limit, ["id"])["id"].to_pylist()
     return list(dict.fromkeys(found))[:limit]
 
 
 def neighbours(lake: Lake, article: str) -> dict[str, Any]:
-    if (
-        not result_table(lake.config.warehouse, ARTICLE_SIGNATURES, "articles")
-        .scanner(pc.field("id") == article, ["id"])
-        .head(1)
-    ):
+    if not has_article(lake.config.warehouse, article):
         raise UserError(f"There is no article {article!r}.")
     has_lists = result_table(lake.config.warehouse, RELATED_ARTICLES, "articles").rows
     return {

@@ -11,7 +11,7 @@ from sketchlake.articles.jobs.reading import ArticleParser, Corpus
 from sketchlake.articles.jobs.related import LISTS, related_lists
 from sketchlake.articles.opening import open_articles
 from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
-from sketchlake.config import Config, required
+from sketchlake.config import required
 from sketchlake.engine.channels import Channel
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
@@ -21,8 +21,8 @@ from sketchlake.similarity.threshold import Joined, ThresholdJoin
 from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.additions import Inventory
 from sketchlake.warehouse.contract import Contract
-from sketchlake.warehouse.locks import locked
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.task_reading import read_files
 
 log = logging.getLogger(__name__)
@@ -30,26 +30,28 @@ log = logging.getLogger(__name__)
 _PART_BYTES = 256 << 20
 
 
-def articles(config: Config, full: bool = False) -> dict[str, int]:
-    settings = required(config.articles, "articles")
-    source, run = open_articles(settings), Run(config.warehouse, "articles")
-    with run.engine(config.timezone, source.workload) as engine:
-        engine.held.enter_context(locked(config.warehouse, "articles"))  # each run builds on the last
-        parts = parts_for(source.size, _PART_BYTES, engine.cores)
-        corpus = Corpus(engine, source, ArticleParser(settings, source.untyped), parts)
-        with run.step("checksums", "Checking the files"):
-            inventory = Inventory.of(engine, source)
-        if settings.max_share < 1:
-            with run.step("common", "Finding common shingles"):
-                common = signing.common_shingles(corpus, settings.max_share)
-            log.info("Leaving out %d common shingle(s).", len(common))
-            corpus = replace(corpus, parser=replace(corpus.parser, common=common))
-        return _run(run, corpus, inventory, None if full else PreviousRun.of(run, corpus.parser, inventory))
+def articles(run: Run, full: bool = False) -> dict[str, int]:
+    settings = required(run.config.articles, "articles")
+    source = open_articles(settings)
+    run.will_write(*TABLES, REJECTS)
+    engine = run.engine(source.workload)
+    run.build_on(*TABLES)
+    parts = parts_for(source.size, _PART_BYTES, engine.cores)
+    corpus = Corpus(engine, source, ArticleParser(settings, source.untyped), parts)
+    with run.step("checksums", "Checking the files"):
+        inventory = Inventory.of(engine, source)
+    if settings.max_share < 1:
+        with run.step("common", "Finding common shingles"):
+            common = signing.common_shingles(corpus, settings.max_share)
+        log.info("Leaving out %d common shingle(s).", len(common))
+        corpus = replace(corpus, parser=replace(corpus.parser, common=common))
+    return _run(run, corpus, inventory, None if full else PreviousRun.of(run, corpus.parser, inventory))
 
 
 def _run(run: Run, corpus: Corpus, inventory: Inventory, previous: PreviousRun | None) -> dict[str, int]:
     settings, intake = corpus.parser.config, take_in(run, corpus, previous)
     corpus, totals = replace(corpus, parts=intake.parts), intake.totals
+    _refuse_collapse(run, totals["articles"] - totals["empty"])
     with run.step("survey", "Collapsing identical articles"):
         members = intake.deduplicated[signing.CURRENT].gather(corpus.parts, signing.collapse_sets).keep()
         survey = Survey.of(members, Banding.for_threshold(settings.threshold))
@@ -64,14 +66,13 @@ def _run(run: Run, corpus: Corpus, inventory: Inventory, previous: PreviousRun |
     ):
         log.info("No article has changed, so the tables stay as they are.")
         recall, joined_counts = previous.recall, {}
-        corpus.engine.held.enter_context(run.lock())
     else:
         steps = _Steps(run, corpus, previous, intake, members)
         joined = steps.join(survey, method)
         writes = steps.results(joined.pairs)
-        corpus.engine.held.enter_context(run.lock())
         steps.write(writes)
         recall, joined_counts = joined.recall, joined.counts
+    run.lock()
     rows = {contract.name: run.table(contract).rows for contract in TABLES}
     counts = {name: totals[name] for name in ("articles", "new", "changed", "removed", "empty")}
     counts |= {"pairs": rows[ARTICLE_PAIRS.name], "grouped": rows[ARTICLE_GROUPS.name]}
@@ -81,9 +82,15 @@ def _run(run: Run, corpus: Corpus, inventory: Inventory, previous: PreviousRun |
         | joined_counts
         | {"related": settings.related, "faults": intake.tally.faults.total()}
     )
-    identity = f"{identity_of(corpus.parser)}:{inventory.digest(run.rejects())}"
+    identity = f"{identity_of(corpus.parser)}:{inventory.digest()}"
     run.finish(recorded, method=method, recall=recall, settings=identity)
     return counts
+
+
+def _refuse_collapse(run: Run, filled: int) -> None:
+    if previous := run.previous():
+        before = previous["counts"]["articles"] - previous["counts"]["empty"]
+        run.refuse_collapse("The input", filled, before, "articles with a text")
 
 
 @dataclass(frozen=True)
@@ -120,13 +127,13 @@ class _Steps:
         return writes
 
     def write(self, results: list[Write]) -> None:
-        """With the warehouse locked."""
         run, deduplicated, totals = self.run, self.intake.deduplicated, self.intake.totals
+        run.lock()
         if not self.corpus.parser.config.related and run.table(RELATED_ARTICLES).rows:
             results = [*results, Write(RELATED_ARTICLES)]  # old lists would name articles that are gone
         if self.previous and not (totals["changed"] or totals["removed"]):
             added = deduplicated.stream(signing.CURRENT, most_tasks=self.corpus.engine.cores).map(signing.new_rows)
-            signatures = self._rows(ARTICLE_SIGNATURES, added, signing.STORED)._replace(appends=True)
+            signatures = self._rows(ARTICLE_SIGNATURES, added, signing.STORED)._replace(partitions=[])
         else:
             signatures = self._rows(ARTICLE_SIGNATURES, deduplicated, signing.CURRENT)
         with run.step("write", "Writing the tables"):

@@ -64,8 +64,7 @@ def take_in(run: Run, corpus: Corpus, previous: PreviousRun | None) -> Intake:
         if totals["losers"]
         else Messages(engine)
     )
-    with run.lock():
-        run.replace_rejects(scanned.rejects + losers, unread.__contains__)
+    run.reject(scanned.rejects + losers, unread.__contains__)
     tally.report(corpus.source)
     if totals["empty"]:
         log.info("%d article(s) are empty, and match nothing.", totals["empty"])

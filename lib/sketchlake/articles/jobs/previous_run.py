@@ -9,7 +9,7 @@ from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SI
 from sketchlake.sources.accounting import Tally
 from sketchlake.sources.additions import Inventory
 from sketchlake.text import tokens
-from sketchlake.warehouse.reader import Snapshot, open_table
+from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.run import Run
 
 TABLES = [ARTICLE_SIGNATURES, ARTICLE_PAIRS, ARTICLE_GROUPS, RELATED_ARTICLES]
@@ -44,12 +44,12 @@ class PreviousRun:
         tables = [
             table
             for contract in TABLES
-            if (table := open_table(run.warehouse, contract)) and table.is_as_of(previous["versions"][contract.name])
+            if (table := run.base(contract)) and table.is_as_of(previous["versions"][contract.name])
         ]
         if len(tables) < len(TABLES):
             return None
         (signatures, pairs, groups, _), counts = tables, previous["counts"]
-        files = inventory.files_of(digest, run.rejects())  # a run that failed since may have replaced those
+        files = inventory.files_of(digest)
         rows = counts["read"], counts.get("faults", 0)
         return cls(signatures, pairs, groups, previous["method"], previous["recall"], counts["related"], files, *rows)
 

@@ -31,7 +31,7 @@ from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.accounting import REPEATED_ID, RowAccount, batch_lines, file_column
 from sketchlake.sources.deduplication import deduplicate
 from sketchlake.sources.source import Batch
-from sketchlake.warehouse.reader import DataFile
+from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.rejects import REJECTED
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
@@ -64,7 +64,7 @@ def sign_batches(
 ) -> Outbox:
     banding = Banding.for_threshold(parser.config.threshold)
     files = stored if sum(file.rows for file in stored) <= _MOST_RECOGNISED else []
-    known = np.sort(np.concatenate([np.empty(0, np.int64), *(file.open().read(["digest"])[0] for file in files)]))
+    known = np.sort(np.concatenate([np.empty(0, np.int64), *(file.read(["digest"])[0] for file in files)]))
     for batch in batches:
         articles = parser.parse(batch, account)
         is_known = contains([known], articles.digests)

@@ -13,12 +13,13 @@ from scipy import sparse
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
 from sketchlake.arrays.murmur import hash_ids
+from sketchlake.audiences.collapse import refuse_fewer_users
 from sketchlake.audiences.events import EventParser, open_features
 from sketchlake.audiences.expression import ALL, CLUSTERS
 from sketchlake.audiences.jobs import cluster_profiles
 from sketchlake.audiences.jobs.sketch_task import PARTIALS, labels_of
 from sketchlake.audiences.tables import CLUSTER_PROFILES, CLUSTER_SKETCHES, USER_CLUSTERS
-from sketchlake.config import Config, required
+from sketchlake.config import required
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
@@ -33,8 +34,8 @@ from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.contract import range_columns
-from sketchlake.warehouse.reader import open_table
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.writer import TableWriter
 
 _PART_EVENTS = 8_000_000
@@ -47,46 +48,44 @@ _ASSIGNED = Channel("assigned", id=pa.string(), cluster=pa.int32())
 _COUNTED = Channel("counted", item=pa.int32(), cluster=pa.int32(), users=pa.int64())
 
 
-def cluster(config: Config, days: DayRange) -> dict[str, int]:
-    settings, run = required(config.cluster, "cluster"), Run(config.warehouse, "cluster")
-    source, parser = open_features(config, days)
-    with run.engine(config.timezone, source.workload) as engine:
-        cores = engine.cores
-        send = functools.partial(_send_visits, parser, parts_for(source.most_rows, _PART_EVENTS, cores))
-        scanned = scan(engine, "events", source, send, run.step)
-        with run.lock():
-            run.replace_rejects(scanned.rejects)
-        scanned.tally.report(source)
-        if not (found := {numbered_day(day) for seen in scanned.summaries for day in seen}):
-            raise UserError(f"The log has no events with a user and a feature ({days}), so nothing was replaced.")
-        parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
-        with run.step("fit", "Finding clusters in a sample"):
-            sets = scanned.messages.gather(parts, functools.partial(_collapse, parts)).keep()
-            items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
-        with run.step("assign", "Assigning every user"):
-            assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
-            counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).collect(_COUNTED, _NAMES)
-        cells = numbers(counted["item"]), numbers(counted["cluster"])
-        users = sparse.coo_array((numbers(counted["users"]), cells), (len(items) + 1, len(fitted.log_sizes))).toarray()
-        described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
-        engine.held.enter_context(run.lock())
-        previous, stored = run.previous(), open_table(config.warehouse, CLUSTER_PROFILES)
-        highest = previous["counts"]["highest"] if previous else 0
-        numbered = cluster_profiles.lasting_numbers(
-            described, len(users[-1]), stored.read() if stored else None, highest
-        )
-        sizes = Sizes(**dict(config.sketch))
-        cutoff = FULL_THETA * sizes.day_sample // max(int(users[-1].sum()), sizes.day_sample)
-        writing = _Writing(numbered, users[-1], days, sizes, cutoff)
-        with run.step("write", "Writing the clusters"):
-            written = assigned[_ASSIGNED].gather(parts, functools.partial(writing.users, run.writer(USER_CLUSTERS)))
-            written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
-            written += Messages.of_driver(
-                engine, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)])
-            )
-            run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
-        counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
-        run.finish(scanned.tally.counts() | counts | {"highest": max(highest, int(numbered.max()))}, days)
+def cluster(run: Run, asked: DayRange) -> dict[str, int]:
+    config = run.config
+    settings = required(config.cluster, "cluster")
+    source, parser = open_features(config, asked)
+    run.will_write(CLUSTER_PROFILES, USER_CLUSTERS, CLUSTER_SKETCHES, REJECTS)
+    engine = run.engine(source.workload)
+    cores = engine.cores
+    send = functools.partial(_send_visits, parser, parts_for(source.most_rows, _PART_EVENTS, cores))
+    scanned = scan(engine, "events", source, send, run.step)
+    run.reject(scanned.rejects)
+    scanned.tally.report(source)
+    if not (found := {numbered_day(day) for seen in scanned.summaries for day in seen}):
+        raise UserError(f"The log has no events with a user and a feature ({asked}), so nothing was replaced.")
+    parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
+    with run.step("fit", "Finding clusters in a sample"):
+        sets = scanned.messages.gather(parts, functools.partial(_collapse, parts)).keep()
+        items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
+    with run.step("assign", "Assigning every user"):
+        assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
+        counted, names = assigned[_COUNTED, _NAMES].gather(1, _add_up).collect(_COUNTED, _NAMES)
+    cells = numbers(counted["item"]), numbers(counted["cluster"])
+    users = sparse.coo_array((numbers(counted["users"]), cells), (len(items) + 1, len(fitted.log_sizes))).toarray()
+    described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
+    run.lock()
+    refuse_fewer_users(run, int(users[-1].sum()), asked)
+    previous, stored = run.previous(), run.base(CLUSTER_PROFILES)
+    highest = previous["counts"]["highest"] if previous else 0
+    numbered = cluster_profiles.lasting_numbers(described, len(users[-1]), stored.read() if stored else None, highest)
+    sizes = Sizes(**dict(config.sketch))
+    cutoff = FULL_THETA * sizes.day_sample // max(int(users[-1].sum()), sizes.day_sample)
+    writing = _Writing(numbered, users[-1], days, sizes, cutoff)
+    with run.step("write", "Writing the clusters"):
+        written = assigned[_ASSIGNED].gather(parts, functools.partial(writing.users, run.writer(USER_CLUSTERS)))
+        written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
+        written += Messages.of_driver(engine, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)]))
+        run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
+    counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
+    run.finish(scanned.tally.counts() | counts | {"highest": max(highest, int(numbered.max()))}, days)
     return counts
 
 

@@ -3,31 +3,30 @@
 import functools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
 from sketchlake.audiences import definitions
 from sketchlake.audiences.algebra import needed_terms
 from sketchlake.audiences.clusters import Clusters
+from sketchlake.audiences.definitions import open_store
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, parse
 from sketchlake.audiences.jobs.flags import Flags
-from sketchlake.audiences.questions.queries import AudienceCount, open_store
+from sketchlake.audiences.questions.queries import AudienceCount
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.tables import USER_CLUSTERS
 from sketchlake.config import Config, required
 from sketchlake.days import SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
 from sketchlake.engine.messages import Messages
-from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import EngineRequest
-from sketchlake.engine.session import open_engine
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.sources.accounting import Tally
 from sketchlake.sources.scan import scan
 from sketchlake.warehouse.reader import result_table
+from sketchlake.warehouse.run import Run, RunOptions, running
 from sketchlake.warehouse.task_reading import read_files
 
 log = logging.getLogger(__name__)
@@ -41,17 +40,19 @@ class Membership:
     tally: Tally
 
 
-def count_exactly(config: Config, expressions: Sequence[str], days: DayRange) -> list[AudienceCount]:
-    step = Steps()
-    with membership(config, expressions, days, step) as found, step("count", "Counting users"):
-        totals = found.messages.totals()
+def count_exactly(
+    config: Config, expressions: Sequence[str], days: DayRange, request: EngineRequest
+) -> list[AudienceCount]:
+    with running(config, "count", RunOptions(request)) as run:
+        run.is_recorded = False
+        found = membership(run, expressions, days)
+        with run.step("count", "Counting users"):
+            totals = found.messages.totals()
     return [AudienceCount(text, n := totals[str(place)], n, n, True) for place, text in enumerate(expressions)]
 
 
-@contextmanager
-def membership(
-    config: Config, texts: Sequence[str], days: DayRange, step: Steps, listed: bool = False
-) -> Iterator[Membership]:
+def membership(run: Run, texts: Sequence[str], days: DayRange, listed: bool = False) -> Membership:
+    config = run.config
     known = definitions.configured(config)
     expressions = [SavedSegments(config.warehouse, known).expanded(parse(text)) for text in texts]
     used = list(dict.fromkeys(term for expression in expressions for term in needed_terms(expression)))
@@ -70,15 +71,15 @@ def membership(
     source, parser = open_events(config, days, {term.dimension for term in used}, rules)
     clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
     in_clusters = sum(file.rows for file in clustered)
-    with open_engine(EngineRequest(), config.timezone, step, source.workload, config.warehouse) as engine:
-        flags = Flags(used, expressions, listed, parts_for(source.most_rows + in_clusters, _PART_EVENTS, engine.cores))
-        scanned = scan(engine, "events", source, functools.partial(flags.send_events, parser), step)
-        scanned.tally.report(source)
-        _check_log(sum(scanned.summaries, Counter()), sketched, bool(events.time), days)
-        sent = scanned.messages + read_files(engine, clustered, ["user", "cluster"], flags.send_clusters)
-        rows = scanned.messages.totals()["flagged"] + in_clusters
-        tested = sent[flags.channel].gather(parts_for(rows, _PART_EVENTS, engine.cores), flags.test)
-        yield Membership(tested, scanned.tally)
+    engine = run.engine(source.workload)
+    flags = Flags(used, expressions, listed, parts_for(source.most_rows + in_clusters, _PART_EVENTS, engine.cores))
+    scanned = scan(engine, "events", source, functools.partial(flags.send_events, parser), run.step)
+    scanned.tally.report(source)
+    _check_log(sum(scanned.summaries, Counter()), sketched, bool(events.time), days)
+    sent = scanned.messages + read_files(engine, clustered, ["user", "cluster"], flags.send_clusters)
+    rows = scanned.messages.totals()["flagged"] + in_clusters
+    tested = sent[flags.channel].gather(parts_for(rows, _PART_EVENTS, engine.cores), flags.test)
+    return Membership(tested, scanned.tally)
 
 
 def _check_log(found: Counter[int], sketched: dict[date, int], has_times: bool, days: DayRange) -> None:

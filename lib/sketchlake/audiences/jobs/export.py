@@ -3,7 +3,6 @@
 import logging
 import uuid
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -13,83 +12,54 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
-from pyarrow import fs
 
 from sketchlake import storage
 from sketchlake.audiences.jobs.exact import membership
+from sketchlake.audiences.jobs.export_target import EXPORT, FILE_SUFFIXES, check_target
 from sketchlake.audiences.jobs.flags import MEMBERS
-from sketchlake.config import Config
-from sketchlake.contracts import CONTRACTS
 from sketchlake.days import DayRange
 from sketchlake.engine.channels import Channel, Outbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
-from sketchlake.sources.files import InputFile, is_delta_table
-from sketchlake.sources.source import reading
+from sketchlake.sources.files import InputFile
 from sketchlake.warehouse.commits import commit
-from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.writer import FILES, TableWriter
 
 log = logging.getLogger(__name__)
 
 _SCHEMA = MEMBERS.schema
-_EXPORT = Contract("export", "One row for each user.", [("user", _SCHEMA.types[0], "The id")], distinct=("user",))
 _SAMPLE = Channel.of("sample", _SCHEMA)
 _PART_USERS, _SAMPLED = 5_000_000, 500
 # Not phone numbers, negative numbers or base64, which programs need as they are and which can run nothing.
 _FORMULA = r"^[=@\t\r]|^[+-].*[^\w.:+/=-]"
 
 
-def export(config: Config, expression: str, out: str, days: DayRange) -> dict[str, int]:
+def export(run: Run, expression: str, out: str, days: DayRange) -> dict[str, int]:
     target = InputFile(storage.absolute(out, Path.cwd()), 0)
-    is_file = target.suffix in (".csv", ".parquet")
-    _check_target(config, target, is_file)
-    run = Run(config.warehouse, "export")
-    with membership(config, [expression], days, run.step, listed=True) as found, run.step("write", f"Writing {out}"):
+    check_target(run.config, target)
+    run.will_write()
+    found = membership(run, [expression], days, listed=True)
+    with run.step("write", f"Writing {out}"):
         members = found.messages.keep()
         counts = found.tally.counts() | {"users": members.totals()["0"]}
-        if is_file:
+        if target.suffix in FILE_SUFFIXES:
             _write_file(members, counts["users"], target)
         else:
-            _write_table(members, TableWriter(target.location, _EXPORT), run.id)
-    with run.lock():
-        run.finish(counts, days)
+            _write_table(members, TableWriter(target.location, EXPORT), run.id)
+    run.finish(counts, days)
     return counts
-
-
-def _check_target(config: Config, target: InputFile, is_file: bool) -> None:
-    merchants = config.merchants.sources.values() if config.merchants else []
-    inputs = [source.path for source in (config.events, config.articles, config.places, *merchants) if source]
-    ours = [*inputs, *(f"{config.warehouse}/{contract.name}" for contract in CONTRACTS)]
-    if any(storage.is_within(target.location, place) or fnmatchcase(target.location, place) for place in ours):
-        raise UserError(f"{target.location} is part of an input or of a warehouse table. Choose another --out.")
-    if not _is_replaceable(target, is_file):
-        raise UserError(f"{target.location} exists and is not an earlier export. Choose another --out.")
-
-
-def _is_replaceable(target: InputFile, is_file: bool) -> bool:
-    system, path = storage.filesystem(target.location)
-    info = system.get_file_info(path)
-    if info.type == fs.FileType.NotFound or info.is_file != is_file:
-        return info.type == fs.FileType.NotFound
-    if not is_file:
-        if is_delta_table(target.location):
-            return [field.name for field in DeltaTable(target.location).schema().fields] == _SCHEMA.names
-        return not system.get_file_info(fs.FileSelector(path))
-    with reading(target.location), target.open() as stream:
-        if target.suffix == ".csv" or not info.size:
-            return stream.read(7) in (b"", b'"user"\n')
-        return pq.read_schema(path, filesystem=system).names == _SCHEMA.names
 
 
 def _write_table(members: Messages, writer: TableWriter, run_id: str) -> None:
     try:
-        DeltaTable.create(writer.location, _EXPORT.schema, mode="ignore")
+        table = DeltaTable.create(writer.location, EXPORT.schema, mode="ignore")
     except (DeltaError, OSError) as error:
         raise UserError(f"Cannot write {writer.location}: {error}. Choose another --out.") from None
-    commit(writer, members.stream(MEMBERS).map(writer.write).collect(FILES)[0].to_pylist(), run_id)
+    files = members.stream(MEMBERS).map(writer.write).collect(FILES)[0].to_pylist()
+    commit(Snapshot(writer.location, table, EXPORT), EXPORT, files, run_id, replaced=None)
 
 
 def _write_in_order(members: Messages, users: int, writer: TableWriter) -> list[str]:
@@ -115,7 +85,7 @@ def _write_file(members: Messages, users: int, target: InputFile) -> None:
     except OSError as error:
         raise UserError(f"Cannot write {target.location}: {error}. Choose another --out.") from None
     try:
-        names = _write_in_order(members, users, TableWriter(staging, _EXPORT))
+        names = _write_in_order(members, users, TableWriter(staging, EXPORT))
         parts = (pq.ParquetFile(f"{folder}/{name}", filesystem=system) for name in names)
         batches = (batch.cast(_SCHEMA) for part in parts for batch in part.iter_batches(1 << 20))
         with system.open_output_stream(f"{folder}/whole", compression=target.codec) as stream:

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from sketchlake.arrays.keys import dense_ids, group, hash_texts, lists, numbers
 from sketchlake.audiences import definitions
 from sketchlake.audiences.algebra import union_size
+from sketchlake.audiences.collapse import refuse_fewer_users
 from sketchlake.audiences.expression import ALL
 from sketchlake.audiences.questions.queries import Audiences
 from sketchlake.audiences.store import Sketch
 from sketchlake.audiences.tables import AUDIENCE_OVERLAP
-from sketchlake.config import Config, OverlapConfig
+from sketchlake.config import OverlapConfig
 from sketchlake.days import DayRange
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.seam import Workload
@@ -42,35 +43,40 @@ _LAYOUT = Layout.carrying(("jaccard", "shared", "size_a", "size_b"), **_NAMES, u
 _RESULT = Channel.of("result", AUDIENCE_OVERLAP.schema)
 
 
-def overlap(config: Config, days: DayRange) -> dict[str, int]:
-    settings, audiences = config.overlap or OverlapConfig(), Audiences(config)
-    store, found, names = audiences.select(settings.dimensions, days)
-    days, files = days.or_found(found), store.files(found)
+def overlap(run: Run, asked: DayRange) -> dict[str, int]:
+    settings = run.config.overlap or OverlapConfig()
+    store, found, names = Audiences(run.config).select(settings.dimensions, asked)
+    days, files = asked.or_found(found), store.files(found)
     everyone = union_size([store.sketches(day, [ALL])[ALL] for day in found]).users
     rows = Banding.for_threshold(settings.min_jaccard).rows
     banding = Banding(MINHASH_BINS // rows, rows)  # every bin, because a small segment fills few
     is_banded = settings.method == "lsh"
     criterion = Criterion(settings.min_jaccard, np.inf if is_banded else settings.min_containment, settings.min_users)
-    run = Run(config.warehouse, "overlap")
-    with run.engine(config.timezone, Workload(sum(file.size for file in files))) as engine:
-        parts = parts_for(sum(file.size for file in files), _PART_BYTES, engine.cores)
-        with run.step("read", f"Reading the sketches of {days}"):
-            stored = read_files(engine, files, list(_STORED), functools.partial(_send_days, names, parts))
-            segments = stored.gather(parts, functools.partial(_unite_days, banding, settings.min_users)).keep()
-            survey = Survey.of(segments, banding)
-        if is_banded:
-            survey.chooses_banding("lsh")
-        else:
-            log.info("Method: exact, on the sampled users.")
-        with run.step("join", "Finding overlaps"):
-            join = ThresholdJoin(_LAYOUT, criterion, parts, is_banded, is_sampled=True)
-            joined = join.run(segments, survey, lambda wanted: segments[_LAYOUT.sets])
-        result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone, days)).keep()
-        with run.lock():
-            with run.step("write", "Writing audience_overlap"):
-                run.write(Write(AUDIENCE_OVERLAP, result.stream(_RESULT, most_tasks=engine.cores)))
-            counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
-            run.finish(counts | joined.counts, days, method="lsh" if is_banded else "exact", recall=joined.recall)
+    run.will_write(AUDIENCE_OVERLAP)
+    refuse_fewer_users(run, round(everyone), asked)
+    engine = run.engine(Workload(sum(file.size for file in files)))
+    parts = parts_for(sum(file.size for file in files), _PART_BYTES, engine.cores)
+    with run.step("read", f"Reading the sketches of {days}"):
+        stored = read_files(engine, files, list(_STORED), functools.partial(_send_days, names, parts))
+        segments = stored.gather(parts, functools.partial(_unite_days, banding, settings.min_users)).keep()
+        survey = Survey.of(segments, banding)
+    if is_banded:
+        survey.chooses_banding("lsh")
+    else:
+        log.info("Method: exact, on the sampled users.")
+    with run.step("join", "Finding overlaps"):
+        join = ThresholdJoin(_LAYOUT, criterion, parts, is_banded, is_sampled=True)
+        joined = join.run(segments, survey, lambda wanted: segments[_LAYOUT.sets])
+    result = joined.pairs.map(_LAYOUT.pairs, functools.partial(_measure, settings, everyone, days)).keep()
+    with run.step("write", "Writing audience_overlap"):
+        run.write(Write(AUDIENCE_OVERLAP, result.stream(_RESULT, most_tasks=engine.cores)))
+    counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
+    run.finish(
+        counts | joined.counts | {"users": round(everyone)},
+        days,
+        method="lsh" if is_banded else "exact",
+        recall=joined.recall,
+    )
     return counts
 
 

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from sketchlake.audiences import definitions
+from sketchlake.audiences.definitions import open_store
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.jobs.sketch_merge import write_days
 from sketchlake.audiences.jobs.sketch_task import DaySummary, collect_partials
-from sketchlake.audiences.questions.queries import open_store
 from sketchlake.audiences.store import SketchStore, StoredDay
 from sketchlake.audiences.tables import SEGMENT_SKETCHES
-from sketchlake.config import Config
 from sketchlake.days import SNAPSHOT_DAY, DayRange, describe_days, numbered_day
 from sketchlake.engine.channels import Channel
 from sketchlake.engine.messages import Stream
@@ -25,6 +24,7 @@ from sketchlake.sketches.samples import Sizes
 from sketchlake.sources.scan import scan
 from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.task_reading import read_files
 
 log = logging.getLogger(__name__)
@@ -40,34 +40,36 @@ class Plan:
     kept: list[date] = field(default_factory=list)  # the log now has fewer events than they do
 
 
-def sketch(config: Config, days: DayRange, allow_shrink: bool = False) -> dict[str, int]:
+def sketch(run: Run, days: DayRange) -> dict[str, int]:
     """Sketch the days asked for, or else those found. Returns the run's counts."""
+    config, allow_shrink = run.config, run.options.allow_shrink
     if allow_shrink and not (days.first and days.last):
         raise UserError("--allow-shrink can delete history, so it needs --date, or both --from and --to.")
     source, parser = open_events(config, days)
     open_store(config)  # refuses changed settings before Spark starts
-    run, sizes = Run(config.warehouse, "sketch"), Sizes(**dict(config.sketch))
+    run.will_write(SEGMENT_SKETCHES, REJECTS)
+    sizes = Sizes(**dict(config.sketch))
     task = functools.partial(collect_partials, parser, sizes)
-    with run.engine(config.timezone, source.workload) as engine:
-        scanned = scan(engine, "events", source, task, run.step)
-        engine.held.enter_context(run.lock())
-        read = set(source.origins())
-        run.replace_rejects(scanned.rejects, lambda file: days.is_dated and file not in read)
-        scanned.tally.report(source)
-        found = _summarise(scanned.summaries)
-        store = open_store(config)
-        plan = plan_days(found, store, days, definitions.configured(config), allow_shrink)
-        if found or store:
-            table = run.table(SEGMENT_SKETCHES, definitions.table_settings(config))
-        if replaced := sorted([*plan.written, *plan.removed]):
-            with run.step("write", f"Merging and writing {len(replaced)} day(s)"):
-                writer = run.writer(SEGMENT_SKETCHES)
-                written = write_days(scanned.messages, plan.written, found, sizes, writer)
-                written += _history(engine, table, plan, definitions.configured(config)).map(writer.write)
-                run.write(Write(SEGMENT_SKETCHES, partitions=replaced), written=written)
-        counts = scanned.tally.counts() | {f"days_{outcome}": len(dates) for outcome, dates in vars(plan).items()}
-        _report(plan, found, store, days)
-        run.finish(counts, days.or_found(found))
+    engine = run.engine(source.workload)
+    scanned = scan(engine, "events", source, task, run.step)
+    run.lock()
+    read = set(source.origins())
+    run.reject(scanned.rejects, lambda file: days.is_dated and file not in read)
+    scanned.tally.report(source)
+    found = _summarise(scanned.summaries)
+    store = open_store(config)
+    plan = plan_days(found, store, days, definitions.configured(config), allow_shrink)
+    if found or store:
+        table = run.table(SEGMENT_SKETCHES, definitions.table_settings(config))
+    if replaced := sorted([*plan.written, *plan.removed]):
+        with run.step("write", f"Merging and writing {len(replaced)} day(s)"):
+            writer = run.writer(SEGMENT_SKETCHES)
+            written = write_days(scanned.messages, plan.written, found, sizes, writer)
+            written += _history(engine, table, plan, definitions.configured(config)).map(writer.write)
+            run.write(Write(SEGMENT_SKETCHES, partitions=replaced), written=written)
+    counts = scanned.tally.counts() | {f"days_{outcome}": len(dates) for outcome, dates in vars(plan).items()}
+    _report(plan, found, store, days)
+    run.finish(counts, days.or_found(found))
     return counts
 
 

@@ -1,7 +1,6 @@
 """Every segment of some days, largest first. A dimension may have a million values, so they stay in Arrow."""
 
 import heapq
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -42,8 +41,10 @@ class Listing:
         self._rows = rows.take(np.argsort(-rows["users"].to_numpy(), kind="stable"))
 
     def largest(self, count: int) -> list[Term]:
-        """By the sum of their daily users."""
-        return [term for term, _, _ in itertools.islice(self._walk(None), count)]
+        """By the sum of their daily users, and then by name."""
+        order = [("users", "descending"), ("dimension", "ascending"), ("value", "ascending")]
+        best = self._rows.take(pc.select_k_unstable(self._rows, count, order))
+        return list(map(Term, best["dimension"].to_pylist(), best["value"].to_pylist()))
 
     def segments(self, pattern: str | None, limit: int | None) -> list[Segment]:
         """With a limit, it stops as soon as no other segment can be among them."""
@@ -99,8 +100,7 @@ def _totals(store: SketchStore, days: list[date]) -> pa.RecordBatch:
     """Each segment's events, and the sum of its daily users."""
     held, room = list[pa.RecordBatch](), _HELD_ROWS
     for file in store.files(days):
-        with file.open() as parquet:
-            held += parquet.read(["dimension", "value", "events", "users"], use_threads=False).to_batches()
+        held += file.read(["dimension", "value", "events", "users"]).to_batches()
         if (room := room - file.rows) < 0:
             held = [_added_up(held)]
             room = max(_HELD_ROWS, len(held[0]))

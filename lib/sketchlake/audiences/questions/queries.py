@@ -16,7 +16,7 @@ from sketchlake.audiences.tables import SEGMENT_SKETCHES
 from sketchlake.config import Config
 from sketchlake.days import DayRange, describe_days
 from sketchlake.errors import Mistakes, UserError, near_spellings
-from sketchlake.warehouse.reader import open_table
+from sketchlake.warehouse.reader import Watched
 
 log = logging.getLogger(__name__)
 
@@ -33,19 +33,15 @@ class AudienceCount:
     exact: bool
 
 
-def open_store(config: Config) -> SketchStore | None:
-    table = open_table(config.warehouse, SEGMENT_SKETCHES)
-    definitions.check_settings(config, table)
-    return SketchStore(table) if table else None
-
-
 class Audiences:
     """It sees each new version of the table, and keeps what it has read until then."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self._configured = definitions.configured(config)
-        self._store: SketchStore | None = None
+        self._store = Watched(
+            config.warehouse, SEGMENT_SKETCHES, lambda table: definitions.checked_store(config, table)
+        )
         self.saved, self.clusters = SavedSegments(config.warehouse, self._configured), Clusters(config.warehouse)
         self._listing: tuple[SketchStore, list[date], Listing, list[str]] | None = None
         self._panel: tuple[SketchStore, list[date], Panel] | None = None
@@ -133,9 +129,7 @@ class Audiences:
         return store, days, names
 
     def _open(self, within: DayRange) -> tuple[SketchStore, list[date]]:
-        store = self._store
-        if store is None or not store.snapshot.is_current():
-            store = self._store = open_store(self._config)
+        store = self._store()
         stored = store.days(DayRange()) if store else []
         if not (store and stored):
             raise UserError(f"There are no sketches in {self._config.warehouse} yet. Run `sketchlake sketch`.")

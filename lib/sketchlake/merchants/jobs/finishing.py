@@ -17,7 +17,8 @@ from sketchlake.merchants.jobs import results
 from sketchlake.merchants.jobs.pairing import PAIRS
 from sketchlake.merchants.matching.identity import Heirs, Registry, one_to_one
 from sketchlake.merchants.matching.resolving import Decided
-from sketchlake.merchants.records import RECORDS, RecordFiles
+from sketchlake.merchants.record_files import RecordFiles
+from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.warehouse.contract import Contract

@@ -16,15 +16,8 @@ from sketchlake.merchants.matching import blocks, statistics
 from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import GIVEN, READ, RecordReader
-from sketchlake.merchants.records import (
-    PARSED_FROM,
-    RECORDS,
-    RecordFiles,
-    changed,
-    described,
-    is_another_shop,
-    new_records,
-)
+from sketchlake.merchants.record_files import RecordFiles
+from sketchlake.merchants.records import PARSED_FROM, RECORDS, changed, described, is_another_shop, new_records
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import FILTER_KEYS
 from sketchlake.sources.accounting import RowAccount

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from sketchlake.config import Config
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import parts_for
@@ -22,7 +21,8 @@ from sketchlake.merchants.matching.statistics import SAMPLED
 from sketchlake.merchants.opening import open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import RecordReader
-from sketchlake.merchants.records import RECORDS, RecordFiles
+from sketchlake.merchants.record_files import RecordFiles
+from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.similarity.components import components
@@ -30,8 +30,8 @@ from sketchlake.sources.accounting import Tally
 from sketchlake.sources.deduplication import Marker, deduplication_tally
 from sketchlake.sources.scan import Scan, scan
 from sketchlake.sources.source import Source
-from sketchlake.warehouse.locks import locked
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.task_reading import read_files
 from sketchlake.warehouse.writer import FILES
 
@@ -42,7 +42,8 @@ Rows = list[dict[str, Any]]
 MOST_RECORDS = 200_000_000
 _PART_BYTES, _MOST_CROWDING = 48 << 20, 10
 _DRIFT, _LEAST_DRIFT = 0.2, 1000  # changed records since the last full run, past which the frequencies are out of date
-# Ids are safe once the registry is committed. History before it is written again, and all after it can be made anew.
+# The order of the commits. The registry's commit makes the ids last. If a run dies before it, the next one replaces the
+# history that it wrote. If it dies after it, the next one makes the remaining tables again from the registry.
 _IN_ORDER = [
     tables.MERCHANT_HISTORY,
     tables.MERCHANT_REGISTRY,
@@ -61,14 +62,14 @@ _IN_ORDER = [
 @dataclass(frozen=True)
 class Options:
     full: bool = False
-    allow_shrink: bool = False
     dry_run: bool = False
     rescore: bool = False
 
 
-def merchants(config: Config, options: Options) -> list[Rows]:
-    """The run's counts or, for a dry run, each route's pairs and then the largest blocks."""
-    settings = Settings.of(config)
+def merchants(run: Run, options: Options) -> dict[str, Any]:
+    """The run's counts or, for a dry run, each route's pairs and the largest blocks."""
+    run.is_recorded = not options.dry_run
+    settings = Settings.of(run.config)
     sources = {name: open_merchants(name, source) for name, source in settings.section.sources.items()}
     readers = {
         name: RecordReader(
@@ -80,12 +81,12 @@ def merchants(config: Config, options: Options) -> list[Rows]:
         )
         for name, (source, point) in sources.items()
     }
-    run = Run(config.warehouse, "merchants")
-    with run.engine(config.timezone, *(source.workload for source, _ in sources.values())) as engine:
-        engine.held.enter_context(locked(config.warehouse, "merchants"))  # each run builds on the last
-        opened = {name: source for name, (source, _) in sources.items()}
-        parts = parts_for(sum(source.size for source in opened.values()), _PART_BYTES, engine.cores)
-        return _Job(engine, run, settings, options, parts).run(opened, readers)
+    run.will_write(*_IN_ORDER, REJECTS)
+    engine = run.engine(*(source.workload for source, _ in sources.values()))
+    run.build_on(*_IN_ORDER)
+    opened = {name: source for name, (source, _) in sources.items()}
+    parts = parts_for(sum(source.size for source in opened.values()), _PART_BYTES, engine.cores)
+    return _Job(engine, run, settings, options, parts).run(opened, readers)
 
 
 @dataclass
@@ -100,7 +101,7 @@ class _Job:
         self._previous = PreviousRun(self.record)
         self._counts: dict[str, int] = {}
 
-    def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> list[Rows]:
+    def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> dict[str, Any]:
         scans = {
             name: scan(
                 self.engine, name, source, functools.partial(send_rows, readers[name], self.parts), self.record.step
@@ -115,23 +116,23 @@ class _Job:
         self._account(sources, readers, scans, deduplicated)
         if not (found := self._recall_changes(intake, deduplicated)):
             if intake.parser:
-                self.record.discard(deduplicated.collect(FILES)[0])
+                self.record.discard(deduplicated.collect(FILES)[0].to_pylist())
                 deduplicated = self._deduplicate(read, intake := replace(intake, parser=None))
             found = self._recall_all(intake, deduplicated)
         stages, recalled = found
-        files = RecordFiles.written(intake.writer.location, recalled.collect(FILES)[0])
+        files = RecordFiles.written(intake.writer, recalled.collect(FILES)[0])
         largest = _largest_blocks(recalled, files)
         if self.options.dry_run:
             totals = recalled[pairing.CANDIDATES].gather(self.parts, pairing.count_candidates).totals()
-            self.record.discard(recalled.collect(FILES)[0])
+            self.record.discard(recalled.collect(FILES)[0].to_pylist())
             routes = [{"route": name, "pairs": totals[f"by_{name}"]} for name in ROUTES]
-            return [[*routes, {"route": "any", "pairs": totals["compared"]}], largest]
+            return {"routes": [*routes, {"route": "any", "pairs": totals["compared"]}], "largest_blocks": largest}
         written = self._resolve(self._score(stages, recalled, files), files) + recalled[FILES]
         blocks = "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest)
         log.info("The largest blocks: %s.", blocks or "none")
         self._commit(written, None if stages.touched else stages.parser)
         shown = ("records", "new", "changed", "removed", "compared", "merchants", "matches", "review")
-        return [[{"job": "merchants"} | {name: self._counts[name] for name in shown}]]
+        return {name: self._counts[name] for name in shown}
 
     def _intake(self, scans: dict[str, Scan], readers: dict[str, RecordReader]) -> Intake:
         rows = sum(each.tally.accepted for each in scans.values())
@@ -164,20 +165,16 @@ class _Job:
         tallies = {name: each.tally + deduplication_tally(totals, name) for name, each in scans.items()}
         whole = sum(tallies.values(), Tally())
         if not self.options.dry_run:
-            with self.record.lock():
-                self.record.replace_rejects(sum((each.rejects for each in scans.values()), deduplicated))
+            self.record.reject(sum((each.rejects for each in scans.values()), deduplicated))
         for name, tally in tallies.items():
             tally.report(sources[name], name)
             if warning := readers[name].check_coordinates(
                 sum(filter(None, scans[name].summaries), Counter()), tally.accepted
             ):
                 log.warning("%s", warning)
-            before = self._previous.counts[f"records of {name}"]
-            if 2 * tally.accepted <= before > 0 and not (self.options.allow_shrink or self.options.dry_run):
-                raise UserError(
-                    f"The source {name} has {tally.accepted:,} records, and had {before:,}, so no merchant changed. "
-                    "Mend its export or, if so many have closed, run again with --allow-shrink."
-                )
+            if not self.options.dry_run:
+                before = self._previous.counts[f"records of {name}"]
+                self.record.refuse_collapse(f"The source {name}", tally.accepted, before, "records")
             self._counts[f"records of {name}"] = tally.accepted
         self._counts |= whole.counts() | {"records": whole.accepted}
 
@@ -194,7 +191,7 @@ class _Job:
             stages = pairing.Pairing(
                 self.settings, intake.parser, self.parts, BloomFilter.of(deduplicated), most_crowding
             )
-            files = RecordFiles.written(intake.writer.location, deduplicated.collect(FILES)[0])
+            files = RecordFiles.written(intake.writer, deduplicated.collect(FILES)[0])
             sent = Messages(self.engine).gather(self.parts, functools.partial(stages.send_stored, files))
             recalled = (deduplicated[FILES] + sent).gather(self.parts, stages.recall).keep()
         if recalled.totals()["outgrown"]:
@@ -233,9 +230,8 @@ class _Job:
         return scored
 
     def _resolve(self, scored: Messages, files: RecordFiles) -> Messages:
-        registry = self.record.table(tables.MERCHANT_REGISTRY)
-        # History from after the registry's last write is that of runs that died, and is replaced.
-        self._generations = range(registry.last_write[0] + 1, registry.version + 2)
+        self._generations = self._previous.open_generations()
+        self._counts["generation"] = self._generations[-1]
         record, parts = self.record, self.parts
         stages = finishing.Finishing(
             self.settings, files, self._decided, parts, record.warehouse, self._generations[-1], record.started_at
@@ -252,15 +248,12 @@ class _Job:
         if learnt:
             files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
             written += Messages.of_driver(self.engine, files)
-        with self.record.lock():
-            with self.record.step("write", "Committing the tables"):
-                self.record.write(
-                    Write(tables.MERCHANT_HISTORY, partitions=self._generations), *writes, written=written
-                )
-            self.record.table(tables.MERCHANT_STATISTICS)
-            self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
-            counts = {name: int(value) for name, value in self._counts.items()}
-            self.record.finish(counts, settings=self.settings.identity)
+        with self.record.step("write", "Committing the tables"):
+            self.record.write(Write(tables.MERCHANT_HISTORY, partitions=self._generations), *writes, written=written)
+        self.record.table(tables.MERCHANT_STATISTICS)
+        self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
+        counts = {name: int(value) for name, value in self._counts.items()}
+        self.record.finish(counts, settings=self.settings.identity)
 
 
 def _largest_blocks(recalled: Messages, files: RecordFiles) -> Rows:

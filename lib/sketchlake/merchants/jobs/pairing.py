@@ -22,7 +22,8 @@ from sketchlake.merchants.matching.features import Comparer
 from sketchlake.merchants.matching.model import SCORED
 from sketchlake.merchants.matching.recall import Candidates
 from sketchlake.merchants.parsing.parser import Parser, degrees
-from sketchlake.merchants.records import PARSED_FROM, RECORDS, RecordFiles, changed, described
+from sketchlake.merchants.record_files import RecordFiles
+from sketchlake.merchants.records import PARSED_FROM, RECORDS, changed, described
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.similarity.components import send_edges

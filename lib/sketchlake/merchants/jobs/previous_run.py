@@ -6,10 +6,10 @@ from sketchlake.errors import UserError
 from sketchlake.merchants import tables
 from sketchlake.merchants.jobs.intake import parser_of
 from sketchlake.merchants.parsing.parser import Parser
-from sketchlake.merchants.records import RecordFiles
+from sketchlake.merchants.record_files import RecordFiles
 from sketchlake.merchants.settings import Settings
 from sketchlake.warehouse.contract import Contract
-from sketchlake.warehouse.reader import DataFile, open_table
+from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.run import Run
 
 _BUILT_ON = [tables.MERCHANT_SCORES, tables.MERCHANT_STATISTICS, tables.MERCHANT_RECORDS]
@@ -19,8 +19,8 @@ class PreviousRun:
     def __init__(self, run: Run) -> None:
         self._run = run.previous() or {"counts": {}, "versions": {}, "settings": None}
         self.counts: Counter[str] = Counter(self._run["counts"])
-        contracts = [*_BUILT_ON, tables.MERCHANT_REGISTRY, tables.MERCHANT_LINKS]
-        self._tables = {each.name: table for each in contracts if (table := open_table(run.warehouse, each))}
+        contracts = [*_BUILT_ON, tables.MERCHANT_REGISTRY, tables.MERCHANT_LINKS, tables.MERCHANT_HISTORY]
+        self._tables = {each.name: table for each in contracts if (table := run.base(each))}
         if self.files_of(tables.MERCHANT_LINKS) and tables.MERCHANT_REGISTRY.name not in self._tables:
             raise UserError(
                 f"{run.warehouse}/merchant_registry is missing, and without it every merchant would get a new "
@@ -33,8 +33,20 @@ class PreviousRun:
 
     @property
     def records(self) -> RecordFiles:
-        table = self._tables.get(tables.MERCHANT_RECORDS.name)
-        return RecordFiles(table.files, table.bounds("key")) if table else RecordFiles([], [])
+        return RecordFiles(self.files_of(tables.MERCHANT_RECORDS))
+
+    def open_generations(self) -> range:
+        """The generations whose history is replaced: those of runs that died before their ids lasted, and then our own.
+
+        A run's generation is the registry's next version, so the registry tells which runs got that far. One that was
+        restored from a copy may count its versions anew, and then the last finished run tells.
+        """
+        registry = self._tables.get(tables.MERCHANT_REGISTRY.name)
+        finished = self.counts["generation"] or self._run["versions"].get(tables.MERCHANT_REGISTRY.name, 0)
+        lasting = max(finished, registry.last_write.version if registry else 0)
+        written = [file.partition["generation"] for file in self.files_of(tables.MERCHANT_HISTORY)]
+        own = max(lasting + 1, registry.version + 1 if registry else 1, *written)
+        return range(lasting + 1, own + 1)
 
     def parser(self, settings: Settings) -> Parser | None:
         """If these settings can build on it. A run that died between its writes left tables ahead of `runs`."""
@@ -45,4 +57,4 @@ class PreviousRun:
         if not is_whole or self._run["settings"] != settings.identity:
             return None
         files = self.files_of(tables.MERCHANT_STATISTICS)
-        return parser_of(settings, (batch for file in files for batch in file.open().iter_batches()))
+        return parser_of(settings, (batch for file in files for batch in file.batches()))

@@ -15,7 +15,8 @@ from sketchlake.merchants.decisions import Known
 from sketchlake.merchants.jobs.intake import parser_of
 from sketchlake.merchants.matching.identity import CURRENT
 from sketchlake.merchants.parsing.parser import Parser
-from sketchlake.merchants.records import RECORDS, RecordFiles
+from sketchlake.merchants.record_files import RecordFiles
+from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings, record_keys
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.reader import Snapshot, result_table
@@ -32,7 +33,7 @@ class Catalog:
         self.config, self.settings = config, settings or Settings.of(config)
         needed = (tables.MERCHANT_RECORDS, tables.MERCHANT_REGISTRY, tables.MERCHANT_STATISTICS)
         self._snapshots = self.records, self._registry, self._statistics = [self.table(each) for each in needed]
-        self.files = RecordFiles(self.records.files, self.records.bounds("key"))
+        self.files = RecordFiles(self.records.files)
 
     def table(self, contract: Contract) -> Snapshot:
         return result_table(self.config.warehouse, contract, "merchants")

@@ -118,7 +118,7 @@ def train(config: Config, path: str | Path | None, out: str | None) -> dict[str,
     labels = read_labels(settings, path) if path else Labels(keys, keys, keys > 0, is_complete=False)
     if open_table(config.warehouse, MERCHANT_RECORDS):
         catalog = Catalog(config, settings)
-        records, parser = whole(catalog.records.read()), catalog.parser
+        records, parser = whole(catalog.records.read().sort_by("key")), catalog.parser
         records = records.filter(~as_mask(records["is_gone"]))
         labels = _with_decisions(labels, catalog, numbers(records["key"]))
     else:

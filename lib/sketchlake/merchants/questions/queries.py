@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.errors import UserError
@@ -72,31 +73,33 @@ class MerchantQueries(Catalog):
                 [("merchants", "descending"), ("area", "ascending"), ("source", "ascending")]
             ).to_pylist()
         counts = ["merchants", "listed", "exclusive"]
-        sums = rows.group_by("source", use_threads=False).aggregate([(name, "sum") for name in counts])
-        return [
-            row | {"coverage": row["listed"] / row["merchants"]}
-            for row in sums.rename_columns(["source", *counts]).to_pylist()
-        ]
+        sums = (
+            rows.sort_by("source").group_by("source", use_threads=False).aggregate([(name, "sum") for name in counts])
+        )
+        totals = sums.rename_columns(["source", *counts]).to_pylist()
+        places = {source: place for place, source in enumerate(self.settings.sources)}
+        totals.sort(key=lambda row: places.get(row["source"], len(places)))
+        return [row | {"coverage": row["listed"] / row["merchants"]} for row in totals]
 
     def search(self, pattern: str, limit: int) -> list[dict[str, Any]]:
         """Merchants whose id, name or address contains the pattern, each with its records as `links`."""
         tests = (
             pc.match_substring(pc.field(name), pattern, ignore_case=True) for name in ("name", "address", "merchant_id")
         )
-        found = self.table(tables.MERCHANTS).scanner(functools.reduce(operator.or_, tests)).head(limit)
-        links = self.table(tables.MERCHANT_LINKS).scanner(
-            pc.field("merchant_id").isin(found["merchant_id"].combine_chunks())
+        found = self.table(tables.MERCHANTS).first(functools.reduce(operator.or_, tests), limit)
+        links = self.table(tables.MERCHANT_LINKS).first(
+            pc.field("merchant_id").isin(found["merchant_id"].combine_chunks()), None
         )
         records = defaultdict(list)
-        for link in links.to_table().to_pylist():
+        for link in links.to_pylist():
             records[link["merchant_id"]].append(f"{link['source']}:{link['id']}")
         return [row | {"links": sorted(records[row["merchant_id"]])} for row in found.to_pylist()]
 
     def comparison(self, differing: bool, limit: int) -> list[dict[str, Any]]:
         wanted = pc.field("differs") if differing else None
-        return self.table(tables.MERCHANT_COMPARISON).scanner(wanted).head(limit).to_pylist()
+        return self.table(tables.MERCHANT_COMPARISON).first(wanted, limit).to_pylist()
 
-    def leads(self, missing_from: str) -> Any:
-        """An Arrow scanner of the merchants that a source lacks."""
+    def leads(self, missing_from: str, limit: int | None = None) -> pa.Table:
+        """The merchants that a source lacks."""
         self.check_source(missing_from)
-        return self.table(tables.MERCHANT_EXCLUSIVE).scanner(pc.field("missing_from") == missing_from)
+        return self.table(tables.MERCHANT_EXCLUSIVE).first(pc.field("missing_from") == missing_from, limit)

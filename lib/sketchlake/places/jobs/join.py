@@ -1,6 +1,7 @@
 """The `nearby-join` job. Places are never shuffled: each stop goes to the files whose geohashes its circle reaches."""
 
 import functools
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,9 +10,8 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, positions, scramble
-from sketchlake.config import Config
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
-from sketchlake.engine.seam import task_number
+from sketchlake.engine.seam import Workload, task_number
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.places.jobs.pairing import nearest_stops
@@ -22,12 +22,16 @@ from sketchlake.places.tables import NEARBY_PLACES, PLACES
 from sketchlake.sources.accounting import RowAccount, is_blank
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch, Source
-from sketchlake.warehouse.reader import DataFile, result_table
+from sketchlake.warehouse.files import DataFile
+from sketchlake.warehouse.reader import result_table
+from sketchlake.warehouse.row_groups import group_bounds, read_groups
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.writer import TableWriter
 
 MOST_PAIRS = 10_000_000_000
 _SAMPLED, _MOST_LANES, _FILES_A_PART = 15, 8, 16
+_JOINED_BYTES = 64 << 20
 _ROW_BITS = 40  # a stop's `order` is its task's number, and then its row's in that task
 
 _STOPS = Channel(
@@ -68,28 +72,35 @@ def _degrees(rows: pa.RecordBatch) -> tuple[Array, Array]:
     return numbers(rows["lat"], np.float64), numbers(rows["lon"], np.float64)
 
 
-def nearby_join(config: Config, source: Source, columns: StopColumns, radius: float) -> dict[str, int]:
-    radius, run = checked_radius(radius), Run(config.warehouse, "nearby-join")
-    result_table(config.warehouse, PLACES, "places")  # before Spark starts
-    with run.engine(config.timezone, source.workload) as engine:
-        store = PlaceStore(result_table(config.warehouse, PLACES, "places"))
-        routes = _Routes.of(store, radius, engine.cores)
-        send = functools.partial(_send_stops, columns, routes)
-        scanned = scan(engine, "stops", source, send, run.step)
-        with run.lock():
-            run.replace_rejects(scanned.rejects)
-        scanned.tally.report(source)
-        _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
-        _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)
-        contract = NEARBY_PLACES.with_kept(list(store.schema)[len(PLACES.columns) :])
-        join = functools.partial(_join, routes, offsets_of(np.array(sizes)), run.writer(contract))
-        with run.step("join", "Joining stops to places"):
-            written = scanned.messages.gather(routes.parts, join)
-            engine.held.enter_context(run.lock())
-            run.write(Write(contract), written=written)
-        counts = {"stops": scanned.tally.accepted, "pairs": run.table(contract).rows}
-        run.finish(scanned.tally.counts() | counts | {"places_version": store.snapshot.version})
+def nearby_join(run: Run, source: Source, columns: StopColumns, radius: float) -> dict[str, int]:
+    radius = checked_radius(radius)
+    store = PlaceStore(result_table(run.warehouse, PLACES, "places"))
+    contract = NEARBY_PLACES.with_kept(store.snapshot.contract.kept)
+    run.will_write(contract, REJECTS)
+    engine = run.engine(source.workload, Workload(sum(file.size for file in store.snapshot.files)))
+    routes = _Routes.of(store, radius, engine.cores)
+    send = functools.partial(_send_stops, columns, routes)
+    scanned = scan(engine, "stops", source, send, run.step)
+    run.reject(scanned.rejects)
+    scanned.tally.report(source)
+    origin = hashlib.sha256(source.config.path.encode()).hexdigest()[:32]
+    _refuse_collapse(run, origin, scanned.tally.accepted)
+    _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
+    _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)
+    join = functools.partial(_join, routes, offsets_of(np.array(sizes)), run.writer(contract))
+    with run.step("join", "Joining stops to places"):
+        written = scanned.messages.gather(routes.parts, join)
+        run.write(Write(contract), written=written)
+    counts = {"stops": scanned.tally.accepted, "pairs": run.table(contract).rows}
+    run.finish(scanned.tally.counts() | counts | {"places_version": store.snapshot.version}, settings=origin)
     return counts
+
+
+def _refuse_collapse(run: Run, origin: str, stops: int) -> None:
+    """Another file of stops is another question, so that may have any number of them but none."""
+    previous = run.previous()
+    if previous and (previous["settings"] == origin or not stops):
+        run.refuse_collapse("The input", stops, previous["counts"]["stops"], "stops")
 
 
 def _send_stops(columns: StopColumns, routes: _Routes, batches: Iterator[Batch], account: RowAccount) -> Outbox:
@@ -159,9 +170,11 @@ def _in_trips(stops: pa.RecordBatch, first_rows: Array) -> tuple[pa.RecordBatch,
 
 
 def _pairs(stops: pa.RecordBatch, trip_starts: Array, file: DataFile, radius: float) -> Iterator[pa.RecordBatch]:
-    with file.open() as parquet:
-        table = parquet.read([name for name in parquet.schema.names if name != "geohash"], use_threads=False)
-    places = table.drop_columns(["lat", "lon"]).combine_chunks().to_batches()[0]
+    """A place is in one run of row groups, so each run is joined by itself. That bounds a compacted file's memory."""
+    columns = [name for name in file.schema.names if name != "geohash"]
     at = numbers(stops["stop_lat"], np.float64), numbers(stops["stop_lon"], np.float64)
-    for stop, place, metres in nearest_stops(at, trip_starts, degrees(table), radius):
-        yield pa.record_batch(columns_of(stops.take(stop)) | columns_of(places.take(place)) | {"distance_m": metres})
+    for table in filter(len, read_groups(file, range(group_bounds(file, "geohash", len)), columns, _JOINED_BYTES)):
+        places = table.drop_columns(["lat", "lon"]).combine_chunks().to_batches()[0]
+        for stop, place, metres in nearest_stops(at, trip_starts, degrees(table), radius):
+            pairs = columns_of(stops.take(stop)) | columns_of(places.take(place))
+            yield pa.record_batch(pairs | {"distance_m": metres})

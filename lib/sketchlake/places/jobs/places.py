@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import hash_texts, numbers
-from sketchlake.config import Config
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.tasks import parts_for
 from sketchlake.geo import geohash
@@ -19,6 +18,7 @@ from sketchlake.sources.deduplication import MARKS, Marker, deduplicate, dedupli
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.writer import TableWriter
 
 _PART_BYTES = 128 << 20
@@ -26,33 +26,33 @@ _SAMPLE = Channel("sample", code=pa.int64())
 _SAMPLED = 500  # codes from each part, which show where to cut the order into equal parts
 
 
-def places(config: Config) -> dict[str, int]:
-    source, parser = open_places(config)
-    run, contract, marker = (
-        Run(config.warehouse, "places"),
-        PLACES.with_kept(parser.kept),
-        Marker(source.origins(), "places"),
-    )
+def places(run: Run) -> dict[str, int]:
+    source, parser = open_places(run.config)
+    contract = PLACES.with_kept(parser.kept)
+    run.will_write(contract, REJECTS)
+    marker = Marker(source.origins(), "places")
     kept = dict(zip(parser.kept.names, parser.kept.types, strict=True))
     rows = Channel("places", id=pa.string(), lat=pa.float64(), lon=pa.float64(), **kept, **MARKS)
-    with run.engine(config.timezone, source.workload) as engine:
-        parts = parts_for(source.size, _PART_BYTES, engine.cores)
-        send = functools.partial(_send_by_id, parser, marker, rows, parts)
-        scanned = scan(engine, "places", source, send, run.step)
-        with run.step("deduplicate", "Deduplicating the ids"):
-            deduplicated = scanned.messages.gather(parts, functools.partial(_deduplicate, marker, rows)).keep()
-            tally = scanned.tally + deduplication_tally(deduplicated.totals(), "places")
-        engine.held.enter_context(run.lock())
-        run.replace_rejects(scanned.rejects + deduplicated)
-        tally.report(source)
-        with run.step("write", "Sorting and writing places"):
-            sample = np.sort(deduplicated.collect(_SAMPLE)[0]["code"]) if parts > 1 else np.empty(0, np.int64)
-            cuts = sample[np.arange(1, parts) * len(sample) // parts] if len(sample) else sample
-            ordered = deduplicated.map(rows, functools.partial(_send_by_code, rows, cuts))
-            write = functools.partial(_write, rows, run.writer(contract))
-            run.write(Write(contract), written=ordered.gather(parts, write))
-        counts = {"places": tally.accepted}
-        run.finish(tally.counts() | counts)
+    engine = run.engine(source.workload)
+    parts = parts_for(source.size, _PART_BYTES, engine.cores)
+    send = functools.partial(_send_by_id, parser, marker, rows, parts)
+    scanned = scan(engine, "places", source, send, run.step)
+    with run.step("deduplicate", "Deduplicating the ids"):
+        deduplicated = scanned.messages.gather(parts, functools.partial(_deduplicate, marker, rows)).keep()
+        tally = scanned.tally + deduplication_tally(deduplicated.totals(), "places")
+    run.reject(scanned.rejects + deduplicated)
+    tally.report(source)
+    run.lock()
+    stored = run.base(contract)
+    run.refuse_collapse("The input", tally.accepted, stored.rows if stored else 0, "places")
+    with run.step("write", "Sorting and writing places"):
+        sample = np.sort(deduplicated.collect(_SAMPLE)[0]["code"]) if parts > 1 else np.empty(0, np.int64)
+        cuts = sample[np.arange(1, parts) * len(sample) // parts] if len(sample) else sample
+        ordered = deduplicated.map(rows, functools.partial(_send_by_code, rows, cuts))
+        write = functools.partial(_write, rows, run.writer(contract))
+        run.write(Write(contract), written=ordered.gather(parts, write))
+    counts = {"places": tally.accepted}
+    run.finish(tally.counts() | counts)
     return counts
 
 

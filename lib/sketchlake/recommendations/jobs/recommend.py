@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import as_mask
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
+from sketchlake.audiences.collapse import refuse_fewer_users
 from sketchlake.audiences.events import EventParser, item_column, open_visits
-from sketchlake.config import Config, RecommendConfig, required
+from sketchlake.config import RecommendConfig, required
 from sketchlake.days import DayRange, numbered_day
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.tasks import parts_for
@@ -23,6 +24,7 @@ from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.contract import range_columns
 from sketchlake.warehouse.run import Run, Write
+from sketchlake.warehouse.tables import REJECTS
 
 log = logging.getLogger(__name__)
 
@@ -34,40 +36,40 @@ _SIZES = Channel("sizes", key=pa.int64(), size=pa.int64())
 _RESULT = Channel.of("result", RECOMMENDATIONS.schema)
 
 
-def recommend(config: Config, days: DayRange) -> dict[str, int]:
+def recommend(run: Run, asked: DayRange) -> dict[str, int]:
+    config = run.config
     settings = required(config.recommend, "recommend")
-    source, parser = open_visits(config, days)
-    run = Run(config.warehouse, "recommend")
-    with run.engine(config.timezone, source.workload) as engine:
-        cores = engine.cores
-        most_parts = parts_for(source.most_rows, _PART_EVENTS, cores)
-        task = functools.partial(_send_visits, parser, item_column(config), most_parts)
-        scanned = scan(engine, "events", source, task, run.step)
-        with run.lock():
-            run.replace_rejects(scanned.rejects)
-        scanned.tally.report(source)
-        found = {numbered_day(day) for seen in scanned.summaries for day in seen}
-        if not found:
-            raise UserError(f"The log has no events with a user and an item ({days}), so nothing was replaced.")
-        days = parser.days.or_found(found)
-        parts = parts_for(scanned.tally.accepted, _PART_EVENTS, cores)
-        top = TopK(settings.top, parts, is_jaccard=True, least_dot=settings.min_users)
-        with run.step("join", "Counting shared users"):
-            sent = scanned.messages.gather(parts, functools.partial(_send_baskets, settings, top)).keep()
-            totals = sent.totals()
-            items = sent[_NAMES, _SIZES].gather(parts, _describe_items).keep()
-            result = top.run(sent, items, functools.partial(_as_result, days)).stream(_RESULT)
-        if totals["users_left_out"]:
-            log.warning(
-                "Left out %d user(s) with over %d items each, as bots (`max_items_per_user`).",
-                totals["users_left_out"],
-                settings.max_items_per_user,
-            )
-        with run.lock():
-            with run.step("write", "Ranking and writing recommendations"):
-                run.write(Write(RECOMMENDATIONS, result))
-            counts = {**totals, "recommendations": run.table(RECOMMENDATIONS).rows}
-            run.finish(scanned.tally.counts() | counts, days)
+    source, parser = open_visits(config, asked)
+    run.will_write(RECOMMENDATIONS, REJECTS)
+    engine = run.engine(source.workload)
+    cores = engine.cores
+    most_parts = parts_for(source.most_rows, _PART_EVENTS, cores)
+    task = functools.partial(_send_visits, parser, item_column(config), most_parts)
+    scanned = scan(engine, "events", source, task, run.step)
+    run.reject(scanned.rejects)
+    scanned.tally.report(source)
+    found = {numbered_day(day) for seen in scanned.summaries for day in seen}
+    if not found:
+        raise UserError(f"The log has no events with a user and an item ({asked}), so nothing was replaced.")
+    days = parser.days.or_found(found)
+    parts = parts_for(scanned.tally.accepted, _PART_EVENTS, cores)
+    top = TopK(settings.top, parts, is_jaccard=True, least_dot=settings.min_users)
+    with run.step("join", "Counting shared users"):
+        sent = scanned.messages.gather(parts, functools.partial(_send_baskets, settings, top)).keep()
+        totals = sent.totals()
+        items = sent[_NAMES, _SIZES].gather(parts, _describe_items).keep()
+        result = top.run(sent, items, functools.partial(_as_result, days)).stream(_RESULT)
+    if totals["users_left_out"]:
+        log.warning(
+            "Left out %d user(s) with over %d items each, as bots (`max_items_per_user`).",
+            totals["users_left_out"],
+            settings.max_items_per_user,
+        )
+    refuse_fewer_users(run, totals["users"], asked)
+    with run.step("write", "Ranking and writing recommendations"):
+        run.write(Write(RECOMMENDATIONS, result))
+    counts = {**totals, "recommendations": run.table(RECOMMENDATIONS).rows}
+    run.finish(scanned.tally.counts() | counts, days)
     return counts
 
 

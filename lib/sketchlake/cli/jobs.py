@@ -1,0 +1,225 @@
+"""The commands that run jobs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sketchlake.cli.options import (
+    DEFAULT_CONFIG,
+    EXAMPLE,
+    AllowShrink,
+    ConfigFile,
+    Date,
+    Engine,
+    From,
+    Json,
+    RunId,
+    To,
+    load_for_job,
+)
+from sketchlake.cli.output import show, show_found
+
+if TYPE_CHECKING:
+    from sketchlake.warehouse.run import RunOptions
+
+
+def _options(engine: Engine, run_id: RunId, allow_shrink: bool) -> "RunOptions":
+    from sketchlake.engine.seam import EngineRequest
+    from sketchlake.warehouse.run import RunOptions
+
+    return RunOptions(EngineRequest(engine), run_id, allow_shrink)
+
+
+def _run(
+    name: str, config: Path, engine: Engine, run_id: RunId, allow_shrink: bool = False, **arguments: Any
+) -> dict[str, Any]:
+    from sketchlake.jobs import run_job
+
+    return run_job(load_for_job(config), name, _options(engine, run_id, allow_shrink), **arguments)
+
+
+def _show_counts(name: str, counts: dict[str, Any], as_json: bool) -> None:
+    if name == "publish":
+        show([{"table": table, "rows": rows} for table, rows in counts.items()], as_json)
+    else:
+        show([{"job": name, **counts}], as_json)
+
+
+def sketch(
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    allow_shrink: AllowShrink = False,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Drop every stored day, even those that the log no longer has.")
+    ] = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Turn the log into daily sketches of every segment."""
+    counts = _run(
+        "sketch", config, engine, run_id, allow_shrink, date=date, from_day=first, to_day=last, rebuild=rebuild
+    )
+    _show_counts("sketch", counts, as_json)
+
+
+def export(
+    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a Delta table.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Write the exact members of an audience, from the log."""
+    counts = _run(
+        "export", config, engine, run_id, expression=expression, out=out, date=date, from_day=first, to_day=last
+    )
+    show([{"expression": expression, "users": counts["users"], "out": out}], as_json)
+
+
+def _over_days(name: str, description: str) -> Callable[..., None]:
+    """The command of a job that takes a range of days, and nothing else of its own."""
+
+    def command(
+        config: ConfigFile = DEFAULT_CONFIG,
+        date: Date = None,
+        first: From = None,
+        last: To = None,
+        allow_shrink: AllowShrink = False,
+        engine: Engine = "auto",
+        run_id: RunId = None,
+        as_json: Json = False,
+    ) -> None:
+        counts = _run(name, config, engine, run_id, allow_shrink, date=date, from_day=first, to_day=last)
+        _show_counts(name, counts, as_json)
+
+    command.__name__ = name
+    command.__doc__ = description
+    return command
+
+
+overlap = _over_days("overlap", "Find the pairs of segments that share users, from the stored sketches.")
+recommend = _over_days("recommend", "Find each item's top items, by the users that they share.")
+cluster = _over_days("cluster", "Group the users by what they visited. Each group is then a segment, cluster:N.")
+
+
+def articles(
+    config: ConfigFile = DEFAULT_CONFIG,
+    full: Annotated[bool, typer.Option("--full", help="Work on every article, not only on what changed.")] = False,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Find near-duplicate articles, their groups, and related articles."""
+    _show_counts("articles", _run("articles", config, engine, run_id, allow_shrink, full=full), as_json)
+
+
+def places(
+    config: ConfigFile = DEFAULT_CONFIG,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Store the places in geohash order."""
+    _show_counts("places", _run("places", config, engine, run_id, allow_shrink), as_json)
+
+
+def _column(what: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="COLUMN", help=f"The column of {what}, if it has no usual name.")
+
+
+def nearby_join(
+    stops: Annotated[str, typer.Option(metavar="PATH", help="A file, folder or Delta table of points.")],
+    radius: Annotated[float, typer.Option(metavar="METRES")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    trip: Annotated[str | None, _column("each stop's trip")] = None,
+    stop_id: Annotated[str | None, _column("each stop's id")] = None,
+    lat: Annotated[str | None, _column("latitudes")] = None,
+    lon: Annotated[str | None, _column("longitudes")] = None,
+    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84, gcj02 or bd09.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of the stops, if not UTF-8.")] = None,
+    file_format: Annotated[str | None, typer.Option("--format", help="If the names do not tell.")] = None,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Join many trips, or any table of points, to the places within a radius."""
+    columns = {"trip": trip, "stop_id": stop_id, "lat": lat, "lon": lon}
+    reading = {"datum": datum, "encoding": encoding, "format": file_format}
+    counts = _run("nearby-join", config, engine, run_id, allow_shrink, stops=stops, radius=radius, **columns, **reading)
+    _show_counts("nearby-join", counts, as_json)
+
+
+def merchants(
+    config: ConfigFile = DEFAULT_CONFIG,
+    full: Annotated[bool, typer.Option("--full", help="Count frequencies anew, and score every pair.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count each route's pairs and the largest blocks.")
+    ] = False,
+    rescore: Annotated[bool, typer.Option("--rescore", help="Score every pair, with the stored frequencies.")] = False,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
+    counts = _run("merchants", config, engine, run_id, allow_shrink, full=full, dry_run=dry_run, rescore=rescore)
+    if not dry_run:
+        return _show_counts("merchants", counts, as_json)
+    show(counts["routes"], as_json)
+    if counts["largest_blocks"] and not as_json:
+        print("\nThe largest blocks, each with one of its records:\n")
+    return show(counts["largest_blocks"], as_json)
+
+
+def publish(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, those of [publish].")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Copy result tables to a database, and swap them in at once."""
+    _show_counts("publish", _run("publish", config, engine, run_id, tables=names or []), as_json)
+
+
+def maintain(
+    config: ConfigFile = DEFAULT_CONFIG,
+    keep_days: Annotated[int, typer.Option(help="How long old versions stay readable.")] = 7,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Compact the tables, and delete the files that no reader and no run needs."""
+    counts = _run("maintain", config, engine, run_id, keep_days=keep_days)
+    show_found(counts["tables"], as_json, "There are no tables yet.")
+
+
+def run(
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Run every job that the config has a section for, each after those whose tables it reads."""
+    from sketchlake.jobs import run_all
+
+    for name, counts in run_all(load_for_job(config), _options(engine, run_id, allow_shrink), date, first, last):
+        _show_counts(name, counts, as_json)

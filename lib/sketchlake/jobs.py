@@ -1,0 +1,176 @@
+"""Starts a job by its name and its command's options. The command line and `Lake.run` both come through here.
+
+Each job's code is imported only when it runs, because some of it takes seconds to load.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+from typing import Any
+
+from sketchlake.config import ClusterConfig, Config, OverlapConfig, RecommendConfig
+from sketchlake.days import Day, DayRange
+from sketchlake.errors import UserError, suggestion
+from sketchlake.operations.order import jobs_in_order
+from sketchlake.warehouse.run import Run, RunOptions, running
+
+Counts = dict[str, Any]
+Location = str | PathLike[str]
+
+_DATED = ("sketch", "overlap", "recommend", "cluster")
+_FLAGS = {"from_day": "from", "to_day": "to"}
+_POSITIONAL = ("expression", "tables")
+
+
+def _sketch(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None, rebuild: bool = False) -> Counts:
+    from sketchlake.audiences.jobs.sketch import sketch
+
+    return sketch(run, DayRange.parse(date, from_day, to_day))
+
+
+def _export(
+    run: Run, expression: str, out: Location, date: Day = None, from_day: Day = None, to_day: Day = None
+) -> Counts:
+    from sketchlake.audiences.jobs.export import export
+
+    return export(run, expression, fspath(out), DayRange.parse(date, from_day, to_day))
+
+
+def _window(
+    section: OverlapConfig | RecommendConfig | ClusterConfig | None, date: Day, first: Day, last: Day
+) -> DayRange:
+    days = DayRange.parse(date, first, last)
+    return days.window(section.window_days if section else None) if date else days
+
+
+def _overlap(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None) -> Counts:
+    from sketchlake.audiences.jobs.overlap import overlap
+
+    return overlap(run, _window(run.config.overlap, date, from_day, to_day))
+
+
+def _recommend(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None) -> Counts:
+    from sketchlake.recommendations.jobs.recommend import recommend
+
+    return recommend(run, _window(run.config.recommend, date, from_day, to_day))
+
+
+def _cluster(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None) -> Counts:
+    from sketchlake.audiences.jobs.cluster import cluster
+
+    return cluster(run, _window(run.config.cluster, date, from_day, to_day))
+
+
+def _articles(run: Run, full: bool = False) -> Counts:
+    from sketchlake.articles.jobs.articles import articles
+
+    return articles(run, full)
+
+
+def _places(run: Run) -> Counts:
+    from sketchlake.places.jobs.places import places
+
+    return places(run)
+
+
+def _nearby_join(
+    run: Run,
+    stops: Location,
+    radius: float,
+    trip: str | None = None,
+    stop_id: str | None = None,
+    lat: str | None = None,
+    lon: str | None = None,
+    datum: str | None = None,
+    encoding: str | None = None,
+    format: str | None = None,
+) -> Counts:
+    from sketchlake.places.jobs.join import nearby_join
+    from sketchlake.places.stop_files import open_stops
+
+    opened = open_stops(fspath(stops), trip, stop_id, lat=lat, lon=lon, datum=datum, encoding=encoding, format=format)
+    return nearby_join(run, *opened, radius)
+
+
+def _merchants(run: Run, full: bool = False, dry_run: bool = False, rescore: bool = False) -> Counts:
+    from sketchlake.merchants.jobs.merchants import Options, merchants
+
+    return merchants(run, Options(full, dry_run, rescore))
+
+
+def _publish(run: Run, tables: Sequence[str] = ()) -> Counts:
+    from sketchlake.operations.publish import publish
+
+    return publish(run, [tables] if isinstance(tables, str) else tables)
+
+
+def _maintain(run: Run, keep_days: int = 7) -> Counts:
+    from sketchlake.operations.maintain import maintain
+
+    return maintain(run, keep_days)
+
+
+JOBS: dict[str, Callable[..., Counts]] = {
+    "sketch": _sketch,
+    "export": _export,
+    "overlap": _overlap,
+    "recommend": _recommend,
+    "cluster": _cluster,
+    "articles": _articles,
+    "places": _places,
+    "nearby-join": _nearby_join,
+    "merchants": _merchants,
+    "publish": _publish,
+    "maintain": _maintain,
+}
+
+
+def run_job(config: Config, name: str, options: RunOptions, **arguments: Any) -> Counts:
+    if name not in JOBS:
+        raise UserError(f"There is no job {name!r}. {suggestion(name, [*JOBS, 'run'])}")
+    _check_arguments(name, arguments)
+    with running(config, name, replace(options, arguments=_as_command(name, arguments))) as run:
+        return JOBS[name](run, **arguments)
+
+
+def run_all(
+    config: Config, options: RunOptions, date: Day = None, from_day: Day = None, to_day: Day = None
+) -> Iterator[tuple[str, Counts]]:
+    """Every job that the config has a section for, each with its counts as it ends."""
+    from sketchlake.checks import check_config
+
+    days = DayRange.parse(date, from_day, to_day)
+    if not (names := jobs_in_order(config)):
+        raise UserError("The config has no section for a job. `sketchlake init` shows them.")
+    with running(config, "run", options):  # so that a run which never gets to a job is recorded too
+        check_config(config, days)
+    for name in names + ["publish"] * bool(config.publish and config.publish.tables):
+        own = options
+        if name == "sketch" and config.events and config.events.time and not days.is_dated:
+            own = replace(options, allow_shrink=False)  # sketches of a log with times shrink only on named days
+        dates = {"date": date, "from_day": from_day, "to_day": to_day} if name in _DATED else {}
+        yield name, run_job(config, name, own, **dates)
+
+
+def _check_arguments(name: str, arguments: Mapping[str, Any]) -> None:
+    _, *parameters = inspect.signature(JOBS[name]).parameters.values()
+    known = [parameter.name for parameter in parameters]
+    for unknown in arguments.keys() - known:
+        raise UserError(f"The job {name} has no option {unknown!r}. {suggestion(unknown, known)}")
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.name not in arguments:
+            raise UserError(f"The job {name} needs the option {parameter.name!r}. Give it.")
+
+
+def _as_command(name: str, arguments: Mapping[str, Any]) -> list[object]:
+    words: list[object] = [name]
+    for key, value in arguments.items():
+        flag = "--" + _FLAGS.get(key, key).replace("_", "-")
+        if key in _POSITIONAL:
+            words += [value] if isinstance(value, str) else value
+        elif value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            words += [flag, value]
+    return words

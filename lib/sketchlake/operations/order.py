@@ -1,0 +1,60 @@
+"""The order in which `run` takes the jobs of a config: each after those whose tables it reads."""
+
+from sketchlake import storage
+from sketchlake.articles.tables import ARTICLE_CONTRACTS
+from sketchlake.audiences import tables as audiences
+from sketchlake.config import Config
+from sketchlake.errors import UserError
+from sketchlake.merchants.tables import MERCHANT_CONTRACTS
+from sketchlake.places.tables import PLACES
+from sketchlake.recommendations.tables import RECOMMENDATIONS
+
+# In the usual order: each job with its own section of the config, and its tables.
+_JOBS = {
+    "sketch": ("events", [audiences.SEGMENT_SKETCHES]),
+    "overlap": ("overlap", [audiences.AUDIENCE_OVERLAP]),
+    "recommend": ("recommend", [RECOMMENDATIONS]),
+    "cluster": ("cluster", [audiences.USER_CLUSTERS, audiences.CLUSTER_PROFILES, audiences.CLUSTER_SKETCHES]),
+    "articles": ("articles", ARTICLE_CONTRACTS),
+    "places": ("places", [PLACES]),
+    "merchants": ("merchants", MERCHANT_CONTRACTS),
+}
+_READ_THE_LOG = ("sketch", "recommend", "cluster")
+
+
+def jobs_in_order(config: Config) -> list[str]:
+    waiting = _configured_jobs(config)
+    ordered: list[str] = []
+    while waiting:
+        ready = next((job for job in waiting if not _writers_of_input(config, job) & set(waiting)), None)
+        if ready is None:
+            raise UserError(
+                f"The jobs {', '.join(waiting)} wait for each other's tables. Give one of them another `path`."
+            )
+        ordered.append(ready)
+        waiting.remove(ready)
+    return ordered
+
+
+def is_awaited(config: Config, path: str | None) -> bool:
+    """Whether the path is a table that a job of the config is yet to write."""
+    return bool(path and _writers_of(config, path) and not storage.exists(path))
+
+
+def _configured_jobs(config: Config) -> list[str]:
+    return [job for job, (section, _) in _JOBS.items() if getattr(config, section)]
+
+
+def _writers_of_input(config: Config, job: str) -> set[str]:
+    if job == "overlap":
+        return {"sketch"}
+    sources = config.inputs().get("events" if job in _READ_THE_LOG else job, [])
+    return {writer for source in sources if source.path for writer in _writers_of(config, source.path)} - {job}
+
+
+def _writers_of(config: Config, path: str) -> set[str]:
+    return {
+        job
+        for job in _configured_jobs(config)
+        if any(storage.is_within(path, f"{config.warehouse}/{contract.name}") for contract in _JOBS[job][1])
+    }

@@ -1,0 +1,84 @@
+"""What other tools may have changed in a table: all that sketchlake cannot honour is refused by name."""
+
+from typing import NoReturn
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from sketchlake import storage
+from sketchlake.errors import UserError
+from sketchlake.warehouse.contract import FORMAT_PROPERTY, Contract
+
+# A table has the first five from Delta's older protocol versions, whether it uses them or not.
+_WRITER_FEATURES = {
+    "appendOnly",
+    "invariants",
+    "checkConstraints",
+    "changeDataFeed",
+    "generatedColumns",
+    "timestampNtz",
+}
+_READER_FEATURES = {"timestampNtz"}
+_CONSTRAINT_PREFIX = "delta.constraints."
+_COLUMN_RULES = (b"delta.invariants", b"delta.generationExpression", b"delta.identity.start")
+
+
+def check_readable(location: str, table: DeltaTable, contract: Contract) -> None:
+    metadata, protocol = table.metadata(), table.protocol()
+    stored_format = metadata.configuration.get(FORMAT_PROPERTY)
+    if stored_format is None:
+        raise UserError(f"{location} is not one of sketchlake's tables. Choose another `warehouse`.")
+    if int(stored_format) > contract.format:
+        raise UserError(f"{location} has format {stored_format}, from a newer sketchlake. Upgrade to read it.")
+    features = ["columnMapping"] if protocol.min_reader_version == 2 else protocol.reader_features or []
+    for feature in sorted(set(features) - _READER_FEATURES):
+        _refuse(location, f"the Delta feature {feature}", f"DROP FEATURE {feature}")
+    if metadata.partition_columns != contract.partition_by:
+        raise UserError(
+            f"{location} is partitioned by {metadata.partition_columns}, and must be by {contract.partition_by}. "
+            "Go back to the version before that change with RESTORE TABLE."
+        )
+    stored = {column.name for column in table.schema().fields}
+    later = {name for names in contract.added_in_format.values() for name in names}
+    for name, _, _ in contract.columns:
+        if name not in stored and name not in later:
+            raise UserError(f"{location} has lost its column {name}. Go back to a version with it with RESTORE TABLE.")
+
+
+def check_alterable(location: str, table: DeltaTable) -> None:
+    """For any commit, even one that changes no row."""
+    features = set(table.protocol().writer_features or []) - _WRITER_FEATURES
+    if "clustering" in features:
+        _refuse(
+            location, "liquid clustering", "CLUSTER BY NONE", "DROP FEATURE clustering", "DROP FEATURE domainMetadata"
+        )
+    if features:
+        # Row tracking and clustering rest on `domainMetadata`, so that can only be dropped last.
+        names = sorted(features, key=lambda name: (name == "domainMetadata", name))
+        _refuse(location, f"the Delta feature {', '.join(names)}", *(f"DROP FEATURE {name}" for name in names))
+
+
+def check_writable(location: str, table: DeltaTable, removes_rows: bool) -> None:
+    """Tasks write the files themselves, so no rule that Spark would enforce on a write can be left to Delta."""
+    check_alterable(location, table)
+    properties = table.metadata().configuration
+    if removes_rows and properties.get("delta.appendOnly", "").lower() == "true":
+        _refuse(location, "delta.appendOnly", "SET TBLPROPERTIES (delta.appendOnly = false)")
+    for name in (key.removeprefix(_CONSTRAINT_PREFIX) for key in properties if key.startswith(_CONSTRAINT_PREFIX)):
+        _refuse(location, f"the CHECK constraint {name}", f"DROP CONSTRAINT {name}")
+    for column in pa.schema(table.schema().to_arrow()):
+        if not column.nullable:
+            _refuse(location, f"NOT NULL on {column.name}", f"ALTER COLUMN `{column.name}` DROP NOT NULL")
+        for rule in set(_COLUMN_RULES) & (column.metadata or {}).keys():
+            raise UserError(
+                f"{location} has {rule.decode()} on its column {column.name}, which sketchlake cannot honour. "
+                "Go back to the version before that change with RESTORE TABLE."
+            )
+
+
+def _refuse(location: str, what: str, *alterations: str) -> NoReturn:
+    table = storage.spark_path(location).replace("`", "``")
+    statements = "; ".join(f"ALTER TABLE delta.`{table}` {each}" for each in alterations)
+    raise UserError(
+        f"{location} has been given {what}, which sketchlake cannot honour. In Spark SQL, run: {statements}"
+    )

@@ -1,0 +1,82 @@
+"""Deletes a table's old versions: their data files, and their part of the log."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
+from pyarrow import fs
+
+from sketchlake import storage
+from sketchlake.warehouse import delta_log
+from sketchlake.warehouse.commits import commit
+from sketchlake.warehouse.migrations import KEEP_LOG
+from sketchlake.warehouse.reader import Snapshot
+
+_LEAST_LOG_DAYS = 30  # Delta's own default, so that DESCRIBE HISTORY shows what people expect
+_LEAST_TOMBSTONE_DAYS = 7  # Delta's own default too, which protects other tools' running queries
+
+
+def retention_properties(keep_days: int) -> dict[str, str]:
+    """They tell other tools' VACUUM to keep as much as `maintain` does."""
+    return {"delta.deletedFileRetentionDuration": f"interval {max(keep_days, _LEAST_TOMBSTONE_DAYS)} days"}
+
+
+def expire(table: Snapshot, keep_days: int, needed: Collection[int]) -> int:
+    """Keep the versions that were current within so many days, and the needed ones. Returns the files deleted."""
+    now = datetime.now(UTC)
+    history = list(delta_log.commits(table.location, table.version))
+    # Delta forgets a removed file after a while, and would then take it for a stray. So the versions are named.
+    recent = [each for each in history if each.at > now - timedelta(days=keep_days)]
+    kept = {each.version - 1 for each in recent if each.removes_files} | set(needed)
+    kept = {version for version in kept if version < table.version and _opens(table.location, version)}
+    deleted = DeltaTable(table.location).vacuum(
+        retention_hours=24 * keep_days,
+        dry_run=False,
+        enforce_retention_duration=False,
+        full=True,
+        keep_versions=sorted(kept) or None,
+        post_commithook_properties=KEEP_LOG,
+    )
+    log_start = now - timedelta(days=max(keep_days, _LEAST_LOG_DAYS))
+    expired = [each.version for each in history if each.at <= log_start]
+    oldest = min(max(expired, default=0), table.last_write.version, *kept)
+    if history and oldest > history[-1].version and _opens(table.location, oldest):
+        _drop_log_before(table.location, oldest)
+    return len(deleted)
+
+
+def purge(table: Snapshot, run_id: str) -> Snapshot:
+    """Leave nothing of a table but its current rows. The log's statistics and predicates hold values too."""
+    # The newest commit must stay in the log, so it is made an empty one.
+    table = commit(table, table.contract, [], run_id, replaced=[])
+    _drop_log_before(table.location, table.version)
+    live = {storage.filesystem(file.location)[1] for file in table.files}
+    system, root = storage.filesystem(table.location)
+    for info in system.get_file_info(fs.FileSelector(root, recursive=True)):
+        if info.is_file and info.path not in live and not storage.is_within(info.path, f"{root}/_delta_log"):
+            system.delete_file(info.path)
+    return table
+
+
+def _opens(location: str, version: int) -> bool:
+    try:
+        DeltaTable(location, version)
+    except DeltaError:
+        return False
+    return True
+
+
+def _drop_log_before(location: str, version: int) -> None:
+    """A checkpoint takes the place of the commits. The oldest go first, so that an interruption leaves no gap."""
+    DeltaTable(location, version).create_checkpoint()
+    system, folder = storage.filesystem(f"{location}/_delta_log")
+    numbered = [
+        (int(match[1]), info.path)
+        for info in system.get_file_info(fs.FileSelector(folder, recursive=True))
+        if info.is_file and (match := re.match(r"\.?(\d{20})\.", info.base_name))
+    ]
+    for number, path in sorted(numbered):
+        if number < version:
+            system.delete_file(path)
