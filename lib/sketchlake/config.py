@@ -127,6 +127,17 @@ class SourceConfig(Login):
     quoting: bool = True
     sheet: Text | None = None
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
+    _zone: str = PrivateAttr("UTC")
+
+    @property
+    def zone(self) -> str:
+        """The config's `timezone`."""
+        return self._zone
+
+    @property
+    def origin(self) -> str:
+        """What messages and rejects call the source."""
+        return self.path
 
 
 class EventsConfig(SourceConfig):
@@ -292,6 +303,16 @@ class Config(Section):
         """A command on this config, as a message offers it for the user to paste."""
         is_default = self._file is None or self._file == Path("sketchlake.toml").absolute()
         return shlex.join(["sketchlake", *map(str, arguments), *([] if is_default else ["-c", str(self._file)])])
+
+    @model_validator(mode="after")
+    def _gives_sources_the_zone(self) -> "Config":
+        for source in self._sources():
+            source._zone = self.timezone
+        return self
+
+    def _sources(self) -> list[SourceConfig]:
+        merchants = self.merchants.sources.values() if self.merchants else []
+        return [source for source in (self.events, self.articles, self.places, *merchants) if source]
 
 
 Kind = TypeVar("Kind", bound=Section)

@@ -116,7 +116,7 @@ class Lake:
         along: bool = False,
     ) -> Nearby:
         """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
-        return nearby(self._places(), stop_array(stops), radius, limit, where, along)
+        return nearby(self._places(), stop_array(stops), radius, limit, where, along, self.config.timezone)
 
     def merchant_queries(self) -> MerchantQueries:
         """The merchant tables as of the last run."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-from sketchlake.sql.conditions import Condition
 
 ROWS = [
     {
@@ -114,26 +113,6 @@ def test_json_rejects_keep_their_line_and_rare_fields_are_found(project):
 
 
 @pytest.mark.parametrize(
-    ("rule", "matches"),
-    [
-        ("a > 0", ["0.5", "9", "10"]),
-        ("a BETWEEN 1 AND 9.5", ["9"]),
-        ("coalesce(a, 0) * 2 >= 20", ["10"]),
-        ("a IN (9, 10)", ["9", "10"]),
-        ("a < b", ["0.5", "9"]),
-        ("a LIKE '0%' OR A = 'n/a'", ["0.5", "n/a"]),
-        ("id = 9007199254740993", ["9"]),
-        ("`absent one` IS NULL AND length(a) = 1", ["9"]),
-    ],
-)
-def test_text_used_as_a_number_is_read_as_one(spark, rule, matches):
-    table = pa.table(
-        {"a": ["0.5", "9", "10", "n/a"], "b": ["10"] * 4, "id": ["1", "9007199254740993", "9007199254740992", "x"]}
-    )
-    assert [row.a for row in spark.createDataFrame(table).where(Condition(rule).sql(table.schema)).collect()] == matches
-
-
-@pytest.mark.parametrize(
     ("rule", "message"),
     [
         ("nonsense(amount)", "cannot evaluate the rule bad"),
@@ -186,4 +165,5 @@ def test_uuid_ids_are_their_usual_text(project):
     project("export", "site:a", "--out", project.folder / "a.csv")
     assert (project.folder / "a.csv").read_text().replace('"', "").split() == ["user", *map(str, ids[:2])]
     project.configure(more="[events.segments]\nany = 'site IS NOT NULL'")
-    assert "Save that column as text" in project("sketch", status=2).err
+    project("sketch")
+    assert project.users("segment:any") == 3

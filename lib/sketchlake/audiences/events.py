@@ -26,7 +26,6 @@ class Events:
     rows_by_day: dict[int, np.ndarray]  # the accepted rows
     values: dict[str, pa.Array]  # by dimension
     rules: dict[str, Mask]
-    is_repeat: bool
 
     def accepted(self) -> Mask:
         mask = np.zeros(len(self.users), bool)
@@ -59,13 +58,9 @@ class EventParser:
             in_range = (days >= day_number(self.days.start)) & (days <= day_number(self.days.end))
             account.skip(batch, usable & ~in_range, "outside the dates asked for")
             usable = usable & in_range
-        values = (
-            {}
-            if batch.is_repeat
-            else {name: as_text(batch.columns[column]) for name, column in self.dimensions.items()}
-        )
+        values = {name: as_text(batch.columns[column]) for name, column in self.dimensions.items()}
         rules = {name: as_mask(flags) for name, flags in batch.conditions.items()}
-        return Events(users, _by_day(np.flatnonzero(usable), days), values, rules, batch.is_repeat)
+        return Events(users, _by_day(np.flatnonzero(usable), days), values, rules)
 
     def _days(self, batch: Batch, rows: int) -> Days:
         if self.config.time:

@@ -45,7 +45,7 @@ def deal(pieces: list[Work], cores: int) -> list[list[Work]]:
 
 
 def map_batches(
-    frame: DataFrame, task: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], schema: pa.Schema
+    frame: DataFrame, task: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], schema: pa.Schema | str
 ) -> DataFrame:
     from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -56,7 +56,7 @@ def map_batches(
             # Spark passes on only the text of a traceback. The driver finds this one line in it.
             raise UserError(json.dumps(error.problems)) from None
 
-    return frame.mapInArrow(run, from_arrow_schema(schema))
+    return frame.mapInArrow(run, schema if isinstance(schema, str) else from_arrow_schema(schema))
 
 
 def map_numbers(

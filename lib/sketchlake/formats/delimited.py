@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,6 @@ import pyarrow.csv as arrow_csv
 from sketchlake.arrays.buffers import Mask, as_mask
 from sketchlake.config import SourceConfig
 from sketchlake.errors import UserError
-from sketchlake.formats.spark_files import frame_of_batches
 from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
@@ -32,9 +31,6 @@ from sketchlake.sources.source import (
     reading,
     with_partitions,
 )
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
 
 HEADER_WITHIN_LINES = 50
 _BLOCK_BYTES = 8 << 20
@@ -98,7 +94,7 @@ def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> He
 
 @dataclass
 class DelimitedSource(DirectSource):
-    untyped, malformed = True, "line has more or fewer fields than the header, or is not in the file's encoding"
+    untyped = True
 
     def __post_init__(self) -> None:
         self.columns = self.request.stored_columns
@@ -120,12 +116,6 @@ class DelimitedSource(DirectSource):
 
     def reader(self) -> DirectReader:
         return _Reader(self.config, self.columns, self.request.has_prose)
-
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        # Spark ignores letter case in names, so a column that is spelt two ways must come once.
-        schema = pa.schema({name.casefold(): pa.field(name, pa.string()) for name in self.columns}.values())
-
-        return [(frame_of_batches(spark, self._pieces, self.reader().read, schema), schema)]
 
 
 @dataclass

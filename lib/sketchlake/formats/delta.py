@@ -41,7 +41,7 @@ class DeltaSource(DirectSource):
             actions = pa.table(table.get_add_actions())
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
-        read = {column.path[0] for name in self.request.columns if (column := find_column(self._schema, name))}
+        read = {column.path[0] for name in self.request.stored_columns if (column := find_column(self._schema, name))}
         keys = [self._schema.field(key) for key in table.metadata().partition_columns if key in read]
         self._added = _added_files(actions, keys)
         self._is_plain = _has_plain_files(table, self._added) and _has_plain_columns(self._schema, keys)
@@ -53,12 +53,13 @@ class DeltaSource(DirectSource):
 
     @property
     def is_direct(self) -> bool:
-        return self._is_plain and super().is_direct
+        return self._is_plain
 
     @property
     def workload(self) -> Workload:
-        workload = super().workload
-        return replace(workload, reads_delta=workload.needs_spark is not None)
+        if self.is_direct:
+            return super().workload
+        return Workload(self.size, "reading a Delta table with column mapping or other features", reads_delta=True)
 
     def pieces(self) -> list[Piece]:
         pieces = []
@@ -85,10 +86,10 @@ class DeltaSource(DirectSource):
     def origins(self) -> list[str]:
         return [self.config.path]
 
-    def local_batches(self) -> Iterator[Batch]:
+    def stored_batches(self) -> Iterator[Batch]:
         file, found = (
             InputFile(self.config.path, 0),
-            {name: find_column(self._schema, name) for name in self.request.columns},
+            {name: find_column(self._schema, name) for name in self.request.stored_columns},
         )
         for batch in DeltaTable(file.location, self._version).scan():
             yield Batch(pick_columns(pa.record_batch(batch), file, found), file.location)

@@ -56,7 +56,7 @@ class DeltaReader(DirectReader):
             if not (groups := self._wanted_groups(footer, share)):
                 return
             is_live = self._live_rows(footer, groups, share.added)
-            declared = {name: find_column(self.schema, name) for name in self.request.columns}
+            declared = {name: find_column(self.schema, name) for name in self.request.stored_columns}
             for stored in read_groups(piece.file, footer, groups, self.request):
                 columns = {name: _as_declared(own, declared[name], share.added) for name, own in stored.columns.items()}
                 wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,16 +30,9 @@ from sketchlake.sources.source import (
     with_partitions,
 )
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-
 LAT, LON = "geometry.lat", "geometry.lon"
 _POINT = [pa.field(LAT, pa.float64()), pa.field(LON, pa.float64())]
 _JSON_TEXT = re.compile(r'"([^"\\\x00-\x1f]|\\["\\/bfnrtu])*"')
-_NO_SQL = (
-    "`where` and `columns` cannot be used on an input whose coordinates are a geometry. Filter the file beforehand, "
-    "or save it as Parquet with columns for latitude and longitude, and name those with `lat` and `lon`."
-)
 
 
 def _points(geometries: pa.Array, encoding: str, crs: Any, file: InputFile) -> dict[str, pa.Array]:
@@ -86,9 +79,6 @@ class FeatureSource(DirectSource):
     def reader(self) -> DirectReader:
         shared = len(os.path.commonprefix([file.location.split("/") for file in self.files]))  # noqa: RUF071
         return _FeatureReader(self.config, self.request, shared if len(self.files) > 1 else None)
-
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        raise UserError(_NO_SQL)
 
 
 @contextmanager
@@ -152,7 +142,7 @@ class _FeatureReader(DirectReader):
         file = piece.file
         with _features(file, self.config) as (facts, batches):
             number = _number_name(facts, file)
-            is_given = number == "id" and "json" in file.suffix and match_name(number, set(self.request.columns))
+            is_given = number == "id" and "json" in file.suffix and match_name(number, set(self.request.stored_columns))
             # Each file counts its features anew.
             is_counted = not (is_given and _has_own_ids(file))
             prefix = (
@@ -163,7 +153,9 @@ class _FeatureReader(DirectReader):
             for batch in batches:
                 numbers = pc.binary_join_element_wise(prefix, batch.column(0).cast(pa.string()), "")
                 batch = pa.record_batch([numbers, *map(_unmixed, batch.columns[1:])], [number, *batch.schema.names[1:]])
-                found = {name: find_column(with_partitions(batch.schema, file), name) for name in self.request.columns}
+                found = {
+                    name: find_column(with_partitions(batch.schema, file), name) for name in self.request.stored_columns
+                }
                 columns = pick_columns(batch, file, found)
                 if LAT in columns:
                     columns |= _points(batch[_geometry_name(facts)], "WKB", self.config.crs or facts["crs"], file)
@@ -181,12 +173,7 @@ class GeoParquetSource(ParquetSource):
         return {pa.schema([*schema, *_POINT]) if _geometry(schema) else schema: file for schema, file in schemas}
 
     def reader(self) -> DirectReader:
-        return _GeoParquetReader(self.config, self.request) if LAT in self.request.columns else super().reader()
-
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        if LAT in self.request.columns:
-            raise UserError(_NO_SQL)
-        return super().frames(spark)
+        return _GeoParquetReader(self.config, self.request) if LAT in self.request.stored_columns else super().reader()
 
 
 def _geometry(schema: pa.Schema) -> dict[str, Any] | None:
@@ -210,4 +197,4 @@ class _GeoParquetReader(DirectReader):
         for batch in ParquetReader(request).read(piece):
             shapes, crs = batch.columns[geometry["name"]], self.config.crs or geometry["crs"]
             columns = batch.columns | _points(shapes, geometry["encoding"], crs, piece.file)
-            yield Batch({name: columns[name] for name in self.request.columns}, batch.file)
+            yield Batch({name: columns[name] for name in self.request.stored_columns}, batch.file)

@@ -8,19 +8,15 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from sketchlake.errors import UserError, near_spellings
-from sketchlake.formats.json_reader import BAD_LINE, JsonReader
-from sketchlake.formats.spark_files import frame_of_batches
+from sketchlake.formats.json_reader import JsonReader
 from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, reading, with_partitions
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+from sketchlake.sources.source import DirectReader, DirectSource, Piece, reading, with_partitions
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +27,7 @@ _PIECE_BYTES = 16 << 20
 
 @dataclass
 class JsonSource(DirectSource):
-    untyped, malformed = True, BAD_LINE
+    untyped = True
 
     def __post_init__(self) -> None:
         self._wanted = self.request.stored_columns
@@ -94,32 +90,13 @@ class JsonSource(DirectSource):
         return pieces
 
     def reader(self) -> DirectReader:
-        return self._reader(self.request.columns)
-
-    def _reader(self, columns: list[str]) -> JsonReader:
+        columns = self._wanted
         for name in columns if self.files else []:
             if not find_column(self._schema(), name):
                 self._shape = _widen(self._shape, _nested(name.split(".")))
         found = [column.path for name in columns if self.files and (column := find_column(self._schema(), name))]
         shape = _pruned(self._shape, [path for path in found if path[0] in self._shape])
         return JsonReader(pa.schema(list(_arrow_type(shape))), columns, self.config.encoding)
-
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        if not self.files:
-            return []
-        reader = self._reader(self._wanted)
-        schema = with_partitions(reader.schema, self.files[0])
-
-        def read(piece: Piece) -> Iterator[Batch | Malformed]:
-            folders = piece.file.partitions
-            for rows in reader.records(piece):
-                if isinstance(rows, Malformed):
-                    yield rows
-                else:
-                    own = {key: pa.repeat(pa.scalar(value, pa.string()), len(rows)) for key, value in folders.items()}
-                    yield Batch(own | dict(zip(rows.schema.names, rows.columns, strict=True)), piece.file.location)
-
-        return [(frame_of_batches(spark, self.pieces(), read, schema), schema)]
 
 
 def _nested(path: list[str]) -> Any:

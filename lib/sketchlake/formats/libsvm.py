@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +14,6 @@ from sketchlake.arrays.buffers import as_mask
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.files import base_folder
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, pick_columns, reading
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
 
 _SCHEMA = pa.schema({"line": pa.string(), "label": pa.string(), "features": pa.list_(pa.string())})
 _LINE = r"^(?P<label>[^\s:]+)(?:\s+qid:\d+)?(?P<features>(?:\s+\d+:[-+.\deE]+)*)$"
@@ -39,10 +35,7 @@ class LibsvmSource(DirectSource):
         ]
 
     def reader(self) -> DirectReader:
-        return _Reader(self.config.encoding, self.request.columns)
-
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        raise NotImplementedError("only events have conditions, and they are never LIBSVM")
+        return _Reader(self.config.encoding, self.request.stored_columns)
 
 
 @dataclass

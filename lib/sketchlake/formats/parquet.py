@@ -1,20 +1,18 @@
-"""Parquet files: read by row group with PyArrow, and by Spark only for conditions."""
+"""Parquet files, read by row group with PyArrow."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.formats.spark_files import load_files
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import (
@@ -29,11 +27,9 @@ from sketchlake.sources.source import (
 )
 from sketchlake.sources.window import TimeStatistics, Window
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-
 _PIECE_BYTES = 16 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
+_REPEATED_VALUE_BYTES = 6
 
 
 def open_parquet(file: InputFile, **options: Any) -> pq.ParquetFile:
@@ -96,13 +92,6 @@ class ParquetSource(DirectSource):
     def reader(self) -> DirectReader:
         return ParquetReader(self.request)
 
-    def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        by_schema = defaultdict(list)
-        for footer in self._footers:
-            if footer.pieces:
-                by_schema[footer.schema].append(footer.file)
-        return [(load_files(spark.read.format("parquet"), files, self), schema) for schema, files in by_schema.items()]
-
 
 def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
     """Of each row group."""
@@ -155,9 +144,15 @@ class ParquetReader(DirectReader):
 
 def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request) -> Iterator[Batch]:
     schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
-    found = {name: find_column(schema, name) for name in request.columns}
+    found = {name: find_column(schema, name) for name in request.stored_columns}
     paths = {name: ".".join(column.path) for name, column in found.items() if column}
-    labels = [paths[name] for name in paths if name not in request.required and paths[name] in leaves]
+    labels = [
+        path
+        for name, path in paths.items()
+        if path in leaves
+        and name not in request.required
+        and (name in request.labels or _repeats(footer, groups[0], leaves[path]))
+    ]
     # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
     instants = [
         name
@@ -169,6 +164,12 @@ def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], requ
             columns = pick_columns(batch, file, found)
             columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
             yield Batch(columns, file.location)
+
+
+def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:
+    """Whether a column has few distinct values, so that an expression is best evaluated on those alone."""
+    chunk = footer.metadata.row_group(group).column(leaf)
+    return chunk.has_dictionary_page and chunk.total_uncompressed_size < _REPEATED_VALUE_BYTES * chunk.num_values
 
 
 def _batches(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake import storage
 from sketchlake.arrays.buffers import Mask, as_mask
 from sketchlake.errors import UserError
 from sketchlake.sources.ids import as_text, id_faults, id_text, is_text, plain
@@ -89,13 +88,12 @@ class RowAccount:
         self._rejects: list[dict[str, pa.Array]] = []
 
     def skip(self, batch: Batch, rows: Mask, reason: str) -> None:
-        if not batch.is_repeat and (count := int(np.count_nonzero(rows))):
+        if count := int(np.count_nonzero(rows)):
             self.tally.skipped[reason] += count
 
     def reject(self, batch: Batch, rows: Mask, reason: str) -> None:
-        if batch.is_repeat or not rows.any():
-            return
-        self._keep(Malformed(*batch_lines(batch, rows), reason))
+        if rows.any():
+            self._keep(Malformed(*batch_lines(batch, rows), reason))
 
     def reject_each(self, batch: Batch, usable: Mask, faults: Iterable[tuple[str, Mask]]) -> Mask:
         """The rows that are still usable. Each of the others is rejected for its first fault."""
@@ -126,9 +124,9 @@ class RowAccount:
 
     def _keep(self, rejects: Malformed) -> None:
         count = len(rejects.lines)
-        files = file_column(rejects.file, count)
+        files = pa.repeat(rejects.file, count)
         self.tally.rejected[rejects.reason] += count
-        self.tally.examples.setdefault(rejects.reason, f"{rejects.lines[0][:300]} in {files[0].as_py()}")
+        self.tally.examples.setdefault(rejects.reason, f"{rejects.lines[0][:300]} in {rejects.file}")
         self._rejects.append(
             {"file": files, "reason": pa.repeat(rejects.reason, count), "row": pa.array(rejects.lines, pa.string())}
         )
@@ -147,16 +145,9 @@ def is_blank(batch: Batch) -> Mask:
     return ~np.logical_or.reduce([is_filled(plain(column)) for column in batch.columns.values()])
 
 
-def batch_lines(batch: Batch, rows: Mask) -> tuple[list[str], str | pa.Array]:
-    """These rows as JSON, and their files."""
+def batch_lines(batch: Batch, rows: Mask) -> tuple[list[str], str]:
+    """These rows as JSON, and their file."""
     chosen = {name: plain(column.filter(rows)) for name, column in batch.columns.items()}
     texts = pa.table({name: c if pa.types.is_nested(c.type) else as_text(c) for name, c in chosen.items()})
     lines = texts.to_pandas().to_json(orient="records", lines=True, force_ascii=False).split("\n")[:-1]
-    return lines, batch.file if isinstance(batch.file, str) else batch.file.filter(rows)
-
-
-def file_column(file: str | pa.Array, count: int) -> pa.Array:
-    if isinstance(file, str):
-        return pa.repeat(file, count)
-    uris = file.dictionary_encode()
-    return pa.array(map(storage.from_spark_uri, uris.dictionary.to_pylist()), pa.string()).take(uris.indices)
+    return lines, batch.file

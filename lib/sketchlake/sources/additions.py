@@ -24,12 +24,14 @@ class Inventory:
     @classmethod
     def of(cls, engine: Engine, source: Source) -> "Inventory":
         """Empty for a source whose files cannot be read apart."""
-        files = source.files if isinstance(source, DirectSource) and source.is_direct else []
+        is_apart = isinstance(source, DirectSource) and source.is_direct and not source.sql_for_spark
+        files = source.files if is_apart else []
         found = Messages.of_pieces(engine, files, _checksums).collect(_CHECKSUMS)[0]
         checksums = dict(zip(*found.to_pydict().values(), strict=True))
         ordered = sorted(files, key=lambda file: (file.modified, file.location))
         return cls(
-            source.config.model_dump_json(), [(each.location, each.size, checksums[each.location]) for each in ordered]
+            source.config.model_dump_json() + source.config.zone,
+            [(each.location, each.size, checksums[each.location]) for each in ordered],
         )
 
     def digest(self, files: int | None = None) -> str:

@@ -4,8 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def fold(name: str) -> str:
@@ -25,26 +30,36 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
 class Column:
     path: tuple[str, ...]  # through structs
     type: pa.DataType  # at the end of that path
-    key: str | None = None  # into the map or list there
+    key: str | None = None  # into the map there, or the path to a field of each struct in the list there
 
     @property
     def value_type(self) -> pa.DataType:
-        kind = self.type.item_type if self.key and pa.types.is_map(self.type) else self.type
+        kind = self.type
+        if self.key:
+            kind = kind.item_type if pa.types.is_map(kind) else pa.list_(self._item_field.value_type)
         return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    @property
+    def _item_field(self) -> "Column":
+        found = find_column(self.type.value_type, self.key or "")
+        assert found is not None
+        return found
 
     def read(self, batch: pa.RecordBatch) -> pa.Array:
         values = batch.column(self.path[0])
         if self.path[1:]:
             values = pc.struct_field(values, list(self.path[1:]))
-        return pc.map_lookup(values, self.key, "first") if self.key else values
+        if not self.key:
+            return values
+        if pa.types.is_map(self.type):
+            return pc.map_lookup(values, self.key, "first")
+        items = self._item_field.read(pa.RecordBatch.from_struct_array(values.flatten()))
+        offsets = np.append(0, np.cumsum(values.value_lengths().fill_null(0))).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
 
     def sql(self) -> str:
-        text = ".".join(map(quote_name, [*self.path, self.key] if self.key else self.path))
-        if pa.types.is_timestamp(self.type) and self.type.unit == "ns":  # Spark reads these as integers
-            if self.type.tz:
-                return f"timestamp_micros({text} DIV 1000)"
-            return f"timestampadd(MICROSECOND, {text} DIV 1000, TIMESTAMP_NTZ '1970-01-01')"
-        return text
+        inner = self._item_field.path if self.key and is_list(self.type) else filter(None, [self.key])
+        return ".".join(map(quote_name, [*self.path, *inner]))
 
 
 def quote_name(name: str) -> str:
@@ -63,7 +78,9 @@ def find_column(fields: Iterable[pa.Field], name: str) -> Column | None:
     if pa.types.is_struct(types[parent]):
         child = find_column(types[parent], rest)
         return child and Column((parent, *child.path), child.type, child.key)
-    return Column((parent,), types[parent], rest) if pa.types.is_nested(types[parent]) else None
+    kind = types[parent]
+    is_in_items = is_list(kind) and pa.types.is_struct(kind.value_type) and find_column(kind.value_type, rest)
+    return Column((parent,), kind, rest) if is_in_items or pa.types.is_map(kind) else None
 
 
 def column_names(fields: Iterable[pa.Field]) -> Iterator[str]:

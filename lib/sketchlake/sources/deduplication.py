@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, distinct_rows, hash_texts, numbers, scramble
 from sketchlake.engine.channels import Outbox, count
-from sketchlake.sources.accounting import REPEATED_ID, Tally, batch_lines, file_column
+from sketchlake.sources.accounting import REPEATED_ID, Tally, batch_lines
 from sketchlake.sources.ids import as_text
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.rejects import REJECTED
@@ -67,9 +67,8 @@ class Marker:
 
     def marks(self, batch: Batch, columns: Iterable[pa.Array]) -> dict[str, Array]:
         digest, length = digests(columns)
-        files = file_column(batch.file, 1 if isinstance(batch.file, str) else len(digest))
-        places = pc.index_in(files, pa.array(self.origins, pa.string())).fill_null(0).to_numpy()
-        return {"_digest": digest, "_length": length, "_file": np.resize(places, len(digest))}
+        place = pc.index_in(pa.array([batch.file]), pa.array(self.origins, pa.string())).fill_null(0).to_numpy()
+        return {"_digest": digest, "_length": length, "_file": np.resize(place, len(digest))}
 
     def account(self, deduplicated: Deduplicated) -> Outbox:
         losers = deduplicated.losers

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
 
-from sketchlake.config import GeoFormat, LocatedConfig, SourceConfig
+import pyarrow as pa
+
+from sketchlake.config import EventsConfig, GeoFormat, LocatedConfig, SourceConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.formats.delimited import DelimitedSource
 from sketchlake.formats.delta import DeltaSource
@@ -20,8 +22,12 @@ from sketchlake.sources.columns import column_names, find_column
 from sketchlake.sources.files import common_format, is_delta_table, list_files
 from sketchlake.sources.ids import is_list_of_values, is_single_value
 from sketchlake.sources.points import PointColumns
-from sketchlake.sources.source import Request, Source, reading
+from sketchlake.sources.source import Derivation, Request, Source, reading
+from sketchlake.sources.steps import Plan, SparkTyper
 from sketchlake.sql.conditions import Condition
+from sketchlake.sql.evaluator import Clock
+from sketchlake.sql.types import sql_type
+from sketchlake.sql.values import NeedsSpark
 
 
 def open_source(section: str, config: SourceConfig, request: Request) -> Source:
@@ -38,19 +44,58 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
                 problems.append(f"{section}, {what}{name}: {error}")
         return found
 
-    computed = {name: Condition("NULL") for name in config.columns}
+    computed: dict[str, Condition | Derivation] = {name: Condition("NULL") for name in config.columns}
     computed |= sound("column ", {name: Condition(text) for name, text in config.columns.items()})
     where = sound("", {"where": Condition(config.where)} if config.where else {}).get("where")
+    request = replace(request, conditions=sound("rule ", request.conditions), computed=computed, where=where)
     try:
-        source = _open(
-            config, replace(request, conditions=sound("rule ", request.conditions), computed=computed, where=where)
-        )
+        request.computed_for(computed)
+    except UserError as error:
+        raise Mistakes([*problems, f"{section}: {error}"]) from None
+    try:
+        source = _open(config, request)
     except UserError as error:
         raise Mistakes([*problems, f"{section}.path: {error}"]) from None
-    problems += [f"{section}: {problem}" for problem in _column_problems(source)]
+    try:
+        source.plan = check_columns(source, source.schemas())
+    except NeedsSpark as reason:
+        source.sql_for_spark = str(reason)
+    except UserError as error:
+        problems += [f"{section}: {problem}" for problem in error.problems]
     if problems:
         raise Mistakes(problems)
     return source
+
+
+def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: SparkTyper | None = None) -> Plan:
+    """The source's steps, once its columns are known to fit them. Without `in_spark`, it may raise NeedsSpark."""
+    request = source.request
+    config = source.config
+    if problems := _column_problems(source, schemas):
+        raise Mistakes(problems)
+    clock = (
+        Clock(config.zone, config.date_order, config.time) if isinstance(config, EventsConfig) else Clock(config.zone)
+    )
+    plan = Plan.of(request, clock)
+    if plan.steps and (schemas or in_spark):
+        found = [_stored_types(schema, request.stored_columns) for schema in schemas]
+        common = {name: _common_type([own[name] for own in found if name in own]) for name in request.stored_columns}
+        for types in [*found, common]:
+            plan.check(request, common | types, in_spark)
+    return plan
+
+
+def _stored_types(schema: pa.Schema, names: list[str]) -> dict[str, pa.DataType]:
+    return {name: sql_type(column.value_type) for name in names if (column := find_column(schema, name))}
+
+
+def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+    """Of a column whose type differs between files. Every single value can be text."""
+    try:
+        schemas = [pa.schema({"column": kind}) for kind in [pa.null(), *kinds]]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type if kinds else pa.string()
+    except pa.ArrowException:
+        return pa.string()
 
 
 def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
@@ -99,8 +144,8 @@ def _open(config: SourceConfig, request: Request) -> Source:
     return readers.get(kind, JsonSource)(config, request, files)
 
 
-def _column_problems(source: Source) -> list[str]:
-    request, schemas = source.request, source.schemas()
+def _column_problems(source: Source, schemas: dict[pa.Schema, str]) -> list[str]:
+    request = source.request
     known = list(dict.fromkeys(name for schema in schemas for name in column_names(schema)))
     problems = [
         f"the input has a column {name!r} already. Give the computed one another name."
@@ -119,8 +164,10 @@ def _column_problems(source: Source) -> list[str]:
         elif name in request.lists:
             if unfit := [kind for kind in types if not is_list_of_values(kind)]:
                 problems.append(f"column {name!r} is a {unfit[0]}. Name an array of single values.")
-        elif name in request.columns and (unfit := [kind for kind in types if not is_single_value(kind)]):
-            problems.append(f"column {name!r} is a {unfit[0]}. Name a column of single values, or a field in it.")
+        elif name in request.columns:
+            fit = [kind for kind in types if request.may_be_list(name) and is_list_of_values(kind)]
+            if unfit := [kind for kind in types if not is_single_value(kind) and kind not in fit]:
+                problems.append(f"column {name!r} is a {unfit[0]}. Name a column of single values, or a field in it.")
     return problems
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
 from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
+from sketchlake.sources.columns import match_name
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -19,11 +21,20 @@ if TYPE_CHECKING:
     from sketchlake.config import SourceConfig
     from sketchlake.sources.columns import Column
     from sketchlake.sources.files import InputFile
+    from sketchlake.sources.steps import Plan
     from sketchlake.sources.window import Window
     from sketchlake.sql.conditions import Condition
 
-# Columns that a Spark frame may add to the source's own.
-FILE, MALFORMED = "_sketchlake_file", "_sketchlake_malformed"
+
+class Derivation(Protocol):
+    """Makes a column of others without SQL, as a lookup does."""
+
+    @property
+    def type(self) -> pa.DataType: ...
+
+    def columns(self) -> list[str]: ...
+
+    def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,9 @@ class Request:
     lists: list[str] = field(default_factory=list)  # those of the required that hold lists
     conditions: dict[str, Condition] = field(default_factory=dict)
     window: Window | None = None
-    computed: dict[str, Condition] = field(default_factory=dict)  # columns that SQL makes of the stored ones
+    allows_label_lists: bool = False  # whether a label that is not also required may be an array of single values
+    # `open_source` fills in these two from the config.
+    computed: dict[str, Condition | Derivation] = field(default_factory=dict)
     where: Condition | None = None
 
     @property
@@ -44,32 +57,50 @@ class Request:
         return list(dict.fromkeys(self.required + self.labels))
 
     @property
-    def stored_columns(self) -> list[str]:
-        """All that must be read: for the job, its conditions, and the computed columns."""
-        expressions = filter(None, [*self.conditions.values(), *self.computed.values(), self.where])
-        names = dict.fromkeys([*self.columns, *(name for each in expressions for name in each.columns())])
-        return [name for name in names if name not in self.computed]
+    def used_columns(self) -> list[str]:
+        """Those that the job, its conditions and `where` name, whether stored or computed."""
+        expressions = filter(None, [*self.conditions.values(), self.where])
+        return [*self.columns, *(name for each in expressions for name in each.columns())]
 
-    @property
-    def needs_sql(self) -> bool:
-        """For every row, so that PyArrow cannot supply any."""
-        return bool(self.computed or self.where)
+    @functools.cached_property
+    def stored_columns(self) -> list[str]:
+        """All that a reader must supply."""
+        inputs = (name for own in self.computed_for(self.used_columns) for name in self.computed[own].columns())
+        names = dict.fromkeys([*self.used_columns, *inputs])
+        return [name for name in names if self.spelling(name) not in self.computed]
+
+    def spelling(self, name: str) -> str:
+        """A computed column's own name, however it is written here. Any other name as it is."""
+        return match_name(name, self.computed) or name
+
+    def computed_for(self, names: Iterable[str], waiting: tuple[str, ...] = ()) -> list[str]:
+        """The computed columns that these need, each after those that it is made of."""
+        ordered: list[str] = []
+        for name in map(self.spelling, names):
+            if name in waiting:
+                raise UserError(f"the column {name!r} is made of itself. Give the computed one another name.")
+            if name in self.computed and name not in ordered:
+                ordered += [*self.computed_for(self.computed[name].columns(), (*waiting, name)), name]
+        return list(dict.fromkeys(ordered))
+
+    def may_be_list(self, name: str) -> bool:
+        return self.allows_label_lists and name not in self.required
 
 
 @dataclass
 class Batch:
     columns: dict[str, pa.Array]
-    file: str | pa.Array
-    conditions: dict[str, pa.Array] = field(default_factory=dict)
-    is_repeat: bool = False  # rows that another pass accounts for, read again for their conditions
+    file: str
+    conditions: dict[str, pa.Array] = field(default_factory=dict)  # null counts as false
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
 
     def where(self, wanted: Any) -> Batch:
-        columns, conditions = (
-            {name: own.filter(wanted) for name, own in each.items()} for each in (self.columns, self.conditions)
-        )
-        return Batch(
-            columns, self.file if isinstance(self.file, str) else self.file.filter(wanted), conditions, self.is_repeat
-        )
+        columns = {name: column.filter(wanted) for name, column in self.columns.items()}
+        conditions = {name: flags.filter(wanted) for name, flags in self.conditions.items()}
+        return Batch(columns, self.file, conditions)
 
 
 @dataclass
@@ -77,7 +108,7 @@ class Malformed:
     """Lines that did not parse into columns."""
 
     lines: list[str]
-    file: str | pa.Array
+    file: str
     reason: str
 
 
@@ -86,6 +117,9 @@ class Filtered:
     """Rows that the source's `where` has left out."""
 
     rows: int
+
+
+Supplied = Batch | Malformed | Filtered
 
 
 @dataclass(frozen=True)
@@ -102,22 +136,29 @@ class Source(ABC):
     config: SourceConfig
     request: Request
     files: list[InputFile]  # those that the request's window needs
+    # `open_source` sets these two.
+    plan: Plan = field(init=False)
+    sql_for_spark: str | None = field(init=False, default=None)  # the first function that only Spark evaluates
 
     searched_rows = 0  # if a dated reading finds the bad times of more rows than it reads: how many
-    malformed = ""  # the reason for a frame's MALFORMED
     untyped = False  # whether every value comes as text
 
     @abstractmethod
     def schemas(self) -> dict[pa.Schema, str]:
         """Each schema among the files, with a file that has it."""
 
-    @abstractmethod
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        """The rows through Spark, which alone evaluates conditions."""
+        """The stored rows of a source that only Spark can read."""
+        return []
 
-    @abstractmethod
+    def stored_batches(self) -> Iterator[Batch | Malformed]:
+        raise UserError(f"Only Spark reads {self.config.origin}. Run the job first.")
+
     def local_batches(self) -> Iterator[Batch | Malformed]:
         """The rows in this process, for small inputs of the commands that start no JVM."""
+        if self.sql_for_spark:
+            raise UserError(f"{self.config.origin} needs Spark for {self.sql_for_spark}. Run the job first.")
+        return (batch for batch in self.plan.run(self.stored_batches()) if not isinstance(batch, Filtered))
 
     @property
     def size(self) -> int:
@@ -131,9 +172,7 @@ class Source(ABC):
 
     @property
     def workload(self) -> Workload:
-        needs_sql = self.request.needs_sql or self.request.conditions
-        is_direct = isinstance(self, DirectSource) and self.is_direct and not needs_sql
-        return Workload(self.size, None if is_direct else "evaluating rules, `columns` and `where` on this input")
+        return Workload(self.size, self.sql_for_spark)
 
     def may_have(self, column: str) -> bool:
         """Whether a column that no schema shows may turn up later."""
@@ -155,7 +194,7 @@ class DirectSource(Source):
     @property
     def is_direct(self) -> bool:
         """Whether PyArrow can supply the rows."""
-        return not self.request.needs_sql
+        return True
 
     @abstractmethod
     def pieces(self) -> list[Piece]: ...
@@ -164,7 +203,7 @@ class DirectSource(Source):
     def reader(self) -> DirectReader:
         """It is sent to every task, so it holds no list of files."""
 
-    def local_batches(self) -> Iterator[Batch | Malformed]:
+    def stored_batches(self) -> Iterator[Batch | Malformed]:
         for piece in self.pieces():
             yield from self.reader().read(piece)
 

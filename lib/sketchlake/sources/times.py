@@ -1,10 +1,10 @@
-"""Times in any usual form, as business days. Each value is read on its own, whatever stands beside it."""
+"""Times in any usual form, as business days or as instants. Each value is read on its own."""
 
 import functools
 import re
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from sketchlake.days import day_number
 from sketchlake.sources.ids import as_text, plain
 
 Days = NDArray[np.int32]
+_INSTANT = pa.timestamp("us", "UTC")
 
 # In place of a day number. Real days are positive.
 MISSING, UNREADABLE, AMBIGUOUS, IMPLAUSIBLE = -1, -2, -3, -4
@@ -24,18 +25,20 @@ FAULTS = {
     MISSING: "time is missing",
     UNREADABLE: "time is not a timestamp, a date or an epoch number",
     AMBIGUOUS: 'time has day and month in an unknown order: set date_order to "dmy" or "mdy"',
-    IMPLAUSIBLE: "time is before 1974 or after 2099, or is a spreadsheet's day number",
+    IMPLAUSIBLE: "time is before 1974 or after 2099",
 }
 # Within these years an epoch number's size tells its unit. Zero dates and 9999 are placeholders.
 FIRST_DAY, END_DAY = day_number(date(1974, 1, 1)), day_number(date(2100, 1, 1))
 DAY_SECONDS = 86_400
+_EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
+_EPOCH_SERIAL = 25_569  # of 1 January 1970, in a spreadsheet's count of days
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # Not 1.77238E+12, which is what a spreadsheet leaves of a time.
 _NUMBER = r"^-?\d+(\.\d*)?([eE]\d\d?)?$|^\d\.\d{9,}[eE]\+\d\d$"
 _CLOCK = (
-    r"(?i)^(?P<date>.*?)(?:(?:T|[\s:_,]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)?"
-    r"|T(?P<short_hour>\d\d)(?P<short_minute>\d\d)\d\d(?:\.\d+)?|$)\s*(?P<half>[AP]M)?"
+    r"(?i)^(?P<date>.*?)(?:(?:T|[\s:_,]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"|T(?P<short_hour>\d\d)(?P<short_minute>\d\d)(?P<short_second>\d\d(?:\.\d+)?)|$)\s*(?P<half>[AP]M)?"
     r"\s*(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?$"
 )
 
@@ -96,11 +99,18 @@ def _days_of_numbers(numbers: NDArray[Any], zone: str) -> Days:
             return _days_of_ticks(numbers, per_second, zone)
         if (in_unit := (numbers >= low) & (numbers < high)).any():
             days[in_unit] = _days_of_ticks(numbers[in_unit], per_second, zone)
+    if (is_serial := _is_serial(numbers)).any():
+        days[is_serial] = numbers[is_serial] - _EPOCH_SERIAL
     for clock_digits in (1, 10**6):  # 20240301 and 20240301235959 are epoch times in no unit
         dates = numbers // clock_digits
         if (is_date := (dates >= 1974_00_00) & (dates < 2100_00_00)).any():
-            days[is_date] = _days_of_dates(pa.array(dates[is_date]).cast(pa.string()), None)
+            days[is_date] = _days_of_ordinals(_ordinals(pa.array(dates[is_date]).cast(pa.string()), None))
     return days
+
+
+def _is_serial(numbers: NDArray[Any]) -> NDArray[Any]:
+    """Whether they are dates as a spreadsheet keeps them, such as 46082 for 1 March 2026."""
+    return (numbers >= FIRST_DAY + _EPOCH_SERIAL) & (numbers < END_DAY + _EPOCH_SERIAL)
 
 
 def _days_of_text(text: pa.Array, zone: str, date_order: str | None) -> Days:
@@ -121,11 +131,66 @@ def _days_of_text(text: pa.Array, zone: str, date_order: str | None) -> Days:
 
 
 def _days_of_written_times(text: pa.Array, zone: str, date_order: str | None) -> Days:
+    written = _written_times(text, date_order)
+    days = _days_of_ordinals(written.ordinals)
+    if (zoned := (days > 0) & written.has_zone).any():
+        days[zoned] = _days_of_ticks(written.microseconds[zoned], 10**6, zone)
+    return days
+
+
+def _days_of_ordinals(ordinals: NDArray[Any]) -> Days:
+    return np.where(ordinals > 0, _plausible(ordinals - _EPOCH_ORDINAL), ordinals).astype(np.int32)
+
+
+def to_instants(text: pa.Array, zone: str, date_order: str | None = None) -> pa.Array:
+    """Text in the forms that `to_days` reads, as timestamps. A written date may be of any year. All else is null."""
+    for kind in (_INSTANT, pa.timestamp("us")):
+        with suppress(pa.ArrowInvalid):
+            text[:1].cast(kind)
+            return _in_zone(text.cast(kind), zone)
+    encoded = pc.utf8_trim_whitespace(text).dictionary_encode()
+    distinct = encoded.dictionary.cast(pa.string())
+    is_number = pc.match_substring_regex(distinct, _NUMBER)
+    numbers = pc.if_else(is_number, distinct, "0").cast(pa.float64()).to_numpy()
+    spelt_out = pc.replace_substring_regex(distinct, r"^(\d{8})(\d{6})$", r"\1T\2")
+    is_date = pc.match_substring_regex(spelt_out, r"^\d{8}(T|$)")
+    written = _written_times(pc.if_else(pc.and_not(is_number, is_date), "", spelt_out), date_order)
+    microseconds = written.microseconds.copy()
+    has_zone = written.has_zone.copy()
+    is_read = written.ordinals > 0
+    for per_second in PER_SECOND.values():
+        seconds = numbers / per_second
+        is_epoch = (seconds >= FIRST_DAY * DAY_SECONDS) & (seconds < END_DAY * DAY_SECONDS)
+        microseconds[is_epoch] = np.rint(numbers[is_epoch] * (10**6 / per_second))
+        has_zone |= is_epoch
+        is_read |= is_epoch
+    is_serial = _is_serial(numbers)
+    microseconds[is_serial] = np.rint((numbers[is_serial] - _EPOCH_SERIAL) * DAY_SECONDS) * 10**6
+    times = pa.array(microseconds, pa.timestamp("us"), mask=~(is_read | is_serial))
+    return pc.if_else(has_zone, times.cast(_INSTANT), _in_zone(times, zone)).take(encoded.indices)
+
+
+def _in_zone(times: pa.Array, zone: str) -> pa.Array:
+    """As in Spark, a time that the clocks repeat is the earlier one, and one that they skip moves forward."""
+    if times.type.tz or zone == "UTC":
+        return times.cast(_INSTANT)
+    instants = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="earliest")
+    skipped = pc.subtract(times, pc.local_timestamp(instants))
+    return pc.add(instants, skipped).cast(_INSTANT)
+
+
+class _WrittenTimes(NamedTuple):
+    ordinals: NDArray[Any]  # of the date as it is written, or a key of FAULTS
+    microseconds: NDArray[Any]  # since 1970, in UTC if the time has a zone
+    has_zone: NDArray[Any]
+
+
+def _written_times(text: pa.Array, date_order: str | None) -> _WrittenTimes:
     """The clock is read for all rows at once. Dates are few, so each distinct one is parsed alone."""
     parts = pc.extract_regex(text, _CLOCK)
 
     def part(name: str) -> pa.Array:
-        return pc.struct_field(parts, name).fill_null("")
+        return pc.struct_field(parts, name).fill_null("").cast(pa.string())
 
     def number(name: str) -> NDArray[Any]:
         return pc.utf8_lpad(part(name), 1, "0").cast(pa.int64()).to_numpy()
@@ -136,24 +201,25 @@ def _days_of_written_times(text: pa.Array, zone: str, date_order: str | None) ->
     hour, minute = number("hour") + number("short_hour"), number("minute") + number("short_minute")
     has_clock = has("hour") | has("short_hour")
     # Without a clock, the "-01" that ends a date is no offset.
-    days = _days_of_dates(pc.if_else(has_clock, part("date"), text), date_order)
-    days[(hour > 23) | (minute > 59)] = UNREADABLE
+    ordinals = _ordinals(pc.if_else(has_clock, part("date"), text), date_order)
+    ordinals[(hour > 23) | (minute > 59)] = UNREADABLE
     hour = np.where(has("half"), hour % 12 + 12 * as_mask(pc.starts_with(part("half"), "p", ignore_case=True)), hour)
     offset = (60 * number("zone_hour") + number("zone_minute")) * np.where(pc.equal(part("sign"), "-"), -1, 1)
-    if (zoned := (days > 0) & has_clock & (has("utc") | has("sign"))).any():
-        minutes = days.astype(np.int64) * 1440 + 60 * hour + minute - offset
-        days[zoned] = _days_of_ticks(60 * minutes[zoned], 1, zone)
-    return days
+    second = pc.replace_substring(pc.binary_join_element_wise("0", part("second"), part("short_second"), ""), ",", ".")
+    minutes = (ordinals - _EPOCH_ORDINAL) * 1440 + 60 * hour + minute - offset * has_clock
+    # A leap second stays in its minute.
+    within_minute = np.minimum(second.cast(pa.float64()).to_numpy() * 10**6 + 0.001, 60 * 10**6 - 1).astype(np.int64)
+    return _WrittenTimes(ordinals, minutes * 60 * 10**6 + within_minute, has_clock & (has("utc") | has("sign")))
 
 
-def _days_of_dates(text: pa.Array, date_order: str | None) -> Days:
+def _ordinals(text: pa.Array, date_order: str | None) -> NDArray[Any]:
     encoded = text.dictionary_encode()
-    days = [_day_of_date(written, date_order) for written in encoded.dictionary.to_pylist()]
-    return np.array(days, np.int32)[encoded.indices.to_numpy()]
+    ordinals = [_ordinal(written, date_order) for written in encoded.dictionary.to_pylist()]
+    return np.array(ordinals, np.int64)[encoded.indices.to_numpy()]
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _day_of_date(written: str, date_order: str | None) -> int:
+def _ordinal(written: str, date_order: str | None) -> int:
     if not written:
         return MISSING
     written = re.sub("[年月]", "-", written).removesuffix("日")
@@ -177,5 +243,4 @@ def _day_of_date(written: str, date_order: str | None) -> int:
     is_swapped = len(numbers) == 3 and numbers[0 if year_last and not day_first else 1] != day.month
     if day != again or is_swapped:
         return UNREADABLE
-    number = day_number(day.date())
-    return number if FIRST_DAY <= number < END_DAY else IMPLAUSIBLE
+    return day.toordinal()

@@ -41,7 +41,7 @@ def texts(config: Config, ids: list[str]) -> dict[str, list[str]]:
 
     settings, found = required(config.articles, "articles"), dict[str, list[str]]()
     source = open_articles(settings)
-    for batch in source.local_batches() if settings.text and not source.request.needs_sql else ():
+    for batch in source.local_batches() if settings.text and not source.sql_for_spark else ():
         if isinstance(batch, Batch):
             own = id_text([plain(batch.columns[settings.id])], source.untyped)
             is_wanted = pc.is_in(own, pa.array(ids, own.type))

@@ -28,7 +28,7 @@ from sketchlake.similarity.survey import SIGNATURES
 from sketchlake.sketches import minhash
 from sketchlake.sketches.estimate import contains
 from sketchlake.sketches.minhash import Banding
-from sketchlake.sources.accounting import REPEATED_ID, RowAccount, batch_lines, file_column
+from sketchlake.sources.accounting import REPEATED_ID, RowAccount, batch_lines
 from sketchlake.sources.deduplication import deduplicate
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.files import DataFile
@@ -145,7 +145,7 @@ def losing_rows(corpus: Corpus, unread: frozenset[str], deduplicated: Messages) 
         lines, file = batch_lines(articles.batch, chosen)
         columns = {"source": ["articles"] * len(lines), "reason": [REPEATED_ID] * len(lines), "row": lines}
         return _SUSPECTS.by(
-            "digest", parts, columns | {"file": file_column(file, len(lines)), "digest": articles.digests}
+            "digest", parts, columns | {"file": pa.repeat(file, len(lines)), "digest": articles.digests}
         )
 
     def choose(inbox: Inbox) -> Outbox:

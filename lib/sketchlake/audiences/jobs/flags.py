@@ -34,7 +34,7 @@ class Flags:
         for batch in batches:
             events = parser.parse(batch, account)
             for day, rows in events.rows_by_day.items():
-                account.summary[day] += 0 if events.is_repeat else len(rows)
+                account.summary[day] += len(rows)
             accepted = events.accepted()
             yield from self._send(events.users, {term: _is_in(term, events) & accepted for term in self._places})
 
@@ -103,4 +103,4 @@ def _is_in(term: Term, events: Events) -> Mask:
     if term.dimension in events.values and term.value:
         _, codes, values = Labels.of(term.dimension, events.values[term.dimension])
         return np.append(as_mask(pc.equal(values, term.value)), False)[codes]
-    return np.full(len(events.users), term == ALL and not events.is_repeat)
+    return np.full(len(events.users), term == ALL)

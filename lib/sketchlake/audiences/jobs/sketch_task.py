@@ -65,7 +65,7 @@ def collect_partials(
             if day not in collectors:
                 collectors[day] = DayCollector(day, sizes)
             collectors[day].add(rows, *hash_ids(events.users, rows), labels)
-            summaries[day].events += 0 if events.is_repeat else len(rows)
+            summaries[day].events += len(rows)
             last_seen[day], held[day] = position, collectors[day].nbytes
         for day in [day for day in held if position - last_seen[day] > _IDLE_ROWS and held[day] > _IDLE_BYTES]:
             yield from flush(day)
@@ -77,6 +77,6 @@ def collect_partials(
 
 
 def labels_of(events: Events) -> list[Labels]:
-    everyone = [] if events.is_repeat else [Labels.flagged(*ALL, np.ones(len(events.users), bool))]
+    everyone = [Labels.flagged(*ALL, np.ones(len(events.users), bool))]
     dimensions = [Labels.of(name, values) for name, values in events.values.items()]
     return everyone + dimensions + [Labels.flagged(RULES, name, flags) for name, flags in events.rules.items()]

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import find
-from sketchlake.errors import UserError
 from sketchlake.merchants.matching import recall, statistics
 from sketchlake.merchants.matching.features import Comparer
 from sketchlake.merchants.opening import open_merchants
@@ -31,8 +30,6 @@ def read_sources(settings: Settings) -> pa.RecordBatch:
     rows = []
     for name, config in settings.section.sources.items():
         source, point = open_merchants(name, config)
-        if source.request.needs_sql:
-            raise UserError(f"Only Spark evaluates `columns` and `where` of {name}. Run `sketchlake merchants` first.")
         reader = RecordReader(name, config, point, source.untyped, Marker(source.origins()))
         read = [reader.read(batch, RowAccount()) for batch in source.local_batches() if isinstance(batch, Batch)]
         rows.append(deduplicate(READ.whole(read), "_digest", "_length").winners.select(GIVEN))

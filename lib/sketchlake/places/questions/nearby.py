@@ -86,14 +86,20 @@ def checked_radius(radius: float) -> float:
 
 
 def nearby(
-    store: PlaceStore, stops: Array, radius: float | None, limit: int | None, where: str | None, along: bool
+    store: PlaceStore,
+    stops: Array,
+    radius: float | None,
+    limit: int | None,
+    where: str | None,
+    along: bool,
+    zone: str = "UTC",
 ) -> Nearby:
     if radius is None and limit is None:
         raise UserError("Give a radius in metres, or a limit for the nearest few.")
     if limit is not None and limit < 1:
         raise UserError(f"The limit is {limit}. Give 1 or more.")
     widest = checked_radius(np.inf if radius is None else radius)
-    search = _Search(store, stops, along, where)
+    search = _Search(store, stops, along, where, zone)
     reach = widest if limit is None else min(widest, _FIRST_RADIUS)
     while len(found := search.within(reach, limit)) < (limit or 0) and reach < widest:
         reach = min(widest, reach * _WIDENING)
@@ -101,7 +107,7 @@ def nearby(
 
 
 class _Search:
-    def __init__(self, store: PlaceStore, stops: Array, along: bool, where: str | None) -> None:
+    def __init__(self, store: PlaceStore, stops: Array, along: bool, where: str | None, zone: str) -> None:
         points = sphere.vectors(*stops.T)
         self._store, self._stops, self._along, self._effort = store, stops, along, Effort()
         self._legs = self._at_stops = sphere.Legs(points, points)
@@ -111,9 +117,9 @@ class _Search:
             self._legs = sphere.Legs(points[:-1], points[1:])
         self._where = None
         if where:
-            from sketchlake.places.questions.where import arrow_condition  # slow to import
+            from sketchlake.places.questions.where import PlaceFilter  # slow to import
 
-            self._where = arrow_condition(where, store.schema)
+            self._where = PlaceFilter(where, store.schema, zone)
         measures = [("distance_m", pa.float64()), ("stop", pa.int64()), *[("leg", pa.int64())] * along]
         own = [(field.name, field.type) for field in store.schema if field.name != "geohash"]
         self._schema = pa.schema([own[0], *measures, *own[1:]])
@@ -123,15 +129,11 @@ class _Search:
         most = np.clip(_RANGES_IN_ALL // len(self._legs), _LEAST_RANGES, allowed)
         codes = cover.unite(cover.cover(self._legs, radius, most))
         found = [pa.Table.from_batches([], self._schema)]
-        try:
-            for rows in self._store.scan(*codes, self._where, self._effort):
-                found.append(self._measured(rows, radius))
-                if limit and sum(map(len, found)) > 2 * limit:
-                    found = [_nearest_first(found)[:limit]]
-        except pa.ArrowInvalid as error:
-            if self._where is None:
-                raise
-            raise UserError(f"The condition failed on a place: {error}. Compare the column with quoted text.") from None
+        for rows in self._store.scan(*codes, self._where.bound if self._where else None, self._effort):
+            if len(met := self._where(rows) if self._where else rows):
+                found.append(self._measured(met, radius))
+            if limit and sum(map(len, found)) > 2 * limit:
+                found = [_nearest_first(found)[:limit]]
         return Nearby(_nearest_first(found)[:limit], self._stops, radius, self._along, self._effort, codes)
 
     def _measured(self, rows: pa.Table, radius: float) -> pa.Table:

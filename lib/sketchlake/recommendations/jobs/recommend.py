@@ -85,8 +85,8 @@ def _send_visits(parser: EventParser, column: str, parts: int, batches: Iterator
         for reason, is_faulty in id_faults(stored, parser.untyped):
             account.reject(batch, wanted & is_faulty, f"item {reason}")
             wanted &= ~is_faulty
-        if parser.has_rules:  # a batch without flags is the pass that only accounts for the rows
-            wanted &= next(iter(events.rules.values()), False)
+        if parser.has_rules:
+            wanted &= next(iter(events.rules.values()))
         account.summary.update(day for day, rows in events.rows_by_day.items() if wanted[rows].any())
         keys = hash_texts(items)[wanted]
         firsts = dense_ids(keys)[1]

@@ -1,0 +1,41 @@
+"""The columns that an expression is given, under names that are safe in any SQL."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+from sqlglot import exp
+
+from sketchlake.sql.conditions import Condition, column_name
+from sketchlake.sql.text_uses import TextUses
+from sketchlake.sql.types import INSTANT, TEXT
+
+
+class Input(NamedTuple):
+    column: str
+    type: pa.DataType
+    is_time_text: bool = False  # text that is read as times beforehand, in every form that a log's time may have
+    is_lenient: bool = False  # whether text that is no time is null, and does not stop the run
+
+
+class TypedExpression:
+    """An expression on columns of known types. The input at place 3 of `inputs` is called `c3`."""
+
+    def __init__(self, condition: Condition, types: Mapping[str, pa.DataType]) -> None:
+        self.text = condition.text
+        self.tree = condition.parse_as_written()
+        self.uses = TextUses(types)
+        # The other names are keywords, such as the unit in timestampadd(HOUR, 1, ts).
+        self.columns = [node for node in self.tree.find_all(exp.Column) if column_name(node) in types]
+        self.inputs = list(dict.fromkeys(map(self.input_of, self.columns)))
+
+    def input_of(self, node: exp.Column) -> Input:
+        name = column_name(node)
+        kind = self.uses.types[name]
+        if kind == TEXT and self.uses.is_used_as_time(node):
+            is_tried = isinstance(node.parent, exp.TryCast) and bool(node.parent.args.get("safe"))
+            return Input(name, INSTANT, is_time_text=True, is_lenient=is_tried)
+        return Input(name, kind)
+
+    def name_of(self, node: exp.Column) -> str:
+        return f"c{self.inputs.index(self.input_of(node))}"

@@ -1,0 +1,55 @@
+"""An expression for Spark itself to evaluate. It stays as the user wrote it, apart from the names of its columns."""
+
+import pyarrow as pa
+from sqlglot import exp
+
+from sketchlake.sql.conditions import function_name
+from sketchlake.sql.inputs import TypedExpression
+from sketchlake.sql.text_uses import EXACT, ISO_TIME, NUMBER_ADVICE, ORDERINGS, PLAIN_NUMBER
+from sketchlake.sql.types import TEXT, spark_name
+
+
+def spark_sql(expression: TypedExpression, prefix: str) -> str:
+    """The input `c3` is the column of that name with the prefix."""
+    edits: dict[tuple[int, int], str] = {}
+    for node in expression.columns:
+        name = prefix + expression.name_of(node)
+        parent = node.parent
+        if parent and expression.uses.is_ordered_text_pair(parent):
+            left, right = parent.this, parent.expression
+            names = [prefix + expression.name_of(side) for side in (left, right)]
+            edits[_span(left)[0], _span(right)[1]] = _ordered_pair(names, ORDERINGS[function_name(parent)])
+        elif expression.input_of(node).type == TEXT and (kind := expression.uses.number_type(node)):
+            edits[_span(node)] = _as_number(name, kind)
+        else:
+            edits[_span(node)] = name
+    text = expression.text
+    for literal in expression.tree.find_all(exp.Literal):
+        if literal.is_string and literal.meta and (kind := expression.uses.number_type(literal)):
+            start, end = literal.meta["start"], literal.meta["end"] + 1
+            edits[start, end] = _as_number(text[start:end], kind)
+    for (start, end), replacement in sorted(edits.items(), reverse=True):
+        text = f"{text[:start]} {replacement} {text[end:]}"
+    return text
+
+
+def _span(node: exp.Column) -> tuple[int, int]:
+    return node.parts[0].meta["start"], node.parts[-1].meta["end"] + 1
+
+
+def _as_number(text: str, kind: pa.DataType) -> str:
+    refusal = f"""raise_error(concat("the value '", {text}, "' {NUMBER_ADVICE}"))"""
+    return (
+        f"CASE WHEN {text} RLIKE '{PLAIN_NUMBER}' THEN CAST({text} AS {spark_name(kind)}) "
+        f"WHEN {text} RLIKE '[0-9]' THEN {refusal} END"
+    )
+
+
+def _ordered_pair(names: list[str], operator: str) -> str:
+    def compared(pattern: str, kind: str) -> str:
+        return f" {operator} ".join(
+            f"try_cast(if({name} RLIKE r'{pattern}', {name}, NULL) AS {kind})" for name in names
+        )
+
+    ways = [compared(r"^-?\d+$", spark_name(EXACT)), compared(PLAIN_NUMBER, "double"), compared(ISO_TIME, "timestamp")]
+    return f"coalesce({', '.join(ways)}, {f' {operator} '.join(names)})"
