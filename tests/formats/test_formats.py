@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-
 ROWS = [
     {
         "uid": None if n % 17 == 0 else 12_000 + n % 70,
