@@ -147,6 +147,13 @@ class EventsConfig(SourceConfig):
     late_days: Annotated[int, Field(ge=0, le=36_500)] = 3
     dimensions: Annotated[dict[str, Text], BeforeValidator(_named_columns), AfterValidator(_dimension_names)] = {}
     segments: dict[Text, Text] = {}
+    ignore_users: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    fold: Annotated[list[Text], BeforeValidator(_as_list)] = []
+
+    @property
+    def time_column(self) -> str | None:
+        """The name under which a batch has the time."""
+        return self.time
 
 
 class SketchConfig(Section):
