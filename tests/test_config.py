@@ -51,9 +51,9 @@ def test_a_job_reports_mistakes_without_java(project):
     wrong_column = subprocess.run(command, **run)
     assert (wrong_column.returncode, "no column 'user_id'" in wrong_column.stderr) == (2, True)
     project.configure()
-    no_java = subprocess.run(command, **run)
-    assert (no_java.returncode, "Spark needs Java" in no_java.stderr) == (2, True)
-    assert "Install it with: " in no_java.stderr
+    assert subprocess.run(command, **run).returncode == 0
+    no_java = subprocess.run([*command, "--engine", "spark"], **run)
+    assert (no_java.returncode, "Java" in no_java.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,16 @@ def test_paths_are_relative_to_the_config_and_dimensions_can_be_renamed(project)
     config = load_config(project.config)
     assert (config.warehouse, config.events.path) == (str(project.folder / "warehouse"), "/data/my logs")
     assert config.events.dimensions == {"site": "site", "country": "geo.country"}
+
+
+def test_a_config_can_be_a_dict(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    keys = {"warehouse": project.folder / "w", "events": {"path": "logs", "user": ("a", "b"), "time": None, "usr": 1}}
+    with pytest.raises(sketchlake.UserError, match="usr: unknown key"):
+        load_config(keys, lambda config: None)
+    del keys["events"]["usr"]
+    config = load_config(keys)
+    assert (config.events.path, config.events.user) == (str(project.folder / "logs"), ["a", "b"])
 
 
 def test_init_writes_a_valid_config_and_overwrites_nothing(project):

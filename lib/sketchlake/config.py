@@ -4,8 +4,9 @@ import codecs
 import re
 import shlex
 import zoneinfo
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,7 +22,8 @@ from pydantic import (
 
 from sketchlake import storage
 from sketchlake.database_urls import checked_url
-from sketchlake.errors import UserError, near_spellings
+from sketchlake.errors import UserError, near_spellings, suggestion
+from sketchlake.file_formats import Scope, format_names
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
 _PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
@@ -53,6 +55,23 @@ def _encoding(name: str) -> str:
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def _texts(value: Any) -> Any:
+    """An id may be written as a number."""
+    listed = value if isinstance(value, list) else [value]
+    return [str(item) if type(item) is int else item for item in listed]
+
+
+def _time_columns(value: Any) -> Any:
+    names = _as_list(value)
+    if value is None:
+        return None
+    if not (isinstance(names, list) and 1 <= len(set(map(str, names))) == len(names) <= 2):
+        raise ValueError('name one column, or a date and a time of day: ["date", "time"].')
+    if not all(isinstance(name, str) and name for name in names):
+        raise ValueError(f"{value!r} does not name a column. Write its name in quotes.")
+    return names if len(names) == 2 else names[0]
 
 
 def _named_columns(value: Any) -> Any:
@@ -96,8 +115,6 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[int, Field(ge=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Location = Annotated[Text, AfterValidator(_location)]
-Format = Literal["parquet", "delta", "csv", "tsv", "json", "jsonl", "xlsx"]
-GeoFormat = Literal["geojson", "geopackage", "gpkg", "shapefile", "geoparquet"]
 
 
 class Section(BaseModel):
@@ -115,19 +132,50 @@ class PublishConfig(Login):
     prefix: Annotated[str, Field(max_length=20)] = ""
 
 
+class GivenFrame:
+    """The caller's frame of a source, if there is one. A config goes to every task, and the frame stays behind."""
+
+    def __init__(self, name: str = "", frame: Any = None) -> None:
+        self.name = name
+        self.frame = frame
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GivenFrame, (self.name,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GivenFrame) and self.frame is other.frame
+
+    def __hash__(self) -> int:
+        return id(self.frame)
+
+
 class SourceConfig(Login):
-    path: Annotated[Text, AfterValidator(_source_path)]
+    scope: ClassVar[Scope] = "all"
+
+    path: Annotated[Text, AfterValidator(_source_path)] = ""
     table: Text | None = None
     columns: dict[Text, Text] = {}
     where: Text | None = None
     header: bool = True
-    format: Format | None = None
+    format: Text | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     delimiter: Annotated[str, Field(pattern=r"^[\x01-\x7f]$")] | None = None
     quoting: bool = True
     sheet: Text | None = None
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.05
     _zone: str = PrivateAttr("UTC")
+    _given: GivenFrame = PrivateAttr(default_factory=GivenFrame)
+
+    @field_validator("format")
+    @classmethod
+    def _is_a_format(cls, name: str | None) -> str | None:
+        if name is not None and name not in format_names(cls.scope):
+            raise ValueError(f"{name!r} is not a format of this source. {suggestion(name, format_names(cls.scope))}")
+        return name
+
+    @property
+    def given(self) -> GivenFrame:
+        return self._given
 
     @property
     def zone(self) -> str:
@@ -137,23 +185,37 @@ class SourceConfig(Login):
     @property
     def origin(self) -> str:
         """What messages and rejects call the source."""
-        return self.path
+        return f"the frame {self.given.name}" if self.given.name else self.path or f"the table {self.table}"
+
+
+class LookupConfig(SourceConfig):
+    on: Annotated[dict[Text, Text], BeforeValidator(_named_columns), Field(min_length=1)]  # the event's = this table's
+    keep: Annotated[dict[Text, Text], BeforeValidator(_named_columns), Field(min_length=1)]
 
 
 class EventsConfig(SourceConfig):
     user: Names
-    time: Text | None = None
+    time: Annotated[str | list[str] | None, BeforeValidator(_time_columns)] = None
     date_order: Literal["dmy", "mdy"] | None = None
     late_days: Annotated[int, Field(ge=0, le=36_500)] = 3
     dimensions: Annotated[dict[str, Text], BeforeValidator(_named_columns), AfterValidator(_dimension_names)] = {}
     segments: dict[Text, Text] = {}
-    ignore_users: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    ignore_users: Annotated[list[str], BeforeValidator(_texts)] = []
     fold: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    lookups: dict[Text, LookupConfig] = {}
+
+    @field_validator("fold")
+    @classmethod
+    def _names_dimensions(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        dimensions = info.data.get("dimensions", names)
+        if unknown := [name for name in names if name not in dimensions]:
+            raise ValueError(f"there is no dimension {unknown[0]!r}. {suggestion(unknown[0], dimensions)}")
+        return names
 
     @property
     def time_column(self) -> str | None:
-        """The name under which a batch has the time."""
-        return self.time
+        """The name under which a batch has the time, also if it is stored as a date and a time of day."""
+        return " + ".join(self.time) if isinstance(self.time, list) else self.time
 
 
 class SketchConfig(Section):
@@ -189,7 +251,8 @@ class ClusterConfig(Section):
 
 
 class ArticlesConfig(SourceConfig):
-    format: Literal[Format, "libsvm"] | None = None  # type: ignore[assignment]
+    scope: ClassVar[Scope] = "articles"
+
     id: Text
     text: Names | None = None
     tokens: Text | None = None
@@ -219,7 +282,8 @@ class ArticlesConfig(SourceConfig):
 
 
 class LocatedConfig(SourceConfig):
-    format: Literal[Format, GeoFormat] | None = None  # type: ignore[assignment]
+    scope: ClassVar[Scope] = "located"
+
     lat: Text | None = None
     lon: Text | None = None
     datum: Literal["wgs84", "gcj02", "bd09"] = "wgs84"
@@ -301,6 +365,8 @@ class Config(Section):
         """The sources of each section that has any."""
         sections = {"events": self.events, "articles": self.articles, "places": self.places}
         inputs: dict[str, list[SourceConfig]] = {name: [source] for name, source in sections.items() if source}
+        if self.events:
+            inputs["events"] += self.events.lookups.values()
         return inputs | ({"merchants": list(self.merchants.sources.values())} if self.merchants else {})
 
     def input_paths(self) -> list[str]:
@@ -313,13 +379,36 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _gives_sources_the_zone(self) -> "Config":
-        for source in self._sources():
+        for _, source in self._named_sources():
             source._zone = self.timezone
         return self
 
-    def _sources(self) -> list[SourceConfig]:
-        merchants = self.merchants.sources.values() if self.merchants else []
-        return [source for source in (self.events, self.articles, self.places, *merchants) if source]
+    def with_frames(self, frames: Mapping[str, Any]) -> "Config":
+        """A copy in which these sources are frames of Spark, pandas, Polars or Arrow, whatever their `path` is.
+
+        A key is `events`, `articles`, `places`, or the name of a merchant source or of a lookup.
+        """
+        config = self.model_copy(deep=True)
+        for (_, source), (_, original) in zip(config._named_sources(), self._named_sources(), strict=True):
+            source._given = original.given
+        names = [name for name, _ in self._named_sources()]
+        for name, frame in frames.items():
+            if name not in names:
+                raise UserError(f"The config has no source {name!r} for a frame. {suggestion(name, names)}")
+            if names.count(name) > 1:
+                raise UserError(f"The config has two sources named {name!r}. Rename the lookup or merchant source.")
+            if frame is None:
+                raise UserError(f"The frame of {name} is None. Give one of Spark, pandas, Polars or Arrow.")
+            source = dict(config._named_sources())[name]
+            source._given = GivenFrame(name, frame)
+            vars(source).update(path="", table=None)  # the copy is not shared yet, so it may still change
+        return config
+
+    def _named_sources(self) -> list[tuple[str, SourceConfig]]:
+        sections = {"events": self.events, "articles": self.articles, "places": self.places}
+        lookups = self.events.lookups if self.events else {}
+        merchants = self.merchants.sources if self.merchants else {}
+        return [(name, source) for own in (sections, lookups, merchants) for name, source in own.items() if source]
 
 
 Kind = TypeVar("Kind", bound=Section)

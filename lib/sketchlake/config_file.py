@@ -1,8 +1,9 @@
 """Reads a config file, and reports all of its mistakes together."""
 
 import functools
+import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -12,16 +13,23 @@ from pydantic_core import ErrorDetails
 from sketchlake.config import Config
 from sketchlake.errors import Mistakes, UserError, near_spellings, suggestion
 
+_NAMED_SOURCES = (("merchants", "sources"), ("events", "lookups"))
 
-def load_config(path: str | Path, check_inputs: Callable[[Config], object] | None = None) -> Config:
-    """Read and validate a config.
+
+def load_config(
+    given: str | os.PathLike[str] | Mapping[str, Any], check_inputs: Callable[[Config], object] | None = None
+) -> Config:
+    """Read and validate a config: a file, or a dict of its keys, whose paths are relative to the working folder.
 
     When keys are wrong, `check_inputs` still runs on what is left of the config, so that wrong columns
     come in the same report.
     """
-    path = Path(path)
-    raw = _read_toml(path)
-    context = {"folder": path.absolute().parent, "file": path.absolute()}
+    if isinstance(given, Mapping):
+        raw = _as_in_toml(given)
+        context = {"folder": Path.cwd()}
+    else:
+        raw = _read_toml(Path(given))
+        context = {"folder": Path(given).absolute().parent, "file": Path(given).absolute()}
     try:
         return Config.model_validate(raw, context=context)
     except ValidationError as invalid:
@@ -37,6 +45,15 @@ def load_config(path: str | Path, check_inputs: Callable[[Config], object] | Non
         except UserError as more:
             problems += more.problems
     raise Mistakes(problems)
+
+
+def _as_in_toml(value: Any) -> Any:
+    """A copy, with text for a path and a list for a tuple, and without the keys that are None."""
+    if isinstance(value, Mapping):
+        return {key: _as_in_toml(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_toml, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -92,7 +109,7 @@ def _salvage(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
     for error in errors:
         if error["type"] == "missing":
             continue
-        *sections, key = error["loc"][: 4 if error["loc"][:2] == ("merchants", "sources") else 2]
+        *sections, key = error["loc"][: 4 if error["loc"][:2] in _NAMED_SOURCES else 2]
         section = functools.reduce(lambda table, name: table.get(str(name), {}), sections, raw)
         value = section.pop(str(key), None)
         for meant in _meant_key(error):

@@ -63,8 +63,8 @@ class EventParser:
         return Events(users, _by_day(np.flatnonzero(usable), days), values, rules)
 
     def _days(self, batch: Batch, rows: int) -> Days:
-        if self.config.time:
-            return to_days(batch.columns[self.config.time], self.zone, self.config.date_order)
+        if self.config.time_column:
+            return to_days(batch.columns[self.config.time_column], self.zone, self.config.date_order)
         return np.full(rows, day_number(self.days.first or SNAPSHOT_DAY), np.int32)
 
     def _faults(self, user_parts: list[pa.Array], days: Days) -> Iterator[tuple[str, Mask]]:
@@ -100,10 +100,12 @@ def open_events(
         raise UserError("The log has no `time`, so it is a snapshot of one day. Give --date, or no dates.")
     columns = {name: column for name, column in events.dimensions.items() if dimensions is None or name in dimensions}
     request = Request(
-        required=[*events.user, *filter(None, [events.time]), *more],
+        required=[*events.user, *filter(None, [events.time_column]), *more],
         labels=list(columns.values()),
         conditions={name: Condition(sql) for name, sql in events.segments.items() if rules is None or name in rules},
-        window=Window(events.time, days, config.timezone, events.late_days) if events.time and days.is_dated else None,
+        window=Window(events.time_column, days, config.timezone, events.late_days)
+        if events.time_column and days.is_dated
+        else None,
     )
     source = open_source("events", events, request)
     return source, EventParser(events, config.timezone, days, columns, source.untyped, bool(request.conditions))

@@ -18,6 +18,8 @@ import pyarrow.csv as arrow_csv
 from sketchlake.arrays.buffers import Mask, as_mask
 from sketchlake.config import SourceConfig
 from sketchlake.errors import UserError
+from sketchlake.formats.csv_rows import LONGEST_ROW, own_rows
+from sketchlake.formats.text_blocks import cut
 from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
@@ -33,7 +35,8 @@ from sketchlake.sources.source import (
 )
 
 HEADER_WITHIN_LINES = 50
-_BLOCK_BYTES = 8 << 20
+_PIECE_BYTES = 48 << 20
+NOT_UTF8 = "text is not UTF-8: set `encoding` to the file's own"
 NULLS = ["", "NULL", "null", "\\N", "NaN", "nan"]  # not NA, which is Namibia
 
 
@@ -111,8 +114,9 @@ class DelimitedSource(DirectSource):
         return {piece.parts.schema(piece.file): piece.file.location for piece in self._pieces}
 
     def pieces(self) -> list[Piece]:
-        """Whole files: a quoted line break makes it unsafe to start in the middle."""
-        return self._pieces
+        return [
+            own for whole in self._pieces for own in cut(whole.file, self.config.encoding, _PIECE_BYTES, whole.parts)
+        ]
 
     def reader(self) -> DirectReader:
         return _Reader(self.config, self.columns, self.request.has_prose)
@@ -125,14 +129,16 @@ class _Reader(DirectReader):
     has_prose: bool
 
     def read(self, piece: Piece) -> Iterator[Batch | Malformed]:
-        file, header = piece.file, piece.parts
+        file = piece.file
+        header = piece.parts._replace(lines=0) if piece.start else piece.parts
         found = {name: find_column(header.schema(file), name) for name in self.columns}
         used = {column.path[0] for column in found.values() if column} & set(header.names)
         # The last column comes too, because that is where an unclosed quote hides the rows after it.
         places = sorted({*map(header.names.index, used), len(header.names) - 1})
         ragged: list[str] = []
-        with reading(file.location), file.open() as stream:
-            for raw in self._batches(stream, header, places, ragged):
+        with reading(file.location), file.open() if piece.start is None else file.open_seekable() as whole:
+            stream = whole if piece.start is None else own_rows(whole, piece, header.delimiter, self.config.quoting)
+            for raw in self._batches(stream, header, places, ragged) if stream else ():
                 if not self.has_prose:  # paragraphs can look like rows
                     self._check_quotes(raw.columns[-1], header, file)
                 raw = raw.rename_columns([header.names[place] for place in places])
@@ -141,7 +147,7 @@ class _Reader(DirectReader):
                 if faults := [fault for _, fault in texts.values() if fault is not None]:
                     is_broken = _in_another_encoding(batch, np.logical_or.reduce(faults))
                     lines = [repr(row) for row in batch.filter(is_broken).to_pylist()]
-                    yield Malformed(lines, file.location, "text is not UTF-8: set `encoding` to the file's own")
+                    yield Malformed(lines, file.location, NOT_UTF8)
                     batch = batch.filter(~is_broken)
                 yield Batch(pick_columns(batch, file, found), file.location)
                 yield from _ragged_lines(ragged, header, file)
@@ -156,7 +162,7 @@ class _Reader(DirectReader):
 
         reading_options = arrow_csv.ReadOptions(
             use_threads=False,
-            block_size=_BLOCK_BYTES,
+            block_size=LONGEST_ROW,
             skip_rows=max(header.lines - 1, 0),
             column_names=[str(place) for place in range(len(header.names))],
             encoding=self.config.encoding,

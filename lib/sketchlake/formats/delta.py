@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
 from itertools import compress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -21,7 +24,8 @@ from sketchlake.errors import UserError
 from sketchlake.formats.delta_files import AddedFile, DeltaReader, Share
 from sketchlake.sources.columns import column_names, find_column, fold
 from sketchlake.sources.files import InputFile
-from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, pick_columns
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malformed, Piece, pick_columns
+from sketchlake.sources.through_spark import within_window
 from sketchlake.sources.window import TimeStatistics
 
 if TYPE_CHECKING:
@@ -35,7 +39,8 @@ _KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkp
 class DeltaSource(DirectSource):
     def __post_init__(self) -> None:
         try:
-            table = DeltaTable(self.config.path)
+            self._uri = _uri(self.config.path)
+            table = DeltaTable(self._uri)
             # Every pass reads this version, though the table may grow meanwhile.
             self._version, self._schema = table.version(), pa.schema(table.schema().to_arrow())
             actions = pa.table(table.get_add_actions())
@@ -86,24 +91,36 @@ class DeltaSource(DirectSource):
     def origins(self) -> list[str]:
         return [self.config.path]
 
-    def stored_batches(self) -> Iterator[Batch]:
-        file, found = (
-            InputFile(self.config.path, 0),
-            {name: find_column(self._schema, name) for name in self.request.stored_columns},
-        )
-        for batch in DeltaTable(file.location, self._version).scan():
-            yield Batch(pick_columns(pa.record_batch(batch), file, found), file.location)
+    def stored_batches(self) -> Iterator[Batch | Malformed]:
+        if self.is_direct:
+            yield from super().stored_batches()
+            return
+        file = InputFile(self.config.path, 0)
+        found = {name: find_column(self._schema, name) for name in self.request.stored_columns}
+        try:
+            for batch in DeltaTable(self._uri, self._version).scan():
+                yield Batch(pick_columns(pa.record_batch(batch), file, found), file.location)
+        except DeltaError as error:
+            raise UserError(
+                f"Only Spark reads the Delta table {file.location}, and this command starts none: {error} "
+                "Run the job first, or export the table as Parquet."
+            ) from None
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         reader = spark.read.format("delta").option("versionAsOf", self._version)
         frame = reader.load(storage.spark_path(self.config.path))
-        window = self.request.window
-        time = window and find_column(self._schema, window.column)
-        if window and time and (unwanted := window.unwanted(time.value_type)):
-            name = time.sql()
-            outside = (f"({name} < {_literal(low)} OR {name} >= {_literal(high)})" for low, high in unwanted)
-            frame = frame.where(f"{name} IS NULL OR {' AND '.join(outside)}")
-        return [(frame, self._schema)]
+        return [(within_window(frame, self._schema, self.request.window), self._schema)]
+
+
+def _uri(location: str) -> str:
+    """delta-rs decodes a local folder's name twice, so it gets a folder of links for a name such as `a%41`."""
+    if storage.is_remote(location) or unquote(location) == location:
+        return location
+    links = tempfile.mkdtemp(prefix="sketchlake-")
+    atexit.register(shutil.rmtree, links, ignore_errors=True)
+    for entry in Path(location).iterdir():
+        Path(links, entry.name).symlink_to(entry)
+    return links
 
 
 def _added_files(actions: pa.Table, keys: list[pa.Field]) -> list[AddedFile]:
@@ -148,9 +165,3 @@ def _logged(actions: pa.Table, name: str) -> list[Any]:
         with suppress(OverflowError, ValueError):
             values[place] = value.as_py()
     return values
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, datetime):
-        return f"{'TIMESTAMP' if value.tzinfo else 'TIMESTAMP_NTZ'} '{value.isoformat()}'"
-    return f"DATE '{value}'" if isinstance(value, date) else repr(value)

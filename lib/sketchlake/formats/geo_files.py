@@ -35,24 +35,30 @@ _POINT = [pa.field(LAT, pa.float64()), pa.field(LON, pa.float64())]
 _JSON_TEXT = re.compile(r'"([^"\\\x00-\x1f]|\\["\\/bfnrtu])*"')
 
 
-def _points(geometries: pa.Array, encoding: str, crs: Any, file: InputFile) -> dict[str, pa.Array]:
-    import geopandas  # takes most of a second
+def points_of(shapes: Any, crs: Any, origin: str) -> dict[str, pa.Array]:
+    """Of a GeoSeries."""
     import pyproj
 
     if crs is None:
-        raise UserError(f'{file.location} does not name its coordinate system. Set `crs`, such as "EPSG:4326".')
-    if encoding.upper() == "WKB":
-        shapes = geopandas.GeoSeries.from_wkb(geometries.to_numpy(zero_copy_only=False), on_invalid="fix")
-    else:
-        field = pa.field("geometry", geometries.type, metadata={"ARROW:extension:name": f"geoarrow.{encoding}"})
-        shapes = geopandas.GeoDataFrame.from_arrow(pa.table([geometries], schema=pa.schema([field]))).geometry
+        raise UserError(f'{origin} does not name its coordinate system. Set `crs`, such as "EPSG:4326".')
     # The point is chosen before the projection, which would tear a shape apart at the date line.
     inside = shapes.where(shapes.geom_type == "Point", shapes.make_valid().representative_point())
     try:
         found = inside.set_crs(crs, allow_override=True).to_crs(4326)
     except pyproj.exceptions.ProjError as error:
-        raise UserError(f"Cannot convert the coordinates of {file.location}: {error}. Set `crs`.") from None
+        raise UserError(f"Cannot convert the coordinates of {origin}: {error}. Set `crs`.") from None
     return {LAT: pa.array(np.asarray(found.y)), LON: pa.array(np.asarray(found.x))}
+
+
+def _points(geometries: pa.Array, encoding: str, crs: Any, file: InputFile) -> dict[str, pa.Array]:
+    import geopandas  # takes most of a second
+
+    if encoding.upper() == "WKB":
+        shapes = geopandas.GeoSeries.from_wkb(geometries.to_numpy(zero_copy_only=False), on_invalid="fix")
+    else:
+        field = pa.field("geometry", geometries.type, metadata={"ARROW:extension:name": f"geoarrow.{encoding}"})
+        shapes = geopandas.GeoDataFrame.from_arrow(pa.table([geometries], schema=pa.schema([field]))).geometry
+    return points_of(shapes, crs, file.location)
 
 
 @dataclass

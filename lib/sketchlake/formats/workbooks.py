@@ -61,6 +61,9 @@ class WorkbookSource(DelimitedSource):
             raise UserError(f"Several sheets of {file.location} have these columns: {', '.join(rivals)}. Set `sheet`.")
         return best
 
+    def pieces(self) -> list[Piece]:
+        return self._pieces
+
     def reader(self) -> DirectReader:
         return _Reader(self.config, self.columns)
 

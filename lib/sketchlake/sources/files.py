@@ -1,7 +1,11 @@
 """Finds the files that a source's path names, and their format."""
 
+import codecs
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from urllib.parse import unquote
@@ -11,27 +15,10 @@ from pyarrow import fs
 
 from sketchlake import storage
 from sketchlake.errors import UserError
+from sketchlake.file_formats import BY_SUFFIX, FORMATS, Format, Scope, format_names
+from sketchlake.sources.table_folders import STREAM_LOG, committed_names, enclosing_stream, refuse_table
 
-_FORMATS = {
-    ".parquet": "parquet",
-    ".parq": "parquet",
-    ".pq": "parquet",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".tab": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-    ".xls": "xlsx",
-    ".ods": "xlsx",
-    ".geoparquet": "parquet",
-    ".geojson": "geojson",
-    ".geojsonl": "geojson",
-    ".gpkg": "geopackage",
-    ".shp": "shapefile",
-}
+_MOST_OPENED_FILES = 16
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _NOT_DATA = (".md", ".crc", ".toml", ".shx", ".dbf", ".prj", ".cpg", ".qix", ".qmd", ".sbn", ".sbx", ".shp.xml")
 
@@ -42,6 +29,7 @@ class InputFile:
     size: int
     partitions: dict[str, str | None] = field(default_factory=dict)  # from its key=value folders
     modified: int = 0
+    day: date | None = None  # from folders such as 2026/03/01
 
     @property
     def codec(self) -> str | None:
@@ -57,6 +45,10 @@ class InputFile:
         """Its bytes, decompressed."""
         system, path = storage.filesystem(self.location)
         return system.open_input_stream(path, compression=self.codec)
+
+    def open_seekable(self) -> pa.NativeFile:
+        system, path = storage.filesystem(self.location)
+        return system.open_input_file(path)
 
 
 def is_delta_table(location: str) -> bool:
@@ -82,35 +74,61 @@ def list_files(location: str) -> list[InputFile]:
     base = base_folder(location)
     pattern = location[len(base) :].strip("/").split("/") if base != location else []
     system, root = storage.filesystem(base)
+    root = root.rstrip("/")
+    stream = enclosing_stream(system, root)
+    found = _walk(system, root, pattern, committed_names(system, stream) if stream else None)
     files = []
-    for info in _walk(system, root, pattern):
+    for info in found if storage.is_remote(location) else _without_links(found):
         relative = info.path[len(root) :].strip("/")
         if info.size and not relative.lower().endswith(_NOT_DATA):
-            files.append(
-                InputFile(f"{base.rstrip('/')}/{relative}", info.size, _partitions(relative), info.mtime_ns or 0)
-            )
+            own = f"{base.rstrip('/')}/{relative}"
+            files.append(InputFile(own, info.size, _partitions(relative), info.mtime_ns or 0, _folder_day(relative)))
     if not files:
         raise UserError(f"No files at {location}. Check `path`: it is relative to the config file.")
     return sorted(files, key=lambda file: file.location)
 
 
-def _walk(system: fs.FileSystem, folder: str, pattern: list[str]) -> list[fs.FileInfo]:
+def _walk(
+    system: fs.FileSystem, folder: str, pattern: list[str], committed: set[str] | None, above: tuple[str, ...] = ()
+) -> list[fs.FileInfo]:
     """Files that match a glob's parts, and all that is under the folders that match."""
+    real = os.path.realpath(folder) if isinstance(system, fs.LocalFileSystem) else folder
+    if any(storage.is_within(each, real) for each in above):
+        return []  # a link leads back up
+    infos = system.get_file_info(fs.FileSelector(folder or "/", allow_not_found=True))
+    names = [info.base_name for info in infos]
+    refuse_table(system, folder, names)
+    committed = committed_names(system, folder) if STREAM_LOG in names else committed
     found = []
-    for info in system.get_file_info(fs.FileSelector(folder, allow_not_found=True)):
-        if info.base_name == "_delta_log":
-            raise UserError(f"{folder} is a Delta table, whose files include deleted rows. Name it as `path`.")
+    for info in infos:
         if info.base_name.startswith(("_", ".", "~$")) and "=" not in info.base_name:
             continue
         rest = pattern[1:] if pattern[:1] == ["**"] else pattern
         if rest and not fnmatchcase(info.base_name, rest[0]):
             if rest is not pattern and not info.is_file:
-                found += _walk(system, info.path, pattern)
+                found += _walk(system, info.path, pattern, committed, (*above, real))
         elif not info.is_file:
-            found += _walk(system, info.path, rest[1:])
-        elif len(rest) <= 1:
+            found += _walk(system, info.path, rest[1:], committed, (*above, real))
+        elif len(rest) <= 1 and (committed is None or info.base_name in committed):
             found.append(info)
     return found
+
+
+def _without_links(found: list[fs.FileInfo]) -> list[fs.FileInfo]:
+    """Each file once, under its own name if it has one here, though a link such as `latest` leads to it too."""
+    by_target: dict[str, fs.FileInfo] = {}
+    for info in sorted(found, key=lambda info: info.path):
+        target = os.path.realpath(info.path)
+        if target not in by_target or target == info.path:
+            by_target[target] = info
+    return list(by_target.values())
+
+
+def _folder_day(relative: str) -> date | None:
+    if written := re.search(r"(?:^|/)(\d{4})/(\d\d)/(\d\d)/", relative):
+        with suppress(ValueError):
+            return date(*map(int, written.groups()))
+    return None
 
 
 def _partitions(relative: str) -> dict[str, str | None]:
@@ -118,16 +136,23 @@ def _partitions(relative: str) -> dict[str, str | None]:
     return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, _, v in pairs}
 
 
-def common_format(files: list[InputFile]) -> str:
-    examples = {_FORMATS.get(file.suffix): file.location for file in files}
-    if None in examples:
-        raise UserError(
-            f"Cannot tell the format of {examples[None]}. Set `format` to parquet, csv, tsv or json, "
-            "or leave the file out with a glob in `path`."
-        )
+def common_format(files: list[InputFile], scope: Scope) -> Format:
+    """By the names of the files. Where those do not tell, as with Firehose, by how a few of them begin."""
+    examples = {BY_SUFFIX[file.suffix]: file.location for file in files if file.suffix in BY_SUFFIX}
+    unnamed = [file for file in files if file.suffix not in BY_SUFFIX]
+    for file in unnamed[:: len(unnamed) // _MOST_OPENED_FILES + 1]:
+        with file.open() as stream:
+            opening = b"".join(stream.read(256).removeprefix(codecs.BOM_UTF8).split())
+        found = next((each for each in FORMATS if opening.startswith(each.openings)), None)
+        if found is None:
+            raise UserError(
+                f"Cannot tell the format of {file.location}. Set `format` to one of {', '.join(format_names(scope))}, "
+                "or leave the file out with a glob in `path`."
+            )
+        examples[found] = file.location
     if len(examples) > 1:
         raise UserError(
             f"The input mixes formats: {' and '.join(examples.values())}. "
             "Choose one with a glob in `path`, such as logs/**/*.parquet."
         )
-    return str(next(iter(examples)))
+    return next(iter(examples))

@@ -1,26 +1,22 @@
 """Opens a source without Spark, and checks it against what a job asks of it."""
 
+import importlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import get_args
 
 import pyarrow as pa
 
-from sketchlake.config import EventsConfig, GeoFormat, LocatedConfig, SourceConfig
+from sketchlake.config import EventsConfig, LocatedConfig, SourceConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
-from sketchlake.formats.delimited import DelimitedSource
-from sketchlake.formats.delta import DeltaSource
-from sketchlake.formats.geo_files import FeatureSource, GeoParquetSource
+from sketchlake.file_formats import BY_NAME, DELTA, GEOPARQUET, PARQUET, Format
+from sketchlake.formats.frames import LocalFrameSource, SparkSource, is_spark_frame
 from sketchlake.formats.jdbc import JdbcSource
-from sketchlake.formats.json_lines import JsonSource
-from sketchlake.formats.libsvm import LibsvmSource
-from sketchlake.formats.parquet import ParquetSource
-from sketchlake.formats.workbooks import WorkbookSource
 from sketchlake.sources import points
-from sketchlake.sources.columns import column_names, find_column
+from sketchlake.sources.columns import column_names, find_column, match_name
 from sketchlake.sources.files import common_format, is_delta_table, list_files
 from sketchlake.sources.ids import is_list_of_values, is_single_value
+from sketchlake.sources.lookups import JoinedTime, LookedUp, LookupTable
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Derivation, Request, Source, reading
 from sketchlake.sources.steps import Plan, SparkTyper
@@ -46,6 +42,10 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
 
     computed: dict[str, Condition | Derivation] = {name: Condition("NULL") for name in config.columns}
     computed |= sound("column ", {name: Condition(text) for name, text in config.columns.items()})
+    for name, derivation in _derivations(config) if isinstance(config, EventsConfig) else []:
+        if match_name(name, computed):
+            problems.append(f'{section}: two columns are named {name!r}. Rename one: keep = {{ other = "{name}" }}')
+        computed[name] = derivation
     where = sound("", {"where": Condition(config.where)} if config.where else {}).get("where")
     request = replace(request, conditions=sound("rule ", request.conditions), computed=computed, where=where)
     try:
@@ -55,7 +55,11 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
     try:
         source = _open(config, request)
     except UserError as error:
-        raise Mistakes([*problems, f"{section}.path: {error}"]) from None
+        raise Mistakes([*problems, f"{section}{'.path' if config.path else ''}: {error}"]) from None
+    try:
+        _prepare_derivations(section, source)
+    except UserError as error:
+        raise Mistakes([*problems, *error.problems, *_column_problems(source, source.schemas())]) from None
     try:
         source.plan = check_columns(source, source.schemas())
     except NeedsSpark as reason:
@@ -67,6 +71,35 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
     return source
 
 
+def _derivations(config: EventsConfig) -> list[tuple[str, Derivation]]:
+    tables = [LookupTable(name, lookup) for name, lookup in config.lookups.items()]
+    made: list[tuple[str, Derivation]] = [
+        (name, LookedUp(table, name)) for table in tables for name in table.config.keep
+    ]
+    if isinstance(config.time, list):
+        made.append((str(config.time_column), JoinedTime(config.time[0], config.time[1])))
+    return made
+
+
+def _prepare_derivations(section: str, source: Source) -> None:
+    """Read the lookups that the request uses, except those that only Spark reads."""
+    request = source.request
+    tables = {}
+    for derivation in map(request.computed.get, request.computed_for(request.used_columns)):
+        if isinstance(derivation, JoinedTime):
+            derivation.is_utc = source.has_utc_times
+        elif isinstance(derivation, LookedUp):
+            tables[derivation.table.name] = derivation.table
+    for name, table in tables.items():
+        table.are_events_untyped = source.untyped
+        wanted = Request(list(table.config.on.values()), list(table.config.keep.values()), allows_label_lists=True)
+        rows = open_source(f"{section}.lookups.{name}", table.config, wanted)
+        if rows.workload.needs_spark:
+            source.lookups_for_spark.append((table, rows))
+        else:
+            table.fill(rows.local_batches(), rows.untyped)
+
+
 def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: SparkTyper | None = None) -> Plan:
     """The source's steps, once its columns are known to fit them. Without `in_spark`, it may raise NeedsSpark."""
     request = source.request
@@ -74,7 +107,9 @@ def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: Spark
     if problems := _column_problems(source, schemas):
         raise Mistakes(problems)
     clock = (
-        Clock(config.zone, config.date_order, config.time) if isinstance(config, EventsConfig) else Clock(config.zone)
+        Clock(config.zone, config.date_order, config.time_column)
+        if isinstance(config, EventsConfig)
+        else Clock(config.zone)
     )
     plan = Plan.of(request, clock)
     if plan.steps and (schemas or in_spark):
@@ -121,34 +156,40 @@ def open_located(
 
 
 def _open(config: SourceConfig, request: Request) -> Source:
+    if (frame := config.given.frame) is not None:
+        return (SparkSource if is_spark_frame(frame) else LocalFrameSource)(config, request, [])
+    if not config.path:
+        if config.table:
+            return SparkSource(config, request, [])
+        raise UserError(
+            "it has no `path`. Add one, or a `table` of Spark's catalog, or give `lake.run` a frame for it."
+        )
     if config.path.startswith("jdbc:"):
         return JdbcSource(config, request, [])
     with reading(config.path):
-        if config.format == "delta" or is_delta_table(config.path):
-            return DeltaSource(config, request, [])
+        if config.format == DELTA.name or is_delta_table(config.path):
+            return _reader_of(DELTA)(config, request, [])
         files = list_files(config.path)
-    kind = config.format or common_format(files)
+        kind = BY_NAME[config.format] if config.format else common_format(files, config.scope)
+    if kind.scope not in ("all", config.scope):
+        users = "articles" if kind.scope == "articles" else "places and merchants"
+        raise UserError(f"{config.path} has the format {kind.name}, which only {users} are read from.")
     if window := request.window:
-        files = [file for file in files if not window.follows(file)]
-    if kind == "libsvm":
-        return LibsvmSource(config, request, files)
-    if kind in get_args(GeoFormat) and not isinstance(config, LocatedConfig):
-        raise UserError(f"{config.path} is a {kind}, which only places and merchants are read from.")
-    if isinstance(config, LocatedConfig) and kind in ("parquet", *get_args(GeoFormat)):
-        return (GeoParquetSource if kind.endswith("parquet") else FeatureSource)(config, request, files)
-    if kind == "parquet":
-        return ParquetSource(config, request, files)
-    if window:
-        files = [file for file in files if not window.precedes(file)]
-    readers = {"csv": DelimitedSource, "tsv": DelimitedSource, "xlsx": WorkbookSource}
-    return readers.get(kind, JsonSource)(config, request, files)
+        # Parquet's statistics show cheaply whether a much later folder holds late events.
+        files = [file for file in files if not window.follows(file) and (kind == PARQUET or not window.precedes(file))]
+    return _reader_of(GEOPARQUET if kind == PARQUET and config.scope == "located" else kind)(config, request, files)
+
+
+def _reader_of(kind: Format) -> type[Source]:
+    module, _, name = kind.reader.partition(".")
+    return getattr(importlib.import_module(f"sketchlake.formats.{module}"), name)
 
 
 def _column_problems(source: Source, schemas: dict[pa.Schema, str]) -> list[str]:
     request = source.request
     known = list(dict.fromkeys(name for schema in schemas for name in column_names(schema)))
     problems = [
-        f"the input has a column {name!r} already. Give the computed one another name."
+        f"the input has a column {name!r} already. Give the computed or kept one another name."
         for name in request.computed
         if any(find_column(schema, name) for schema in schemas)
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sketchlake.engine.channels import Channel, Outbox
+from sketchlake.engine.channels import Channel, Outbox, count
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import Engine
@@ -27,6 +27,7 @@ Process = Callable[[Iterator[Batch], RowAccount], Outbox]
 Task = Callable[[Iterable[Supplied]], Outbox]
 
 _ACCOUNTS = Channel("accounts", pickled=pa.binary())
+_LOOKUP_ROWS = Channel("lookup rows", pickled=pa.binary())
 
 
 @dataclass
@@ -53,12 +54,29 @@ def read_again(engine: Engine, source: Source, process: Process, unread: frozens
     return _read(engine, source, functools.partial(_run_task, process, ""), unread).without(REJECTED, _ACCOUNTS)
 
 
+def _read_lookups(engine: Engine, source: Source) -> None:
+    while source.lookups_for_spark:
+        table, rows = source.lookups_for_spark.pop()
+        kept = _read(engine, rows, _send_whole, frozenset()).keep()
+        table.check_size(kept.totals()["rows"], kept.totals()["bytes"])
+        table.fill(map(pickle.loads, kept.collect(_LOOKUP_ROWS)[0]["pickled"].to_pylist()), rows.untyped)
+
+
+def _send_whole(supply: Iterable[Supplied]) -> Outbox:
+    for batch in supply:
+        if isinstance(batch, Batch):
+            yield from count(rows=batch.rows, bytes=sum(column.nbytes for column in batch.columns.values()))
+        if not isinstance(batch, Filtered):
+            yield from _LOOKUP_ROWS.to(0, {"pickled": [pickle.dumps(batch)]})
+
+
 def _read(engine: Engine, source: Source, run: Task, unread: frozenset[str]) -> Messages:
+    _read_lookups(engine, source)
     if not (isinstance(source, DirectSource) and source.is_direct):
         read = Messages(engine)
         for frame, schema in source.frames(engine.sql):
-            rows = through_spark.stored_rows(frame, schema, source.request, source.config.origin)
-            read += _through_spark(engine, source, rows, {schema: source.config.origin}, run)
+            rows = through_spark.stored_rows(frame, schema, source.request, source.origins()[0])
+            read += _through_spark(engine, source, rows, {schema: source.origins()[0]}, run)
         return read
     reader = source.reader()
     pieces = [piece for piece in source.pieces() if piece.file.location not in unread]

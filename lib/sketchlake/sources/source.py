@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sketchlake.config import SourceConfig
     from sketchlake.sources.columns import Column
     from sketchlake.sources.files import InputFile
+    from sketchlake.sources.lookups import LookupTable
     from sketchlake.sources.steps import Plan
     from sketchlake.sources.window import Window
     from sketchlake.sql.conditions import Condition
@@ -29,10 +30,9 @@ if TYPE_CHECKING:
 class Derivation(Protocol):
     """Makes a column of others without SQL, as a lookup does."""
 
-    @property
-    def type(self) -> pa.DataType: ...
-
     def columns(self) -> list[str]: ...
+
+    def result_type(self, types: Mapping[str, pa.DataType]) -> pa.DataType: ...
 
     def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array: ...
 
@@ -128,7 +128,8 @@ class Piece:
 
     file: InputFile
     size: int
-    parts: Any = None
+    parts: Any = None  # what the format's reader needs to know
+    start: int | None = None  # the byte at which it starts, in a text file that several tasks share
 
 
 @dataclass
@@ -136,12 +137,14 @@ class Source(ABC):
     config: SourceConfig
     request: Request
     files: list[InputFile]  # those that the request's window needs
-    # `open_source` sets these two.
+    # `open_source` sets these three.
     plan: Plan = field(init=False)
-    sql_for_spark: str | None = field(init=False, default=None)  # the first function that only Spark evaluates
+    sql_for_spark: str | None = field(init=False, default=None)  # the first step that only Spark can take
+    lookups_for_spark: list[tuple[LookupTable, Source]] = field(init=False, default_factory=list)  # still unread
 
     searched_rows = 0  # if a dated reading finds the bad times of more rows than it reads: how many
     untyped = False  # whether every value comes as text
+    has_utc_times = False  # whether the format says that its times of day are in UTC
 
     @abstractmethod
     def schemas(self) -> dict[pa.Schema, str]:
@@ -172,7 +175,8 @@ class Source(ABC):
 
     @property
     def workload(self) -> Workload:
-        return Workload(self.size, self.sql_for_spark)
+        lookups = [source.workload for _, source in self.lookups_for_spark]
+        return Workload.merged([Workload(self.size, self.sql_for_spark), *lookups])
 
     def may_have(self, column: str) -> bool:
         """Whether a column that no schema shows may turn up later."""
@@ -220,7 +224,7 @@ def reading(location: str) -> Iterator[None]:
         raise UserError(
             f"{location} is missing. If the input has just changed, run again. Otherwise restore the file."
         ) from None
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, EOFError) as error:
         if isinstance(error, MemoryError):
             raise
         if "straddl" in str(error):  # Arrow's word for a row that is longer than a block

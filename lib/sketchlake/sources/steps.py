@@ -110,7 +110,7 @@ class Plan:
 
     def _result_type(self, step: Step, in_spark: SparkTyper | None) -> pa.DataType:
         if not isinstance(step.make, Evaluator):
-            return sql_type(step.make.type)
+            return sql_type(step.make.result_type(step.types))
         try:
             if step.name not in self.spark_steps:
                 return step.make.translated(step.types)[1].type

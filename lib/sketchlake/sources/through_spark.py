@@ -9,6 +9,7 @@ import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from sketchlake.errors import UserError
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.source import Batch, Request, Supplied
 from sketchlake.sources.steps import Plan, Step, run_steps
+from sketchlake.sources.window import Window
 from sketchlake.sql.evaluator import Evaluator
 from sketchlake.sql.inputs import TypedExpression
 from sketchlake.sql.spark_text import spark_sql
@@ -39,6 +41,22 @@ class Rows:
 
 def arrow_schema(frame: DataFrame) -> pa.Schema:
     return pa.schema(list(from_spark(frame.schema.jsonValue())))
+
+
+def within_window(frame: DataFrame, schema: pa.Schema, window: Window | None) -> DataFrame:
+    """Without most of the rows that a dated run has no use for, in a form that Spark can skip files by."""
+    time = window and find_column(schema, window.column)
+    if not (window and time and (unwanted := window.unwanted(time.value_type))):
+        return frame
+    name = time.sql()
+    outside = (f"({name} < {_literal(low)} OR {name} >= {_literal(high)})" for low, high in unwanted)
+    return frame.where(f"{name} IS NULL OR {' AND '.join(outside)}")
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{'TIMESTAMP' if value.tzinfo else 'TIMESTAMP_NTZ'} '{value.isoformat()}'"
+    return f"DATE '{value}'" if isinstance(value, date) else repr(value)
 
 
 def stored_rows(frame: DataFrame, schema: pa.Schema, request: Request, origin: str) -> Rows:

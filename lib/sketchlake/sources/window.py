@@ -79,7 +79,7 @@ class Window:
             if re.fullmatch(r"\d{4}-?\d\d-?\d\d", text):
                 with suppress(ValueError):
                     return date.fromisoformat(text)
-        return None
+        return file.day
 
     def unwanted(self, kind: pa.DataType) -> list[tuple[Any, Any]]:
         """Half-open ranges of stored values that are sound times, and are outside the window."""

@@ -1,0 +1,82 @@
+"""Folders whose files are not all data. A table's folder also holds deleted rows, and writes that never finished."""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from urllib.parse import unquote
+
+from pyarrow import fs
+
+from sketchlake.errors import UserError
+
+STREAM_LOG = "_spark_metadata"
+# What a table's own folder holds.
+_SIGNS = {
+    "Delta": {"_delta_log"},
+    "Hudi": {".hoodie"},
+    "Iceberg": {"metadata"},
+    "Paimon": {"snapshot", "manifest", "schema"},
+}
+
+
+def refuse_table(system: fs.FileSystem, folder: str, names: Collection[str]) -> None:
+    """`names` are what the folder holds."""
+    kind = next((kind for kind, signs in _SIGNS.items() if signs <= set(names)), None)
+    if kind == "Iceberg" and not any(".metadata.json" in name for name in _names(system, f"{folder}/metadata")):
+        kind = None
+    if any(re.fullmatch(r"(delete_)?delta_\d{7}_\d{7}(_\d+)?", name) for name in names):
+        kind = "transactional Hive"
+    if kind == "Delta":
+        raise UserError(
+            f"{folder} is a Delta table, whose files include deleted rows. Name it as `path`, "
+            "and choose a part of it with `where`."
+        )
+    if kind:
+        raise UserError(
+            f"{folder} is a table in the {kind} format, whose files include deleted and uncommitted rows. "
+            "In place of `path`, set `table` to its name in Spark's catalog."
+        )
+
+
+def enclosing_stream(system: fs.FileSystem, folder: str) -> str | None:
+    """Refuses a folder inside a table. Gives the folder above it that Spark's streaming writes, if there is one."""
+    signs = [STREAM_LOG, *(sign for own in _SIGNS.values() for sign in own)]
+    # A table keeps its files in partitions, under a short prefix, or in `data`. Hudi's partitions may have any names.
+    is_hudi = _exists(system, f"{folder}/.hoodie_partition_metadata")
+    while True:
+        folder, _, name = folder.rpartition("/")
+        if not folder or not (is_hudi or re.fullmatch(r".+=.*|\w{1,4}|[\d-]+|bucket-\d+|_change_data", name)):
+            return None
+        present = [sign for sign in signs if _exists(system, f"{folder}/{sign}")]
+        refuse_table(system, folder, present)
+        if STREAM_LOG in present:
+            return folder
+
+
+def committed_names(system: fs.FileSystem, folder: str) -> set[str]:
+    """Of the files that Spark's streaming has committed. A retried task leaves others, with the same rows."""
+    log = f"{folder}/{STREAM_LOG}"
+    batches = {name: int(name.split(".")[0]) for name in _names(system, log) if re.fullmatch(r"\d+(\.compact)?", name)}
+    first = max((number for name, number in batches.items() if name.endswith(".compact")), default=0)
+    committed = set()
+    for name in (name for name, number in batches.items() if number >= first):
+        with system.open_input_stream(f"{log}/{name}", compression=None) as stream:
+            entries = stream.read().splitlines()[1:]  # after the version
+        try:
+            committed |= {unquote(json.loads(entry)["path"]).rpartition("/")[2] for entry in entries}
+        except (ValueError, KeyError):
+            raise UserError(f"{log}/{name} is damaged, so the committed files are unknown. Restore it.") from None
+    return committed
+
+
+def _names(system: fs.FileSystem, folder: str) -> list[str]:
+    with suppress(NotADirectoryError):
+        return [info.base_name for info in system.get_file_info(fs.FileSelector(folder, allow_not_found=True))]
+    return []
+
+
+def _exists(system: fs.FileSystem, path: str) -> bool:
+    with suppress(OSError):  # the folders above the input may be closed to the user
+        return system.get_file_info(path).type != fs.FileType.NotFound
+    return False

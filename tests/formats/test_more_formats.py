@@ -1,0 +1,104 @@
+"""Avro, ORC, W3C logs, and a CSV file that several tasks share."""
+
+import csv
+import gzip
+import io
+import random
+import uuid
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pytest
+from pyarrow import orc
+
+from sketchlake import UserError
+from sketchlake.config import SourceConfig
+from sketchlake.sources.opening import open_source
+from sketchlake.sources.source import Batch, Request
+
+MOMENT = datetime(2026, 3, 1, 20, tzinfo=UTC)
+
+
+def read(path, columns, **keys):
+    source = open_source("events", SourceConfig(path=str(path), **keys), Request(columns[:1], columns[1:]))
+    batches = list(source.local_batches())
+    tables = [pa.table(batch.columns) for batch in batches if isinstance(batch, Batch)]
+    bad = [line for batch in batches if not isinstance(batch, Batch) for line in batch.lines]
+    return [tuple(row.values()) for table in tables for row in table.to_pylist()], bad
+
+
+@pytest.mark.parametrize("codec", ["null", "deflate", "snappy"])
+def test_avro(project, codec):
+    fields = {
+        "uid": {"type": "string", "logicalType": "uuid"},
+        "ts": ["null", {"type": "long", "logicalType": "timestamp-millis"}],
+        "geo": {"type": "record", "name": "Geo", "fields": [{"name": "country", "type": ["null", "string"]}]},
+        "home": ["null", "Geo"],
+        "code": ["long", "string"],
+        "price": {"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2},
+        "tags": {"type": "map", "values": "string"},
+    }
+    schema = {
+        "type": "record",
+        "name": "E",
+        "namespace": "n",
+        "fields": [{"name": k, "type": v} for k, v in fields.items()],
+    }
+    row = {
+        "uid": uuid.UUID(int=1),
+        "ts": MOMENT,
+        "geo": {"country": "JP"},
+        "price": Decimal("1.50"),
+        "tags": {"a": "b"},
+    }
+    content = io.BytesIO()
+    fastavro.writer(content, schema, [row | {"code": 7, "home": None}, row | {"code": "x", "home": row["geo"]}], codec)
+    project.write("logs/site=a/part-0", content.getvalue())
+    common = (str(row["uid"]), MOMENT, Decimal("1.50"), "b", "a")
+    columns = ["uid", "ts", "price", "tags.a", "site", "code", "home.country"]
+    assert read(project.folder / "logs", columns)[0] == [(*common, "7", None), (*common, "x", "JP")]
+    with pytest.raises(UserError, match="Cannot read"):
+        read(project.write("cut.avro", content.getvalue()[:-30]), ["uid"])
+
+
+def test_orc_is_read_by_stripe(tmp_path):
+    table = pa.table({"uid": range(5000), "ts": [MOMENT] * 5000, "geo": [{"country": "JP"}] * 5000})
+    orc.write_table(table, tmp_path / "a.orc", stripe_size=1024, batch_size=500)
+    assert orc.ORCFile(tmp_path / "a.orc").nstripes > 1
+    assert read(tmp_path, ["uid", "ts", "geo.country"], where="uid > 0")[0] == [
+        (n, MOMENT, "JP") for n in range(1, 5000)
+    ]
+
+
+def test_a_cloudfront_log_has_its_times_in_utc(project):
+    log = "#Version: 1.0\n#Fields: date time c-ip cs(Host) cs(Referer)\n"
+    log += '2026-03-01\t14:59:59\t10.0.0.1\ta.example\t-\n2026-03-01\t15:00:00\t10.0.0.2\t-\t"a b\n'
+    project.write("logs/E2ABC.2026-03-01-15.a1b2.gz", gzip.compress(log.encode()))
+    keys = {"user": '"c-ip"', "time": 'time = ["date", "time"]', "dimensions": '{ site = "cs(Host)" }'}
+    project.configure(top='timezone = "Asia/Tokyo"', **keys)
+    project("sketch")
+    assert [project.users("all", date=day) for day in ("2026-03-01", "2026-03-02")] == [1, 1]
+    assert [project.users("site:a.example", date=day) for day in ("2026-03-01", "2026-03-02")] == [1, 0]
+
+
+def test_an_iis_log_may_change_its_fields(project):
+    lines = ["\ufeff#Software: IIS", "#Fields: c-ip sc-status", "10.0.0.1 200", "torn", "#Date: 2026-03-01"]
+    lines += ["#Fields: sc-status s-port c-ip", "- 80 10.0.0.2", ""]
+    path = project.write("u_ex260301.log", "\r\n".join(lines))
+    assert read(path, ["c-ip", "sc-status"]) == ([("10.0.0.1", "200"), ("10.0.0.2", None)], ["torn"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_csv_file_gives_the_same_rows_however_it_is_cut(project, monkeypatch, seed):
+    rng = random.Random(seed)
+    notes = [["plain"], ['5" pipe', "x"], ["a\n7,b,c\nd", 'say "hi"', ",\n,", '"\n"', "東京"]][seed % 3]
+    rows = [(str(n), rng.choice(notes), "end") for n in range(200)]
+    text = io.StringIO()
+    csv.writer(text, lineterminator=rng.choice(["\n", "\r\n"])).writerows([("uid", "note", "last"), *rows])
+    path = project.write("a.csv", "A title\n" + text.getvalue().replace('"5"" pipe"', '5" pipe'))
+    monkeypatch.setattr("sketchlake.formats.delimited._PIECE_BYTES", rng.choice([50, 97, 700]))
+    assert read(path, ["uid", "note", "last"]) == (rows, [])
+    source = open_source("events", SourceConfig(path=str(path)), Request(["uid"]))
+    assert sum(any(source.reader().read(piece)) for piece in source.pieces()) >= 4
