@@ -12,7 +12,7 @@ from merchanting import Matched, records_of
 from oracles import haversine
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching import blocks, grouping, recall, trees
-from sketchlake.merchants.matching.features import PLACES, Comparer
+from sketchlake.merchants.matching.features import Comparer, by_name
 from sketchlake.merchants.matching.grouping import Links, group_records
 from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.parsing.parser import Parser
@@ -138,15 +138,15 @@ def test_edit_and_substring_similarities_are_the_textbooks_and_features_are_symm
     comparer, a, b = Comparer(Parser().parse(records), Parser().common), np.arange(0, 200, 2), np.arange(1, 200, 2)
     features = comparer.features(a, b)
     np.testing.assert_array_equal(features, comparer.features(b, a))
-    for row, one, other in zip(features, texts[::2], texts[1::2], strict=True):
+    for row, one, other in zip(by_name(features), texts[::2], texts[1::2], strict=True):
         costs = list(range(len(other) + 1))
         for letter in one:
             last, costs = costs, [costs[0] + 1]
             for place, own in enumerate(other):
                 costs.append(min(costs[-1] + 1, last[place + 1] + 1, last[place] + 2 * (own != letter)))
         longest = difflib.SequenceMatcher(None, one, other, autojunk=False).find_longest_match().size
-        assert row[PLACES["brand_edit"]] == pytest.approx(1 - costs[-1] / len(one + other))
-        assert row[PLACES["brand_substring"]] == pytest.approx(2 * longest / len(one + other))
+        assert row["brand_edit"] == pytest.approx(1 - costs[-1] / len(one + other))
+        assert row["brand_substring"] == pytest.approx(2 * longest / len(one + other))
 
 
 @pytest.mark.parametrize(("sharers", "expected"), [(2, 1), (6, 0.5), (40, np.nan)])
@@ -158,7 +158,7 @@ def test_a_phone_counts_less_as_more_records_share_it(sharers, expected):
     features = Comparer(matched.parser.parse(matched.records), matched.parser.common).features(
         np.array([0]), np.array([1])
     )
-    assert features[0, PLACES["phone"]] == pytest.approx(expected, nan_ok=True)
+    assert by_name(features)["phone"][0] == pytest.approx(expected, nan_ok=True)
 
 
 def test_trees_give_what_lightgbm_does(monkeypatch):

@@ -11,6 +11,7 @@ from sketchlake.arrays.buffers import as_mask
 from sketchlake.config import MerchantSourceConfig
 from sketchlake.engine.channels import Channel
 from sketchlake.errors import UserError
+from sketchlake.merchants.fields import MATCHED, TEXTS
 from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.settings import record_keys
@@ -22,7 +23,6 @@ from sketchlake.sources.ids import as_text, has_lost_digits, id_text, plain
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Batch
 
-MATCHED = ["name", "address", "phone", "lat", "lon"]
 GIVEN = ["key", "source", "id", *MATCHED, "compare", "digest"]
 READ = Channel("read", **{name: MERCHANT_RECORDS.schema.field(name).type for name in GIVEN}, **MARKS)
 
@@ -54,7 +54,7 @@ class RecordReader:
     def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
         """READ. The account's summary counts the coordinates that could not be used."""
         config, rows = self.config, len(batch.columns[self.config.name])
-        fields = {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in ("name", "address")}
+        fields = {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in TEXTS}
         fields["phone"] = self._phones(batch, rows)
         if config.id:
             ids, usable = account.usable_ids(batch, config.id, self.untyped)

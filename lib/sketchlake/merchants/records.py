@@ -9,6 +9,7 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import is_among, numbers, owners, unlist
 from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import sphere
+from sketchlake.merchants.fields import MATCHED
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.matching.recall import overlaps
 from sketchlake.merchants.parsing.parser import Parser, degrees
@@ -16,7 +17,7 @@ from sketchlake.merchants.parsing.phones import parse_phones
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 
 RECORDS = Channel.of("records", MERCHANT_RECORDS.schema)
-PARSED_FROM = ["key", "source", "name", "address", "lat", "lon", "lines"]
+PARSED_FROM = ["key", "source", *(name for name in MATCHED if name != "phone"), "lines"]
 _ROWS_AT_ONCE, _ELSEWHERE = 1 << 15, 500
 
 

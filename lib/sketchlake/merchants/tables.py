@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from sketchlake.merchants.fields import FIELDS
 from sketchlake.warehouse.contract import INSTANT, Contract
 
 _TEXTS = pa.list_(pa.string())
@@ -145,9 +146,7 @@ MERCHANT_RECORDS = Contract(
         ("key", pa.int64(), "A hash of source and id"),
         ("source", pa.string(), "Its source"),
         ("id", pa.string(), "Its id there"),
-        ("name", pa.string(), "As given"),
-        ("address", pa.string(), "As given, or null for a placeholder"),
-        ("phone", pa.string(), "As given"),
+        *((field.name, pa.string(), field.comment) for field in FIELDS),
         ("lat", pa.float64(), "In WGS84"),
         ("lon", pa.float64(), "Its longitude"),
         ("compare", pa.map_(pa.string(), pa.string()), "Its `compare` fields"),

@@ -10,7 +10,7 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.errors import UserError
 from sketchlake.geo import sphere
 from sketchlake.geo.datums import Datum, from_wgs84, to_wgs84
-from sketchlake.merchants.matching.features import PLACES
+from sketchlake.merchants.matching.features import by_name
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.merchants.settings import Settings
 
@@ -22,7 +22,7 @@ def tally(
     settings: Settings, records: pa.RecordBatch, a: Array, b: Array, features: Array, so_far: Counter[str]
 ) -> Counter[str]:
     """For each source, other source and datum: the sure pairs that would meet if the first had that datum."""
-    of = {name: features[:, place] for name, place in PLACES.items()}
+    of = by_name(features)
     is_vouched_for = (of["phone"] == 1) | (of["address_covered_more"] >= 0.7)
     is_sure = np.where(is_vouched_for, of["brand_edit"] == 1, (of["name_edit"] >= 0.9) & np.isnan(of["address_edit"]))
     is_sure &= (of["distance"] < _FARTHEST_SHIFT) & ~(of["branch_edit"] < 0.5)

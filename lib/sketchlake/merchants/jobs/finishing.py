@@ -13,6 +13,7 @@ from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.merchants import tables
+from sketchlake.merchants.fields import MERGED
 from sketchlake.merchants.jobs import results
 from sketchlake.merchants.jobs.pairing import PAIRS
 from sketchlake.merchants.matching.identity import Heirs, Registry, one_to_one
@@ -24,8 +25,8 @@ from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.writer import TableWriter
 
-_NEEDED = "key source id name address lat lon compare digest phones lines fields fresh is_replaced is_gone"
-_MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in _NEEDED.split()})
+_NEEDED = "key source id lat lon compare digest phones lines fields fresh is_replaced is_gone"
+_MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in (*_NEEDED.split(), *MERGED)})
 KNOWN = Channel.of("known", tables.MERCHANT_REGISTRY.schema)
 
 

@@ -14,6 +14,7 @@ from sketchlake.arrays.buffers import Array, as_mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, numbers, owners, scramble, unlist
 from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import geohash
+from sketchlake.merchants.fields import MERGED
 from sketchlake.merchants.matching import identity
 from sketchlake.merchants.matching.blocks import codes_of
 from sketchlake.merchants.matching.identity import id_texts
@@ -66,9 +67,7 @@ class Results:
     @functools.cached_property
     def merchants(self) -> pa.RecordBatch:
         records, count = self.records, len(self.ids)
-        merged = {
-            name: records[name].take(self._first_with(records[name])) for name in ("name", "address", "lat", "lon")
-        }
+        merged = {name: records[name].take(self._first_with(records[name])) for name in (*MERGED, "lat", "lon")}
         merchant, source = np.nonzero(_bits(self._listed_by, len(self._names)))
         merged |= {"phones": self._phones(), "sources": _lists(merchant, count, self._names.take(source))}
         return pa.record_batch(

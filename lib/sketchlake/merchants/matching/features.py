@@ -1,7 +1,7 @@
 """What the scorers see of a pair. It is the same in either order, and NaN where a record lacks the field."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz import process
@@ -66,19 +66,27 @@ FEATURES = {
     "dish_edit": 1,
     "address_edit": 1,
 }
-PLACES = {name: place for place, name in enumerate(FEATURES)}
-_NAME, _ADDRESS, _PHONE = PLACES["name_shared"], PLACES["address_covered_less"], PLACES["phone"]
+_PAIR = np.dtype([(name, np.float32) for name in FEATURES])
+# What is added up over one record of a pair: weights of its name, and counts of symbols.
+_SUMMED = "all covered left brand brand_covered brand_left dish_left branch branch_covered in_address facility_left"
+_COUNTED = "numbers_left numbers_shared sibling letters"
+_SUMS = np.dtype([(name, np.float64) for name in (*_SUMMED.split(), *_COUNTED.split())])
 _SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
 _DIRECTIONS = tuple(map(ord, "东南西北中总分"))
 _PAIRS_AT_ONCE = 1 << 13
 _MOST_DISHES, _OWN_PHONE, _USELESS_PHONE = 4, 3, 12  # the last two count the records that share a number
 
 
+def by_name(features: Array) -> Array:
+    """A view of a matrix of features, in which a column is `view["distance"]` and a kernel's cell `pair.distance`."""
+    return features.view(_PAIR)[:, 0]
+
+
 class _Room(NamedTuple):
     credits: Array
     in_address: Array
     runs: Array
-    sums: Array
+    sums: Array  # of each record, and then zeros to start from
 
 
 class Comparer:
@@ -88,7 +96,7 @@ class Comparer:
         names, addresses = parsed.names, parsed.addresses
         self._parsed, self._common = parsed, common
         credits = np.empty((2, 2, LONGEST), np.float32)
-        self._room = _Room(credits[0], credits[1], room_for_runs(), np.empty((2, _LETTERS + 1)))
+        self._room = _Room(credits[0], credits[1], room_for_runs(), np.zeros(3, _SUMS))
         self._texts = {
             "name": part(names, 1 << roles.BRAND | 1 << roles.DISH),
             "brand": part(names, 1 << roles.BRAND),
@@ -124,21 +132,23 @@ class Comparer:
     def features(self, a: Array, b: Array) -> Array:
         """A row for each pair of these rows."""
         a, b = self._oriented(a, b)
-        out, points = np.full((len(a), len(FEATURES)), np.nan, np.float32), self._parsed.points
+        features = np.full((len(a), len(FEATURES)), np.nan, np.float32)
+        out = by_name(features)
+        points = self._parsed.points
         _compare(self._parsed, self._text, self._common, a, b, self._room, out)
-        out[:, PLACES["distance"]] = sphere.between(points.take(a, 0), points.take(b, 0))
+        out["distance"] = sphere.between(points.take(a, 0), points.take(b, 0))
         for name, strings in self._strings.items():
             lengths = self._lengths[name]
             both = np.flatnonzero(np.minimum(lengths[a], lengths[b]))
-            out[both, PLACES[f"{name}_edit"]] = _edit_similarity(strings[a[both]], strings[b[both]])
+            out[f"{name}_edit"][both] = _edit_similarity(strings[a[both]], strings[b[both]])
             if name in ("brand", "branch"):
                 (offsets, symbols), found = self._texts[name], np.empty(len(both), np.float32)
                 _substring_similarity(
                     offsets, Text(symbols, symbols, self._text.starts), a[both], b[both], self._room, found
                 )
-                out[both, PLACES[f"{name}_substring"]] = found
-        self._best_dishes(a, b, out[:, PLACES["dish_edit"]])
-        return out
+                out[f"{name}_substring"][both] = found
+        self._best_dishes(a, b, out["dish_edit"])
+        return features
 
     def _best_dishes(self, a: Array, b: Array, out: Array) -> None:
         starts = self._dish_starts
@@ -190,91 +200,76 @@ def _tile_names(text: Text, spans: tuple[tuple[int, int], tuple[int, int]], cred
 
 @kernel
 def _compare(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: _Room, out: Array) -> None:
-    (credits, in_address, runs, sums), shift = room, len(parsed.names.symbols)
-    for pair in range(len(a)):
-        rows = (a[pair], b[pair])
-        _names(parsed.names, parsed.addresses.offsets, text, rows, credits, in_address, runs, sums, out, pair)
-        _addresses(parsed.addresses, text, shift, rows, credits, runs, sums, out, pair)
-        out[pair, _PHONE] = _phones(parsed.line_offsets, parsed.lines, rows, common)
-
-
-_ALL, _COVERED, _LEFT, _BRAND, _BRAND_COVERED, _BRAND_LEFT, _DISH_LEFT, _BRANCH, _BRANCH_COVERED = range(9)
-_NUMBERS_LEFT, _IN_ADDRESS, _NUMBERS_SHARED, _FACILITY_LEFT, _SIBLING, _LETTERS = range(9, 15)
+    for place in range(len(a)):
+        rows = (a[place], b[place])
+        _names(parsed.names, parsed.addresses.offsets, text, rows, room, out[place])
+        _addresses(parsed.addresses, text, len(parsed.names.symbols), rows, room, out[place])
+        out[place].phone = _phones(parsed.line_offsets, parsed.lines, rows, common)
 
 
 @kernel
-def _names(
-    names: Names,
-    address_offsets: Array,
-    text: Text,
-    rows: tuple[int, int],
-    credits: Array,
-    in_address: Array,
-    runs: Array,
-    sums: Array,
-    out: Array,
-    pair: int,
-) -> None:
+def _names(names: Names, address_offsets: Array, text: Text, rows: tuple[int, int], room: _Room, pair: Any) -> None:
     """A part of one name that stands in the other's address, such as a mall, is not held against the pair."""
+    credits, in_address, runs, sums = room
     spans = (names.offsets[rows[0]], names.offsets[rows[0] + 1]), (names.offsets[rows[1]], names.offsets[rows[1] + 1])
     longest = _tile_names(text, spans, credits, runs)
     for side in range(2):
-        first, other, shift = spans[side][0], rows[1 - side], len(names.symbols)
-        address = (shift + address_offsets[other], shift + address_offsets[other + 1])
+        first, other_row, shift = spans[side][0], rows[1 - side], len(names.symbols)
+        address = (shift + address_offsets[other_row], shift + address_offsets[other_row + 1])
         tile(text, spans[side], address, in_address, runs)
-        for column in range(sums.shape[1]):
-            sums[side, column] = 0
+        sums[side] = sums[2]
+        own = sums[side]
         for at in range(first, spans[side][1]):
             role, weight, credit = names.roles[at], names.weights[at], credits[side, at - first]
             is_in_address = in_address[0, at - first] > 0.5
             left = 0.0 if is_in_address else weight * (1 - credit)
-            sums[side, _FACILITY_LEFT] += weight * (1 - credit) * names.is_facility[at]
-            sums[side, _LETTERS] += class_of(text.symbols[at]) == LETTER
+            own.facility_left += weight * (1 - credit) * names.is_facility[at]
+            own.letters += class_of(text.symbols[at]) == LETTER
             if role == roles.BRANCH:
                 is_ordinal = class_of(text.symbols[at]) == NUMBER or text.symbols[at] in _DIRECTIONS
                 if not credit:
-                    sums[side, _SIBLING] += 1 if is_ordinal else 10
-                sums[side, _BRANCH] += weight
-                sums[side, _BRANCH_COVERED] += weight - left
+                    own.sibling += 1 if is_ordinal else 10
+                own.branch += weight
+                own.branch_covered += weight - left
             elif role == roles.BRAND or role == roles.DISH:
-                sums[side, _ALL] += weight
-                sums[side, _COVERED] += weight * credit
-                sums[side, _LEFT] += left
-                sums[side, _IN_ADDRESS] += weight * is_in_address
-                sums[side, _BRAND] += weight * (role == roles.BRAND)
-                sums[side, _BRAND_COVERED] += weight * credit * (role == roles.BRAND)
-                sums[side, _BRAND_LEFT if role == roles.BRAND else _DISH_LEFT] += left
+                own.all += weight
+                own.covered += weight * credit
+                own.left += left
+                own.in_address += weight * is_in_address
+                own.brand += weight * (role == roles.BRAND)
+                own.brand_covered += weight * credit * (role == roles.BRAND)
+                own.brand_left += left * (role == roles.BRAND)
+                own.dish_left += left * (role == roles.DISH)
             if class_of(text.symbols[at]) == NUMBER and not credit and not is_in_address and role != roles.BRANCH:
-                sums[side, _NUMBERS_LEFT] = 1
-    out[pair, _NAME] = min(sums[0, _COVERED], sums[1, _COVERED])
-    _less_and_more(sums, _COVERED, _ALL, out, pair, _NAME + 1)
-    _less_and_more(sums, _LEFT, -1, out, pair, _NAME + 3)
-    _less_and_more(sums, _BRAND_COVERED, _BRAND, out, pair, _NAME + 5)
-    _less_and_more(sums, _BRAND_LEFT, -1, out, pair, _NAME + 7)
-    _less_and_more(sums, _DISH_LEFT, -1, out, pair, _NAME + 9)
-    _less_and_more(sums, _BRANCH_COVERED, _BRANCH, out, pair, _NAME + 11)
-    out[pair, _NAME + 13] = sums[0, _NUMBERS_LEFT] + sums[1, _NUMBERS_LEFT]
-    out[pair, _NAME + 14] = _edge_credit(names, spans, credits, 1)
-    out[pair, _NAME + 15] = _edge_credit(names, spans, credits, -1)
+                own.numbers_left = 1
+    one, other = sums[0], sums[1]
     length = spans[0][1] - spans[0][0] + spans[1][1] - spans[1][0]
-    out[pair, _NAME + 16] = 2 * longest / length
-    out[pair, _NAME + 17] = max(sums[0, _IN_ADDRESS] / sums[0, _ALL], sums[1, _IN_ADDRESS] / sums[1, _ALL])
-    out[pair, _NAME + 18] = level_of_conflict(names.regions[rows[0]], names.regions[rows[1]]) > 0
-    out[pair, _NAME + 19] = sums[0, _FACILITY_LEFT] + sums[1, _FACILITY_LEFT]
-    out[pair, _NAME + 20] = sums[0, _LETTERS] + sums[1, _LETTERS] > 0.9 * length
-    out[pair, _NAME + 21] = sums[0, _SIBLING] == sums[1, _SIBLING] == 1  # 东方1店 and 东方2店
+    pair.name_shared = min(one.covered, other.covered)
+    pair.name_covered_less, pair.name_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
+    pair.name_left_less, pair.name_left_more = _in_order(one.left, other.left)
+    pair.brand_covered_less, pair.brand_covered_more = _in_order(
+        one.brand_covered / one.brand, other.brand_covered / other.brand
+    )
+    pair.brand_left_less, pair.brand_left_more = _in_order(one.brand_left, other.brand_left)
+    pair.dish_left_less, pair.dish_left_more = _in_order(one.dish_left, other.dish_left)
+    pair.branch_covered_less, pair.branch_covered_more = _in_order(
+        one.branch_covered / one.branch, other.branch_covered / other.branch
+    )
+    pair.name_numbers_left = one.numbers_left + other.numbers_left
+    pair.same_start = _edge_credit(names, spans, credits, 1)
+    pair.same_end = _edge_credit(names, spans, credits, -1)
+    pair.name_substring = 2 * longest / length
+    pair.name_in_address = max(one.in_address / one.all, other.in_address / other.all)
+    pair.name_region_conflict = level_of_conflict(names.regions[rows[0]], names.regions[rows[1]]) > 0
+    pair.facility_left = one.facility_left + other.facility_left
+    pair.letters = one.letters + other.letters > 0.9 * length
+    pair.sibling_branches = one.sibling == other.sibling == 1  # 东方1店 and 东方2店
 
 
 @kernel
-def _less_and_more(sums: Array, column: int, whole: int, out: Array, pair: int, place: int) -> None:
-    """Both records' sums, as shares of a whole if there is one. A share of nothing leaves the greater value NaN."""
-    one, other = sums[0, column], sums[1, column]
-    if whole >= 0:
-        one, other = one / sums[0, whole], other / sums[1, whole]
-    if np.isnan(one) or np.isnan(other):
-        out[pair, place] = other if np.isnan(one) else one
-    else:
-        out[pair, place], out[pair, place + 1] = min(one, other), max(one, other)
+def _in_order(one: float, other: float) -> tuple[float, float]:
+    """The lesser and the greater. A share of nothing is NaN, and comes last."""
+    return (other, one) if np.isnan(one) or other < one else (one, other)
 
 
 @kernel
@@ -291,42 +286,36 @@ def _edge_credit(names: Names, spans: tuple[tuple[int, int], tuple[int, int]], c
 
 
 @kernel
-def _addresses(
-    addresses: Addresses,
-    text: Text,
-    shift: int,
-    rows: tuple[int, int],
-    credits: Array,
-    runs: Array,
-    sums: Array,
-    out: Array,
-    pair: int,
-) -> None:
-    (a, b), offsets = rows, addresses.offsets
-    out[pair, _ADDRESS + 7] = level_of_conflict(addresses.regions[a], addresses.regions[b])
+def _addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int, int], room: _Room, pair: Any) -> None:
+    credits, _, runs, sums = room
+    a, b = rows
+    offsets = addresses.offsets
+    pair.address_region_conflict = level_of_conflict(addresses.regions[a], addresses.regions[b])
     spans = (shift + offsets[a], shift + offsets[a + 1]), (shift + offsets[b], shift + offsets[b + 1])
     if spans[0][0] == spans[0][1] or spans[1][0] == spans[1][1]:
         return
     longest = tile(text, spans[0], spans[1], credits, runs)
     for side in range(2):
         first, end = spans[side]
-        sums[side, _ALL], sums[side, _COVERED] = end - first, 0
-        sums[side, _NUMBERS_LEFT] = sums[side, _NUMBERS_SHARED] = 0
+        sums[side] = sums[2]
+        own = sums[side]
+        own.all = end - first
         is_past_house_number = addresses.numbers[rows[side]] < 0
         for at in range(first, end):
-            sums[side, _COVERED] += credits[side, at - first]
+            own.covered += credits[side, at - first]
             if class_of(text.symbols[at]) == NUMBER:
-                if is_past_house_number:
-                    sums[side, _NUMBERS_SHARED if credits[side, at - first] else _NUMBERS_LEFT] += 1
+                own.numbers_shared += is_past_house_number and credits[side, at - first] > 0
+                own.numbers_left += is_past_house_number and credits[side, at - first] == 0
                 is_past_house_number |= text.symbols[at] & 0xFFFF == addresses.numbers[rows[side]] & 0xFFFF
-    _less_and_more(sums, _COVERED, _ALL, out, pair, _ADDRESS)
-    out[pair, _ADDRESS + 2] = 2 * longest / (sums[0, _ALL] + sums[1, _ALL])
+    one, other = sums[0], sums[1]
+    pair.address_covered_less, pair.address_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
+    pair.address_substring = 2 * longest / (one.all + other.all)
     if addresses.roads[a] and addresses.roads[b]:
-        out[pair, _ADDRESS + 3] = addresses.roads[a] == addresses.roads[b]
+        pair.same_road = addresses.roads[a] == addresses.roads[b]
     if addresses.numbers[a] >= 0 and addresses.numbers[b] >= 0:
-        out[pair, _ADDRESS + 4] = abs(addresses.numbers[a] - addresses.numbers[b])
-    out[pair, _ADDRESS + 5] = min(sums[0, _NUMBERS_SHARED], sums[1, _NUMBERS_SHARED])
-    out[pair, _ADDRESS + 6] = min(sums[0, _NUMBERS_LEFT], sums[1, _NUMBERS_LEFT])
+        pair.house_number_gap = abs(addresses.numbers[a] - addresses.numbers[b])
+    pair.other_numbers_shared = min(one.numbers_shared, other.numbers_shared)
+    pair.other_numbers_left = min(one.numbers_left, other.numbers_left)
 
 
 @kernel

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, numbers
 from sketchlake.errors import UserError
-from sketchlake.merchants.matching.features import FEATURES, PLACES
+from sketchlake.merchants.matching.features import FEATURES, by_name
 from sketchlake.merchants.matching.rules import FIELD_SCORES, field_scores, reason_bits, weighted_logits
 from sketchlake.merchants.matching.trees import Trees
 
@@ -68,8 +68,8 @@ class Model:
         kept = np.flatnonzero(logits > least)
         features = features[kept]
         scores = field_scores(features)
-        columns = [a[kept], b[kept], logits[kept], *scores.values(), features[:, PLACES["distance"]]]
-        columns += [features[:, PLACES["letters"]] > 0, reason_bits(features, scores)]
+        columns = [a[kept], b[kept], logits[kept], *scores.values(), by_name(features)["distance"]]
+        columns += [by_name(features)["letters"] > 0, reason_bits(features, scores)]
         return pa.record_batch(columns, schema=pa.schema(SCORED))
 
     def scores(self, context: Array) -> Array:

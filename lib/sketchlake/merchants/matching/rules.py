@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.merchants.matching.features import PLACES
+from sketchlake.merchants.matching.features import by_name
 
 FIELD_SCORES = ("name", "brand", "dish", "branch", "address", "phone", "distance")
 REASONS = (
@@ -46,7 +46,7 @@ def _weighted(*scores_and_weights: tuple[Array, Array | float]) -> Array:
 
 def field_scores(features: Array) -> dict[str, Array]:
     """From 0 to 1, or NaN if a record lacks the field."""
-    of = {name: features[:, place] for name, place in PLACES.items()}
+    of = by_name(features)
     scores = {name: np.fmax(of[f"{name}_edit"], of[f"{name}_substring"]) for name in ("brand", "branch", "address")}
     scores["brand"] = np.fmax(scores["brand"], of["brand_covered_less"])
     scores["dish"] = of["dish_edit"]
@@ -85,7 +85,7 @@ def weighted_logits(features: Array) -> Array:
 
 
 def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
-    of = {name: features[:, place] for name, place in PLACES.items()}
+    of = by_name(features)
     region_conflict = of["name_region_conflict"] + (of["address_region_conflict"] == 2)
     is_at_one_address = (scores["address"] >= 0.6) & ~((of["same_road"] == 0) & (scores["address"] < 0.8))
     is_at_one_address |= (of["same_road"] == 1) & np.isnan(of["house_number_gap"]) & (scores["branch"] >= 0.8)

@@ -1,5 +1,6 @@
 """`lookup`: the known merchants that a new shop may be."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from sketchlake.arrays.keys import find, group, numbers, owners, unlist
 from sketchlake.errors import UserError
 from sketchlake.geo import cover
 from sketchlake.geo.datums import Datum, to_wgs84
+from sketchlake.merchants.fields import TEXTS
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.rules import reason_lists
@@ -54,11 +56,9 @@ class Lookup:
         self._in_cell = np.argsort(codes).astype(np.int32)
         self._codes = codes[self._in_cell]
 
-    def find(
-        self, name: str, address: str | None, phone: str | None, at: tuple[float, float] | None, datum: Datum
-    ) -> list[Candidate]:
+    def find(self, texts: Mapping[str, str | None], at: tuple[float, float] | None, datum: Datum) -> list[Candidate]:
         """As the job would score it if it came in a source of its own. Best first."""
-        catalog, settings, new = self.catalog, self.catalog.settings, self._record(name, address, phone, at, datum)
+        catalog, settings, new = self.catalog, self.catalog.settings, self._record(texts, at, datum)
         near = changed(self._near(new), fresh=False)
         near = pa.concat_batches(
             [near.filter(~as_mask(near["is_gone"])), new.select(near.schema.names).cast(near.schema)]
@@ -89,22 +89,13 @@ class Lookup:
                 found.setdefault(own.merchant_id, own)
         return list(found.values())
 
-    def _record(
-        self, name: str, address: str | None, phone: str | None, at: tuple[float, float] | None, datum: Datum
-    ) -> pa.RecordBatch:
-        texts = text_of(pa.array([name, address, phone], pa.string()), 3)
-        if not texts[0].is_valid:
-            raise UserError(f"{name!r} is not a name. Give the shop's with --name.")
+    def _record(self, texts: Mapping[str, str | None], at: tuple[float, float] | None, datum: Datum) -> pa.RecordBatch:
+        given = {name: text_of(pa.array([texts.get(name)], pa.string()), 1) for name in TEXTS}
+        if given["name"].null_count:
+            raise UserError(f"{texts['name']!r} is not a name. Give the shop's with --name.")
         point = np.array([at if at and any(at) else (np.nan, np.nan)], float)
         lat, lon = to_wgs84(point[:, 0], point[:, 1], datum)
-        given = {
-            "key": [_NEW],
-            "source": [""],
-            "id": [""],
-            "name": texts[:1],
-            "address": texts[1:2],
-            "phone": texts[2:],
-        }
+        given |= {"key": [_NEW], "source": [""], "id": [""]}
         rows = pa.record_batch(given | {"lat": lat, "lon": lon, "compare": pa.nulls(1), "digest": [0]})
         record, parser = new_records(rows, self.catalog.settings.section.country), self.catalog.parser
         return changed(record, **blocks.describe(record, parser.parse(record), parser.common, even_alone=True))

@@ -38,7 +38,8 @@ class MerchantQueries(Catalog):
     def lookup(
         self, name: str, address: str | None, phone: str | None, at: Stop | None, datum: Datum
     ) -> list[Candidate]:
-        return self._lookup.find(name, address, phone, None if at is None else parse_point(at), datum)
+        texts = {"name": name, "address": address, "phone": phone}
+        return self._lookup.find(texts, None if at is None else parse_point(at), datum)
 
     def explain(self, one: RecordName, other: RecordName) -> explanation.Explanation:
         return explanation.explain(self, one, other)
