@@ -1,8 +1,9 @@
-"""Avro, ORC, W3C logs, and a CSV file that several tasks share."""
+"""Avro, ORC, W3C logs, the layouts of JSON, and a CSV file that several tasks share."""
 
 import csv
 import gzip
 import io
+import json
 import random
 import uuid
 from datetime import UTC, datetime
@@ -21,8 +22,8 @@ from sketchlake.sources.source import Batch, Request
 MOMENT = datetime(2026, 3, 1, 20, tzinfo=UTC)
 
 
-def read(path, columns, **keys):
-    source = open_source("events", SourceConfig(path=str(path), **keys), Request(columns[:1], columns[1:]))
+def read(path, names, **keys):
+    source = open_source("events", SourceConfig(path=str(path), **keys), Request(names[:1], names[1:]))
     batches = list(source.local_batches())
     tables = [pa.table(batch.columns) for batch in batches if isinstance(batch, Batch)]
     bad = [line for batch in batches if not isinstance(batch, Batch) for line in batch.lines]
@@ -102,3 +103,62 @@ def test_a_csv_file_gives_the_same_rows_however_it_is_cut(project, monkeypatch, 
     assert read(path, ["uid", "note", "last"]) == (rows, [])
     source = open_source("events", SourceConfig(path=str(path)), Request(["uid"]))
     assert sum(any(source.reader().read(piece)) for piece in source.pieces()) >= 4
+
+
+OBJECTS = [{"uid": str(n), "note": ['}{"', "a\\", "[東京]\n"][n % 3], "more": [{"uid": {}}, {}]} for n in range(50)]
+LAYOUTS = {
+    "a.json": json.dumps(OBJECTS),
+    "indented.json": "\ufeff" + json.dumps(OBJECTS, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+    "a-line-each.json": "[\n" + ",\n".join(map(json.dumps, OBJECTS)) + "\n]\n",
+    "stream-1-2026-03-01-10-00-00-abc": "".join(map(json.dumps, OBJECTS)),
+    "some-breaks.json": "".join(json.dumps(each) + "\n" * (n % 2) for n, each in enumerate(OBJECTS)),
+    "indented-objects.json": "\n".join(json.dumps(each, indent=1) for each in OBJECTS),
+}
+
+
+@pytest.mark.parametrize("block_bytes", [1 << 20, 301, 7])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_json_objects_however_they_are_laid_out(project, monkeypatch, name, block_bytes):
+    monkeypatch.setattr("sketchlake.formats.json_lines._PIECE_BYTES", 1000)
+    monkeypatch.setattr("sketchlake.formats.json_reader._BLOCK_BYTES", block_bytes)
+    path = project.write(name, LAYOUTS[name])
+    assert read(path, ["uid", "note"]) == ([(each["uid"], each["note"]) for each in OBJECTS], [])
+
+
+def test_a_torn_object_cannot_swallow_those_after_it(project):
+    whole = '{"uid": "7", "geo": {"city": "a"}, "n": [1, 2]}'
+    for length in range(1, len(whole)):
+        rows, bad = read(project.write("a.json", whole + whole[:length] + whole * 20), ["uid"])
+        assert (len(bad), set(rows)) == (1, {("7",)})
+        assert len(rows) >= 20
+
+
+def test_json_values_of_another_shape_and_text_that_is_not_unicode(project):
+    lines = [
+        b'{"uid": "a", "tags": ["x"], "title": "\\ud83d\\ude00 \\ud83d"}',
+        b'{"uid": "b", "tags": null, "title": "\xe9"}',
+    ]
+    path = project.write("a.json", b"\n".join([*lines, b'{"uid": "c", "tags": "x"}', b'{"uid": "\xe9"}']))
+    rows, bad = read(path, ["uid", "first"], columns={"first": "get(tags, 0)"})
+    assert (rows, len(bad)) == ([("a", "x"), ("b", None)], 2)
+
+
+def test_json_folders_may_differ_and_dated_ones_are_skipped(project):
+    event = json.dumps({"uid": "u", "ts": "2026-03-05T10:00:00Z"})
+    project.write("logs/a.jsonl", event)
+    project.write("logs/site=x/b.jsonl", event)
+    assert read(project.folder / "logs", ["uid", "site"])[0] == [("u", None), ("u", "x")]
+    project.write("logs/2026/03/05/10/stream-1.gz", gzip.compress(event.encode() * 3))
+    project.write("logs/2026/03/01/10/stream-1", '{"damaged')
+    project.write("logs/2026/03/20/10/stream-1", '{"damaged')
+    assert "5 rows read = 5 accepted" in project("sketch", "--date", "2026-03-05").err
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.json"])
+def test_only_the_nested_fields_in_use_are_read(project, name):
+    rows = [{"uid": "u", "params": [{"key": "page", "value": {"number": 1, "text": "/a"}, "note": "x"}]}]
+    path = project.write(name, rows if name.endswith("parquet") else json.dumps(rows))
+    config = SourceConfig(path=str(path), columns={"page": "get(filter(params, p -> p['key'] = 'page'), 0).Value.text"})
+    source = open_source("events", config, Request(["page"]))
+    assert next(source.stored_batches()).columns["params"].to_pylist() == [[{"key": "page", "value": {"text": "/a"}}]]
+    assert next(source.local_batches()).columns["page"].to_pylist() == ["/a"]

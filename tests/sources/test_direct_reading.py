@@ -142,7 +142,8 @@ def test_globs(project, pattern, names):
         ({"a.csv": CLEAN, "b.json": "{}"}, "mixes formats"),
         ({"a.csv": CLEAN, "b.csv": "ts,site\n"}, "b.csv has no column 'uid'"),
         ({"a.csv": "uid,ts,site,uid\n"}, "two columns named 'uid'"),
-        ({"a.json": '[\n {\n  "uid": 1\n }\n]'}, "not JSON Lines"),
+        ({"a.json": CLEAN}, "no JSON objects"),
+        ({"a.json.gz": gzip.compress(b'{"uid": 1}' * 999)[:-20]}, "Cannot read .*a.json.gz"),
         ({"t/_delta_log/0.json": "{}", "t/day=1/a.parquet": "x"}, "is a Delta table"),
     ],
 )
@@ -209,7 +210,7 @@ def test_a_task_stays_within_its_memory_budget(project):
 
 
 @pytest.mark.parametrize("piece_bytes", [1 << 20, 333, 41])
-@pytest.mark.parametrize("block_bytes", [1 << 20, 100])
+@pytest.mark.parametrize("block_bytes", [1 << 20, 300])
 def test_json_gives_the_same_rows_however_it_is_cut(project, monkeypatch, piece_bytes, block_bytes):
     monkeypatch.setattr("sketchlake.formats.json_lines._PIECE_BYTES", piece_bytes)
     monkeypatch.setattr("sketchlake.formats.json_reader._BLOCK_BYTES", block_bytes)
@@ -220,8 +221,9 @@ def test_json_gives_the_same_rows_however_it_is_cut(project, monkeypatch, piece_
         "12345678901234567890123": "12345678901234567890123",
         "true": "true",
     }
+    written |= {number: number for number in ("-1E+15", "0.00000001", "0.10000000000000001", "2.0", "0.25")}
     written |= {"NaN": None, "null": None, '"\\u00e9 \\"site\\": 5"': 'é "site": 5'}
-    broken = ['{"uid": "x", "geo": 5}', '{"uid": 1}{"uid": 2}', "null", "[1]", '{"uid": "\\ud800"}', '{"uid": 01}', "{"]
+    broken = ['{"uid": "x", "geo": {', '{"uid": "a\\', "null", "[1]", '{"uid": "\\ud800"}', '{"uid": 01}', "{"]
     rng, lines, expected = np.random.default_rng(0), [], []
     for number in range(300):
         site = rng.choice(list(written))
@@ -243,5 +245,5 @@ def test_a_bad_byte_in_json_of_another_encoding_spoils_only_its_line(project):
     good = '{"uid": "北京", "ts": 1, "site": "a"}\n'.encode("gb18030")
     project.write("logs/a.json", good + good.replace(b'"a"', b'"\xff"') + good + good[:10])
     project.configure(more='encoding = "gb18030"')
-    bad, rows = open_events(load_config(project.config))[0].local_batches()
-    assert (len(bad.lines), rows.columns["uid"].to_pylist()) == (2, ["北京"] * 2)
+    *bad, rows = open_events(load_config(project.config))[0].local_batches()
+    assert (sum(len(each.lines) for each in bad), rows.columns["uid"].to_pylist()) == (2, ["北京"] * 2)

@@ -75,7 +75,7 @@ class DeltaSource(DirectSource):
         return pieces
 
     def reader(self) -> DirectReader:
-        return DeltaReader(self.config.path, self._schema, self.request)
+        return DeltaReader(self.config.path, self._schema, self.request, self.field_names)
 
     def schemas(self) -> dict[pa.Schema, str]:
         return {self._schema: self.config.path}

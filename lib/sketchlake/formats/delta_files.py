@@ -49,6 +49,7 @@ class DeltaReader(DirectReader):
     table: str
     schema: pa.Schema
     request: Request
+    field_names: frozenset[str] | None
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         share = piece.parts
@@ -57,7 +58,7 @@ class DeltaReader(DirectReader):
                 return
             is_live = self._live_rows(footer, groups, share.added)
             declared = {name: find_column(self.schema, name) for name in self.request.stored_columns}
-            for stored in read_groups(piece.file, footer, groups, self.request):
+            for stored in read_groups(piece.file, footer, groups, self.request, self.field_names):
                 columns = {name: _as_declared(own, declared[name], share.added) for name, own in stored.columns.items()}
                 wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
                 batch = Batch(columns, self.table)

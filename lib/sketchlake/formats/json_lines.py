@@ -1,8 +1,8 @@
-"""JSON Lines: the fields that the files have, learnt from their first lines."""
+"""JSON files: the fields that they have, learnt from their first records."""
 
 from __future__ import annotations
 
-import io
+import functools
 import json
 import logging
 from collections.abc import Iterator
@@ -14,14 +14,17 @@ import pyarrow as pa
 
 from sketchlake.errors import UserError, near_spellings
 from sketchlake.formats.json_reader import JsonReader
-from sketchlake.sources.columns import column_names, find_column
+from sketchlake.formats.json_records import LAYOUT_BYTES, has_one_a_line, records
+from sketchlake.formats.text_blocks import blocks, cut
+from sketchlake.sources.columns import column_names, find_column, pruned
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import DirectReader, DirectSource, Piece, reading, with_partitions
 
 log = logging.getLogger(__name__)
 
 # The fields are learnt from the start of a few files. To read them all would double the work.
-_SAMPLED_FILES, _SAMPLED_LINES, _SEARCHED_CHARACTERS = 16, 1000, 16 << 20
+_SAMPLED_FILES, _SAMPLED_RECORDS, _SEARCHED_BYTES = 16, 1000, 16 << 20
+_SAMPLE_BLOCK_BYTES = 1 << 20
 _PIECE_BYTES = 16 << 20
 
 
@@ -32,6 +35,7 @@ class JsonSource(DirectSource):
     def __post_init__(self) -> None:
         self._wanted = self.request.stored_columns
         self._shape: dict[str, Any] = {}
+        self._by_folders = {tuple(file.partitions): file for file in self.files}
         self._saw_all = len(self.files) <= _SAMPLED_FILES
         step = -(-len(self.files) // _SAMPLED_FILES) or 1
         for file in self.files[::-step]:
@@ -39,54 +43,57 @@ class JsonSource(DirectSource):
                 self._learn(file)
 
     def _learn(self, file: InputFile) -> None:
-        objects = 0
+        objects = number = 0
         unseen: list[str] = []
-        for number, line in enumerate(self._lines(file), 1):
-            if number <= _SAMPLED_LINES or any(key in line for key in unseen):
+        for number, line in enumerate(self._records(file), 1):
+            if number <= _SAMPLED_RECORDS or any(key in line for key in unseen):
                 with suppress(ValueError, RecursionError):
                     if isinstance(value := json.loads(line), dict):
                         self._shape = _widen(self._shape, value)
                         objects += 1
-            if number % _SAMPLED_LINES == 0:  # from here on, only lines with a key that is still missing
+            if number % _SAMPLED_RECORDS == 0:  # from here on, only records with a key that is still missing
                 schema = self._schema()
                 unseen = [f'"{name.split(".")[-1]}"' for name in self._wanted if not find_column(schema, name)]
                 if not unseen:
                     break
-        if not objects and not self._shape:
+        if number and not objects and not self._shape:
             raise UserError(
-                f"{file.location} is not JSON Lines in {self.config.encoding}. Write one object a line, "
-                "without an enclosing array, or set `format` (such as geojson) or `encoding`."
+                f"{file.location} has no JSON objects in {self.config.encoding}. Set `format` or `encoding`."
             )
 
-    def _lines(self, file: InputFile) -> Iterator[str]:
-        with io.TextIOWrapper(file.open(), self.config.encoding, "replace") as text:
-            left = _SEARCHED_CHARACTERS
-            while left > 0 and (line := text.readline(left)):
-                left -= len(line)
-                yield line.lstrip("\ufeff")
-            self._saw_all &= left > 0
+    def _records(self, file: InputFile) -> Iterator[str]:
+        left = _SEARCHED_BYTES
+        for block in records(Piece(file, file.size), self.config.encoding, _SAMPLE_BLOCK_BYTES):
+            if left <= 0:
+                self._saw_all = False
+                return
+            left -= block.written.nbytes
+            yield from (text.decode(errors="replace") for text in block.written.to_pylist())
 
     def _schema(self) -> pa.Schema:
+        """With the columns of every file's folders."""
         schema = pa.schema(list(_arrow_type(self._shape)) if self._shape else [])
-        return with_partitions(schema, self.files[0])
+        return functools.reduce(with_partitions, self._by_folders.values(), schema)
 
     def schemas(self) -> dict[pa.Schema, str]:
-        return {self._schema(): self.config.path} if self.files else {}
+        own = pa.schema(list(_arrow_type(self._shape)) if self._shape else [])
+        return {with_partitions(own, file): file.location for file in self._by_folders.values()} if self._shape else {}
 
     def may_have(self, column: str) -> bool:
         if self._saw_all or near_spellings(column, set(column_names(self._schema())) - set(self._wanted)):
             return False
-        log.warning("The field %r is not in the first lines of the input. It is null where absent.", column)
+        log.warning("The field %r is not in the first records of the input. It is null where absent.", column)
         return True
 
     def pieces(self) -> list[Piece]:
+        """A large file is shared among tasks if it has one object a line."""
         pieces = []
         for file in self.files:
-            if file.codec or self.config.encoding != "utf-8":
-                pieces.append(Piece(file, file.size))
-            else:
-                starts = range(0, file.size, _PIECE_BYTES)
-                pieces += [Piece(file, min(_PIECE_BYTES, file.size - start), start) for start in starts]
+            whole = Piece(file, file.size)
+            parts = cut(file, self.config.encoding, _PIECE_BYTES)
+            with reading(file.location):
+                is_shared = len(parts) > 1 and has_one_a_line(next(blocks(whole, self.config.encoding, LAYOUT_BYTES)))
+            pieces += parts if is_shared else [whole]
         return pieces
 
     def reader(self) -> DirectReader:
@@ -96,7 +103,10 @@ class JsonSource(DirectSource):
                 self._shape = _widen(self._shape, _nested(name.split(".")))
         found = [column.path for name in columns if self.files and (column := find_column(self._schema(), name))]
         shape = _pruned(self._shape, [path for path in found if path[0] in self._shape])
-        return JsonReader(pa.schema(list(_arrow_type(shape))), columns, self.config.encoding)
+        kind = _arrow_type(shape or {"none": ""})
+        if self.field_names is not None:
+            kind = pruned(kind, self.field_names)
+        return JsonReader(pa.schema(list(kind)), columns, self.config.encoding)
 
 
 def _nested(path: list[str]) -> Any:

@@ -1,134 +1,121 @@
-"""Parses JSON Lines with PyArrow, a block at a time. A number is its text, whether it is quoted or not."""
+"""Parses JSON objects with DuckDB, a block at a time. A number is its text, whether it is quoted or not."""
 
-import codecs
-import functools
-import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import json as arrow_json
 
-from sketchlake import storage
+from sketchlake.arrays.buffers import Mask, as_mask
+from sketchlake.errors import UserError
+from sketchlake.formats.json_records import Records, records
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.source import Batch, DirectReader, Malformed, Piece, pick_columns, reading, with_partitions
+from sketchlake.sql.evaluator import connection
+from sketchlake.sql.values import quoted
 
-BAD_LINE = "line is not a JSON object of the usual shape"
-_BLOCK_BYTES = 4 << 20
-_DECODER = json.JSONDecoder(parse_float=str, parse_constant=str)
+BAD_RECORD = "record is not a JSON object of the usual shape, in the file's encoding"
+_BLOCK_BYTES = 8 << 20
+_BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
+_LONGEST_REJECT = 1 << 16
+_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)  # the group is half a character
 
 
 @dataclass
 class JsonReader(DirectReader):
-    """A piece's `parts` is the byte at which it starts, or None for a whole file."""
-
     schema: pa.Schema  # only the fields in use, so that the shape of another cannot spoil a row
     columns: list[str]
     encoding: str
 
     def read(self, piece: Piece) -> Iterator[Batch | Malformed]:
-        found = {name: find_column(with_partitions(self.schema, piece.file), name) for name in self.columns}
-        for rows in self.records(piece):
-            if isinstance(rows, Malformed):
-                yield rows
-            else:
-                picked = pick_columns(rows, piece.file, found)
-                yield Batch({name: _without_nan(column) for name, column in picked.items()}, piece.file.location)
+        file = piece.file
+        found = {name: find_column(with_partitions(self.schema, file), name) for name in self.columns}
+        held: list[pa.RecordBatch] = []
 
-    def records(self, piece: Piece) -> Iterator[pa.RecordBatch | Malformed]:
-        with reading(piece.file.location):
-            for block in self._blocks(piece):
-                if (rows := self._parse_whole(block)) is None:
-                    rows, bad = self._parse_each(block)
-                    yield from [Malformed(bad, piece.file.location, BAD_LINE)] if bad else []
-                yield from rows.to_batches()
+        def batch() -> Batch:
+            picked = pick_columns(pa.concat_batches(held), file, found)
+            held.clear()
+            return Batch({name: _without_nan(column) for name, column in picked.items()}, file.location)
 
-    def _blocks(self, piece: Piece) -> Iterator[bytes]:
-        """Of the whole lines that start within the piece."""
-        if self.encoding != "utf-8":  # bytes of another encoding become bytes that are not UTF-8, and spoil their line
-            with io.TextIOWrapper(piece.file.open(), self.encoding, "surrogateescape") as text:
-                while lines := text.readlines(_BLOCK_BYTES):
-                    yield "".join(lines).encode(errors="surrogatepass").removeprefix(codecs.BOM_UTF8)
-            return
-        if piece.parts is None:
-            raw, left = piece.file.open(), 1 << 62
-        else:
-            system, path = storage.filesystem(piece.file.location)
-            raw, left = system.open_input_file(path), piece.size
-            raw.seek(max(piece.parts - 1, 0))
-        with io.BufferedReader(raw) as stream:
-            left -= len(stream.readline()) - 1 if piece.parts else 0
-            while left > 0 and (block := stream.read(min(left, _BLOCK_BYTES))):
-                block += b"" if block.endswith(b"\n") else stream.readline()
-                left -= len(block)
-                yield block.removeprefix(codecs.BOM_UTF8)
+        with reading(file.location):
+            for block in records(piece, self.encoding, _BLOCK_BYTES):
+                rows, is_bad = self._parse(block)
+                if is_bad.any():
+                    bad = block.written.filter(is_bad).to_pylist()
+                    lines = [text[:_LONGEST_REJECT].decode(errors="replace").rstrip() for text in bad]
+                    yield Malformed(lines, file.location, BAD_RECORD)
+                held.append(pa.RecordBatch.from_struct_array(rows.filter(~is_bad) if is_bad.any() else rows))
+                if sum(map(len, held)) >= _BATCH_ROWS or sum(each.nbytes for each in held) >= _BATCH_BYTES:
+                    yield batch()
+        if held:
+            yield batch()
 
-    @functools.cached_property
-    def _bare_numbers(self) -> list[re.Pattern[bytes]]:
-        """A quote after a letter closes a string, and a colon after that makes it a key."""
-        number = rb'"\s*:\s*)(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|NaN)'
-        return [
-            re.compile(b"(" + re.escape(key.encode()) + number)
-            for key in _keys(pa.struct(self.schema))
-            if key[-1:].isalnum()
-        ]
+    def _parse(self, block: Records) -> tuple[pa.Array, Mask]:
+        """The rows, and which are bad. Text that is not Unicode spoils a row only in a field that is used."""
+        try:
+            rows = self._transform(block.exact.cast(pa.string()))
+            doubtful = np.flatnonzero(rows.is_null())
+        except pa.ArrowInvalid:
+            rows = pa.nulls(len(block.exact), pa.struct(self.schema))
+            doubtful = np.arange(len(rows))
+        is_bad = np.zeros(len(rows), bool)
+        if len(doubtful):
+            written = block.exact.take(doubtful).to_pylist()
+            texts = [_as_unicode(text) for text in written]
+            mended = self._transform(pa.array(texts, pa.string()))
+            is_bad[doubtful] = as_mask(mended.is_null())
+            for place, text in enumerate(texts):
+                is_bad[doubtful[place]] |= text.encode() != written[place] and "\ufffd" in str(mended[place].as_py())
+            places = np.arange(len(rows))
+            places[doubtful] = len(rows) + np.arange(len(doubtful))
+            rows = pa.concat_arrays([rows, mended]).take(places)
+        return rows, is_bad
 
-    def _parse_whole(self, block: bytes) -> pa.Table | None:
-        """None unless every line is sound. Arrow takes no number as text, so those in the first lines get quotes."""
-        lines = block.count(b"\n", 0, -1) + 1
-        if not block.startswith(b"{") or block.count(b"}\r\n{" if block.endswith(b"\r\n") else b"}\n{") < lines - 1:
-            return None
-        for pattern in self._bare_numbers:
-            if pattern.search(block, 0, 1 << 16):
-                pieces = pattern.split(block)
-                pieces[2::3] = [b'"%b"' % number for number in pieces[2::3]]
-                block = b"".join(pieces)
-        with suppress(pa.ArrowInvalid):
-            rows = arrow_json.read_json(
-                pa.BufferReader(block),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                arrow_json.ParseOptions(explicit_schema=self.schema, unexpected_field_behavior="ignore"),
-            )
-            rows.validate(full=True)
-            return rows if len(rows) == lines else None
-        return None
+    def _transform(self, texts: pa.Array) -> pa.Array:
+        """Null for text that is no object, or has another value where an array or true or false is usual."""
+        import duckdb
 
-    def _parse_each(self, block: bytes) -> tuple[pa.Table, list[str]]:
-        rows, bad, kind = [], [], pa.struct(self.schema)
-        for line in filter(bytes.strip, block.splitlines()):
-            try:
-                value = _DECODER.decode(line.decode(errors="surrogateescape").lstrip("\ufeff"))
-                rows.append(_fitted(value if value is not None else "", kind))
-            except (ValueError, RecursionError):
-                bad.append(line.decode(errors="replace"))
-        return pa.Table.from_struct_array(pa.array(rows, kind)), bad
+        kind = pa.struct(self.schema)
+        parsed = f"try(json_transform(text, {quoted(json.dumps(_structure(kind)))}))"
+        tests = " OR ".join(["NOT starts_with(text, '{')", *_misfits(kind, ())])
+        try:
+            given = connection().from_arrow(pa.table({"text": texts}))
+            rows = given.project(f"text, {parsed} AS row")
+            values, misfits = rows.project(f"row, {tests}").to_arrow_table().columns
+        except duckdb.BinderException as error:
+            raise UserError(f"Cannot read these fields of the JSON together: {error}. Rename one.") from None
+        values = values.combine_chunks().cast(kind)
+        is_misfit = as_mask(misfits.combine_chunks())
+        return values.take(pa.array(np.arange(len(values)), mask=is_misfit)) if is_misfit.any() else values
 
 
-def _keys(kind: pa.DataType) -> set[str]:
+def _as_unicode(text: bytes) -> str:
+    """Half a character is what is left of an emoji in a title that was cut short."""
+    return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text.decode(errors="replace"))
+
+
+def _structure(kind: pa.DataType) -> Any:
+    if pa.types.is_struct(kind):
+        return {field.name: _structure(field.type) for field in kind}
     if pa.types.is_list(kind):
-        return _keys(kind.value_type)
-    fields = list(kind) if pa.types.is_struct(kind) else []
-    return {key for field in fields for key in ({field.name} if field.type == pa.string() else _keys(field.type))}
+        return [_structure(kind.value_type)]
+    return "BOOLEAN" if kind == pa.bool_() else "VARCHAR"
 
 
-def _fitted(value: Any, kind: pa.DataType) -> Any:
-    """Raises ValueError if it has another shape, or text that is not Unicode."""
-    if value is None or (kind == pa.bool_() and isinstance(value, bool)):
-        return value
-    if kind == pa.string():
-        return (
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        ).encode()
-    if isinstance(value, dict) and pa.types.is_struct(kind):
-        return {field.name: _fitted(value.get(field.name), field.type) for field in kind}
-    if isinstance(value, list) and pa.types.is_list(kind):
-        return [_fitted(item, kind.value_type) for item in value]
-    raise ValueError(kind)
+def _misfits(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[str]:
+    """DuckDB makes null of a value of another shape. These tests tell that from a value that is absent."""
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _misfits(field.type, (*path, field.name))
+    elif kind != pa.string():
+        value = "row" + "".join(f"[{quoted(name)}]" for name in path)
+        pointer = "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in path)
+        is_named = f"row IS NOT NULL AND {value} IS NULL AND contains(text, {quoted(path[-1])})"
+        yield f"CASE WHEN {is_named} THEN json_extract_string(text, {quoted(pointer)}) NOT IN ('', '{{}}', 'NaN') END"
 
 
 def _without_nan(column: pa.Array) -> pa.Array:

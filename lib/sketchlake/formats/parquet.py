@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.sources.columns import find_column
+from sketchlake.sources.columns import Column, find_column, leaf_paths, pruned
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import (
     Batch,
@@ -90,7 +90,7 @@ class ParquetSource(DirectSource):
         return [piece for footer in self._footers for piece in footer.pieces]
 
     def reader(self) -> DirectReader:
-        return ParquetReader(self.request)
+        return ParquetReader(self.request, self.field_names)
 
 
 def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
@@ -136,13 +136,16 @@ def _split(file: InputFile, parquet: pq.ParquetFile, groups: list[int]) -> list[
 @dataclass
 class ParquetReader(DirectReader):
     request: Request
+    field_names: frozenset[str] | None = None
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         with reading(piece.file.location), open_parquet(piece.file) as footer:
-            yield from read_groups(piece.file, footer, piece.parts, self.request)
+            yield from read_groups(piece.file, footer, piece.parts, self.request, self.field_names)
 
 
-def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request) -> Iterator[Batch]:
+def read_groups(
+    file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request, field_names: frozenset[str] | None
+) -> Iterator[Batch]:
     schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
     found = {name: find_column(schema, name) for name in request.stored_columns}
     paths = {name: ".".join(column.path) for name, column in found.items() if column}
@@ -153,6 +156,7 @@ def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], requ
         and name not in request.required
         and (name in request.labels or _repeats(footer, groups[0], leaves[path]))
     ]
+    read = [leaf for column in found.values() if column for leaf in _needed_leaves(column, leaves, field_names)]
     # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
     instants = [
         name
@@ -160,10 +164,20 @@ def read_groups(file: InputFile, footer: pq.ParquetFile, groups: list[int], requ
         if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
     ]
     with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
-        for batch in _batches(parquet, groups, list(paths.values())):
+        for batch in _batches(parquet, groups, read):
             columns = pick_columns(batch, file, found)
             columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
             yield Batch(columns, file.location)
+
+
+def _needed_leaves(column: Column, leaves: dict[str, int], field_names: frozenset[str] | None) -> list[str]:
+    path = ".".join(column.path)
+    stored = [leaf for leaf in leaves if leaf.startswith(f"{path}.")]
+    every = leaf_paths(column.type)
+    if field_names is None or len(stored) != len(every):
+        return [path]
+    needed = leaf_paths(pruned(column.type, field_names))
+    return [leaf for leaf, names in zip(stored, every, strict=True) if names in needed]
 
 
 def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:

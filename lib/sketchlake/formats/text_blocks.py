@@ -1,14 +1,15 @@
-"""Cuts a text file into pieces for several tasks, and reads a piece as blocks of whole lines."""
+"""Cuts a text file into pieces for several tasks, and reads a piece in blocks."""
 
 import codecs
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from isal import igzip, isal_zlib
 
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import Piece
-
-BLOCK_BYTES = 8 << 20
 
 
 def cut(file: InputFile, encoding: str, piece_bytes: int, parts: Any = None) -> list[Piece]:
@@ -19,20 +20,36 @@ def cut(file: InputFile, encoding: str, piece_bytes: int, parts: Any = None) -> 
     return [Piece(file, size, parts, start) for start in range(0, file.size, size)]
 
 
-def line_blocks(piece: Piece, encoding: str) -> Iterator[bytes]:
-    """Of the lines that start within the piece, in UTF-8."""
-    if encoding != "utf-8":  # bytes of another encoding become bytes that are not UTF-8, and spoil their line
-        with io.TextIOWrapper(piece.file.open(), encoding, "surrogateescape") as text:
-            while lines := text.readlines(BLOCK_BYTES):
-                yield "".join(lines).encode(errors="surrogatepass").removeprefix(codecs.BOM_UTF8)
-        return
-    raw = piece.file.open() if piece.start is None else piece.file.open_seekable()
-    left = 1 << 62 if piece.start is None else piece.size
-    if piece.start:
-        raw.seek(piece.start - 1)
-    with io.BufferedReader(raw) as stream:
-        left -= len(stream.readline()) - 1 if piece.start else 0
-        while left > 0 and (block := stream.read(min(left, BLOCK_BYTES))):
-            block += b"" if block.endswith(b"\n") else stream.readline()
+def blocks(piece: Piece, encoding: str, size: int, whole_lines: bool = False) -> Iterator[bytes]:
+    """In UTF-8. A piece of a file has the lines that start within it."""
+    with _opened(piece) as stream:
+        if encoding != "utf-8":  # bytes of another encoding become bytes that are not UTF-8, and spoil their line
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape")
+            while characters := text.read(size):
+                characters += text.readline() if whole_lines else ""
+                yield characters.encode(errors="surrogatepass").removeprefix(codecs.BOM_UTF8)
+            return
+        whole = left = 1 << 62 if piece.start is None else piece.size
+        if piece.start:
+            stream.seek(piece.start - 1)
+            left -= len(stream.readline()) - 1
+        while left > 0 and (block := stream.read(min(left, size))):
+            if (whole_lines or len(block) == left) and not block.endswith(b"\n"):
+                block += stream.readline()
+            is_first = left == whole
             left -= len(block)
-            yield block.removeprefix(codecs.BOM_UTF8)
+            yield block.removeprefix(codecs.BOM_UTF8) if is_first else block
+
+
+@contextmanager
+def _opened(piece: Piece) -> Iterator[Any]:
+    file = piece.file
+    if file.codec != "gzip":
+        with io.BufferedReader(file.open() if piece.start is None else file.open_seekable()) as stream:
+            yield stream
+        return
+    try:
+        with file.open_seekable() as raw, igzip.open(raw) as stream:  # over twice as fast as Arrow's zlib
+            yield stream
+    except isal_zlib.error as error:  # type: ignore[misc]  # its stub declares an instance
+        raise OSError(str(error)) from None

@@ -13,7 +13,7 @@ import pyarrow.csv as arrow_csv
 
 from sketchlake.errors import UserError
 from sketchlake.formats.delimited import HEADER_WITHIN_LINES, NOT_UTF8
-from sketchlake.formats.text_blocks import line_blocks
+from sketchlake.formats.text_blocks import blocks
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.ids import decode
@@ -29,6 +29,7 @@ from sketchlake.sources.source import (
 )
 
 _FIELDS = "#Fields:"
+_BLOCK_BYTES = 8 << 20
 
 
 def _schema(names: list[str], file: InputFile) -> pa.Schema:
@@ -70,7 +71,7 @@ class _Reader(DirectReader):
     def read(self, piece: Piece) -> Iterator[Batch | Malformed]:
         names = piece.parts
         with reading(piece.file.location):
-            for block in line_blocks(piece, self.encoding):
+            for block in blocks(piece, self.encoding, _BLOCK_BYTES, whole_lines=True):
                 for run in re.split(rb"\n(#.*)", b"\n" + block):
                     if run.startswith(_FIELDS.encode()):
                         names = run.decode(errors="replace").removeprefix(_FIELDS).split()

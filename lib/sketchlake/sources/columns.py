@@ -1,7 +1,7 @@
 """Finds a configured column, nested or not, in a schema, and reads it in Arrow or in Spark SQL."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,6 +81,27 @@ def find_column(fields: Iterable[pa.Field], name: str) -> Column | None:
     kind = types[parent]
     is_in_items = is_list(kind) and pa.types.is_struct(kind.value_type) and find_column(kind.value_type, rest)
     return Column((parent,), kind, rest) if is_in_items or pa.types.is_map(kind) else None
+
+
+def pruned(kind: pa.DataType, names: Collection[str]) -> pa.DataType:
+    """Without the fields of structs whose folded names are not among these. A struct keeps one at least."""
+    if is_list(kind):
+        return pa.list_(pruned(kind.value_type, names))
+    if not pa.types.is_struct(kind):
+        return kind
+    kept = [field for field in kind if fold(field.name) in names] or list(kind)[:1]
+    return pa.struct([field.with_type(pruned(field.type, names)) for field in kept])
+
+
+def leaf_paths(kind: pa.DataType) -> list[tuple[str, ...]]:
+    """The names of the fields on the way to each single value, in the order in which Parquet stores them."""
+    if pa.types.is_map(kind):
+        return [*leaf_paths(kind.key_type), *leaf_paths(kind.item_type)]
+    if is_list(kind):
+        return leaf_paths(kind.value_type)
+    if pa.types.is_struct(kind):
+        return [(field.name, *path) for field in kind for path in leaf_paths(field.type)]
+    return [()]
 
 
 def column_names(fields: Iterable[pa.Field]) -> Iterator[str]:

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import hash_texts
 from sketchlake.config import LookupConfig
 from sketchlake.errors import UserError
 from sketchlake.sources.ids import as_text, id_text, is_single_value, is_text, plain
@@ -61,7 +60,7 @@ class LookupTable:
         texts = pa.concat_arrays(keys)
         if not len(texts):
             raise UserError(f"The lookup {self.name} has no row with a key. Check its `path`, `on` and `where`.")
-        hashes = hash_texts(texts)
+        hashes = _hashes_of(texts)
         order = np.argsort(hashes)
         self._hashes = hashes[order]
         if len(repeats := np.flatnonzero(self._hashes[1:] == self._hashes[:-1])):
@@ -76,9 +75,15 @@ class LookupTable:
         """The table's row for each event, or null."""
         assert self._hashes is not None
         sought = id_text(keys, self.are_events_untyped).cast(pa.string()).dictionary_encode()
-        hashes = hash_texts(sought.dictionary)
+        hashes = _hashes_of(sought.dictionary)
         places = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
         return pa.array(places, mask=self._hashes[places] != hashes).take(sought.indices)
+
+
+def _hashes_of(texts: pa.Array) -> Array:
+    from sketchlake.arrays.keys import hash_texts  # imports Numba, which a small file of stops does without
+
+    return hash_texts(texts)
 
 
 def _joined(columns: list[pa.ChunkedArray]) -> pa.Array:

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
-from sketchlake.sources.columns import match_name
+from sketchlake.sources.columns import fold, match_name
+from sketchlake.sql.conditions import Condition
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from sketchlake.sources.lookups import LookupTable
     from sketchlake.sources.steps import Plan
     from sketchlake.sources.window import Window
-    from sketchlake.sql.conditions import Condition
 
 
 class Derivation(Protocol):
@@ -162,6 +162,17 @@ class Source(ABC):
         if self.sql_for_spark:
             raise UserError(f"{self.config.origin} needs Spark for {self.sql_for_spark}. Run the job first.")
         return (batch for batch in self.plan.run(self.stored_batches()) if not isinstance(batch, Filtered))
+
+    @property
+    def field_names(self) -> frozenset[str] | None:
+        """All that a nested field must be named to be needed. None if Spark evaluates, which may use any field."""
+        if self.sql_for_spark:
+            return None
+        request = self.request
+        expressions = [*request.computed.values(), *request.conditions.values(), request.where]
+        words = [word for each in expressions if isinstance(each, Condition) for word in each.words()]
+        names = [*words, *request.stored_columns]
+        return frozenset(fold(part) for name in names for part in [name, *name.split(".")])
 
     @property
     def size(self) -> int:

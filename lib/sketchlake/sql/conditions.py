@@ -23,6 +23,10 @@ class Condition:
     def columns(self) -> list[str]:
         return list(_columns(self))
 
+    def words(self) -> list[str]:
+        """Its names and literals, among which is every field that it takes from a struct."""
+        return [token.text for token in Spark().tokenize(self.text)]
+
     def parse(self) -> exp.Expr:
         try:
             parsed = sqlglot.parse_one(self.text, read="spark")
