@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-mysql lint setup
 
 demo: setup
 	$(BIN)/sketchlake demo
 
 test: setup
 	$(BIN)/pytest -q
+
+# The database tests against stock MySQL 8. `make test` runs them against MariaDB and PostgreSQL.
+test-mysql: setup
+	[ -x .tools/mysql/bin/mysqld ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/mysql -c conda-forge mysql-server=8
+	SKETCHLAKE_TEST_MYSQLD=$(CURDIR)/.tools/mysql/bin/mysqld $(BIN)/pytest -q tests/formats/test_databases.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def program(name):
-    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/airflow/bin:{ROOT}/.tools/minio/bin")
+    folders = [os.environ["PATH"], "/usr/sbin", *Path("/usr/lib/postgresql").glob("*/bin")]
+    folders += [ROOT / ".tools/airflow/bin", ROOT / ".tools/minio/bin"]
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if found is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run shows how")
     return found

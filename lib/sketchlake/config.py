@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from sketchlake import storage
-from sketchlake.database_urls import checked_url
+from sketchlake.database_urls import checked_url, without_parameters
 from sketchlake.errors import UserError, near_spellings, suggestion
 from sketchlake.file_formats import Scope, format_names
 
@@ -30,7 +30,7 @@ _PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "s
 
 
 def _location(path: str, info: ValidationInfo) -> str:
-    return storage.absolute(path, info.context["folder"] if info.context else Path.cwd())
+    return storage.absolute(checked_url(path), info.context["folder"] if info.context else Path.cwd())
 
 
 def _source_path(path: str, info: ValidationInfo) -> str:
@@ -118,7 +118,7 @@ Location = Annotated[Text, AfterValidator(_location)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, hide_input_in_errors=True)
 
 
 class Login(Section):
@@ -185,7 +185,9 @@ class SourceConfig(Login):
     @property
     def origin(self) -> str:
         """What messages and rejects call the source."""
-        return f"the frame {self.given.name}" if self.given.name else self.path or f"the table {self.table}"
+        if self.given.name:
+            return f"the frame {self.given.name}"
+        return without_parameters(self.path) if self.path else f"the table {self.table}"
 
 
 class LookupConfig(SourceConfig):

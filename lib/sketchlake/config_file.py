@@ -10,7 +10,8 @@ from typing import Any, get_args, get_origin
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sketchlake.config import Config
+from sketchlake.config import Config, Login
+from sketchlake.database_urls import holds_secret, is_secret_name
 from sketchlake.errors import Mistakes, UserError, near_spellings, suggestion
 
 _NAMED_SOURCES = (("merchants", "sources"), ("events", "lookups"))
@@ -80,7 +81,7 @@ def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
 
 
 def _meant_key(error: ErrorDetails) -> list[str]:
-    if error["type"] != "extra_forbidden" or error["loc"][-1] == "password":
+    if error["type"] != "extra_forbidden" or is_secret_name(str(error["loc"][-1])):
         return []
     return near_spellings(str(error["loc"][-1]), _valid_keys(error["loc"][:-1]))
 
@@ -92,16 +93,27 @@ def _explain(error: ErrorDetails) -> str:
             name = str(error["loc"][-1])
             if len(error["loc"]) > 1 and name in Config.model_fields:
                 return f"{key}: unknown key here. Move it to the top of the file, above every [section]."
-            if name == "password":
+            if is_secret_name(name):
                 return f"{key}: passwords stay out of the config. Name an environment variable in `password_env`."
             return f"{key}: unknown key. {suggestion(name, _valid_keys(error['loc'][:-1]))}"
         case "missing":
             return f"{key}: this key is required. Add it."
         case "value_error":
-            return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+            message = error["msg"].removeprefix("Value error, ")
+            return f"{key}: {message.replace(repr(error['input']), _described_input(error))}"
         case "model_type":
             return f"{key}: this is a section. Write it as [{key}], with its keys below."
-    return f"{key}: {error['msg'].replace('Input should', 'should')}, not {error['input']!r}."
+    return f"{key}: {error['msg'].replace('Input should', 'should')}, not {_described_input(error)}."
+
+
+def _described_input(error: ErrorDetails) -> str:
+    """The wrong value itself, unless a secret may be in it."""
+    value = error["input"]
+    if isinstance(value, dict | list):
+        return "this table" if isinstance(value, dict) else "this list"
+    if error["loc"][-1] in Login.model_fields or holds_secret(str(value)):
+        return "this value"
+    return repr(value)
 
 
 def _salvage(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:

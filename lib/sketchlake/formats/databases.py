@@ -1,71 +1,204 @@
-"""Connections over JDBC. The password goes from the environment to the driver, and nowhere else."""
+"""A table, a view or a query in MySQL, MariaDB or PostgreSQL, read inside the tasks.
 
-import os
+A large table is cut into ranges of its primary key, and each range has a connection of its own. The first and the last
+range are open-ended, so every row is in exactly one of them, whatever is inserted meanwhile.
+"""
+
+from __future__ import annotations
+
+import functools
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+import pyarrow as pa
+from sqlglot import exp
 
-from sketchlake.config import Login
-from sketchlake.engine.jars import add_jars
+from sketchlake.config import SourceConfig
+from sketchlake.databases.connection import Connection, Row, SelectedColumn
+from sketchlake.databases.server import Server
 from sketchlake.errors import UserError
+from sketchlake.sources.columns import find_column, match_name
+from sketchlake.sources.files import InputFile
+from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, Request, pick_columns
+from sketchlake.sql.conditions import Condition
 
-_MARIADB_DRIVER, _MARIADB_JAR = "org.mariadb.jdbc.Driver", "org.mariadb.jdbc:mariadb-java-client:3.5.6"
-
-
-def is_mysql(url: str) -> bool:
-    return url.startswith(("jdbc:mysql:", "jdbc:mariadb:"))
-
-
-def jdbc_options(spark: SparkSession, url: str, login: Login) -> dict[str, str]:
-    """For Spark's reader and writer. The driver for MySQL and MariaDB is fetched; any other must come with --jars."""
-    options = {"url": url, **({"user": login.login} if login.login else {})}
-    if login.password_env:
-        options["password"] = os.environ[login.password_env]
-    if not is_mysql(url):
-        return options
-    context: Any = spark.sparkContext
-    for jar in add_jars(context._jvm, context.getConf(), _MARIADB_DRIVER, [_MARIADB_JAR]):
-        context._jsc.addJar(jar)
-    # Spark quotes names rightly only for the scheme `mysql`.
-    url = url.replace("jdbc:mariadb:", "jdbc:mysql:", 1) + ("&" if "?" in url else "?") + "permitMysqlScheme"
-    return options | {"url": url, "driver": _MARIADB_DRIVER}
+_SAMPLED_ROWS = 1000
+_BATCH_BYTES, _BATCH_ROWS = 4 << 20, 1 << 15
+_PIECE_BYTES = 8 << 20
+_MOST_CONNECTIONS = 16
+_TABLE_NAME = re.compile(r'(?:[\w$.]|`[^`]+`|"[^"]+")+')
 
 
-@contextmanager
-def talking_to(url: str) -> Iterator[None]:
-    try:
-        yield
-    except (PySparkException, Py4JJavaError) as error:
-        causes = re.findall(
-            r"^(?:Caused by)?: [\w.]*(?:SQL|JDBC)\w*Exception: (?:\(conn=\d+\) )?(.+)",
-            f"{error}\n{getattr(error, '_stackTrace', '')}",
-            re.MULTILINE,
-        )
-        if not causes:
-            raise
-        hint = (
-            "Pass its jar with --jars."
-            if "No suitable driver" in causes[-1]
-            else "Check the URL, the table, `login` and `password_env`."
-        )
-        raise UserError(f"The database at {url} answered: {causes[-1].rstrip('.')}. {hint}") from None
+def required_table(config: SourceConfig) -> str:
+    if not config.table:
+        raise UserError("A database needs `table`: a table, a view, or a query in brackets with an alias.")
+    return config.table.strip()
 
 
-@contextmanager
-def connection(spark: SparkSession, options: dict[str, str]) -> Iterator[Any]:
-    """A java.sql.Connection to MySQL or MariaDB."""
-    jvm: Any = spark._jvm
-    properties = jvm.java.util.Properties()
-    for key in options.keys() & {"user", "password"}:
-        properties.setProperty(key, options[key])
-    driver = jvm.Thread.currentThread().getContextClassLoader().loadClass(options["driver"]).newInstance()
-    opened = driver.connect(options["url"], properties)
-    try:
-        yield opened
-    finally:
-        opened.close()
+class _Extent(NamedTuple):
+    rows: int
+    row_bytes: int  # of the columns that are read
+
+
+class _Range(NamedTuple):
+    condition: str
+    snapshot: str | None = None
+
+
+@dataclass
+class DatabaseSource(DirectSource):
+    def __post_init__(self) -> None:
+        self._table = required_table(self.config)
+        self._server = Server.of(self.config.path, self.config)
+        with self._server.connect() as database:
+            columns = database.columns(self._table)
+        self._columns = {column.name: column for column in _with_booleans(columns, self.request)}
+        self._schema = pa.schema({column.name: column.type for column in self._columns.values()})
+
+    def schemas(self) -> dict[pa.Schema, str]:
+        return {self._schema: self._table}
+
+    def origins(self) -> list[str]:
+        return [self.config.origin]
+
+    @property
+    def size(self) -> int:
+        return self._extent.rows * self._extent.row_bytes
+
+    @property
+    def most_rows(self) -> int:
+        return self._extent.rows
+
+    def _selection(self) -> _Selection:
+        found = filter(None, (find_column(self._schema, name) for name in self.request.stored_columns))
+        names = dict.fromkeys(column.path[0] for column in found) or self._schema.names[:1]
+        return _Selection(self._table, [self._columns[name] for name in names])
+
+    @functools.cached_property
+    def _extent(self) -> _Extent:
+        selection = self._selection()
+        with self._server.connect() as database:
+            sample = database.execute(f"{selection.query} LIMIT {_SAMPLED_ROWS}")
+            rows = database.count(self._table) if len(sample) == _SAMPLED_ROWS else len(sample)
+        return _Extent(rows, 1 + selection.batch(sample).nbytes // len(sample) if sample else 1)
+
+    def pieces(self) -> list[Piece]:
+        file = InputFile(self.config.origin, self.size)
+        return [Piece(file, self.size // len(self._ranges), each) for each in self._ranges]
+
+    @functools.cached_property
+    def _ranges(self) -> list[_Range]:
+        count = min(self.size // _PIECE_BYTES, _MOST_CONNECTIONS)
+        if count < 2 or not _TABLE_NAME.fullmatch(self._table):
+            return [_Range("TRUE")]
+        with self._server.connect() as database:
+            key = self._columns.get(database.leading_key(self._table) or "")
+            conditions = _cut(database, self._table, key, self._extent.rows, count) if key else ["TRUE"]
+        snapshot = self._held_snapshot() if len(conditions) > 1 else None
+        return [_Range(condition, snapshot) for condition in conditions]
+
+    def _held_snapshot(self) -> str | None:
+        """It lasts as long as this source does, so that a retried task and a second pass see the same rows."""
+        with ExitStack() as stack:
+            snapshot = stack.enter_context(self._server.connect()).share_snapshot()
+            if snapshot:
+                weakref.finalize(self, stack.pop_all().close)
+        return snapshot
+
+    def reader(self) -> DirectReader:
+        batch_rows = min(1 + _BATCH_BYTES // self._extent.row_bytes, _BATCH_ROWS)
+        return _Reader(self._server, self._selection(), self.request.stored_columns, batch_rows)
+
+
+@dataclass(frozen=True)
+class _Selection:
+    table: str
+    columns: list[SelectedColumn]
+
+    @property
+    def query(self) -> str:
+        selected = ", ".join(f"{column.sql} AS selected_{place}" for place, column in enumerate(self.columns))
+        return f"SELECT {selected} FROM {self.table}"
+
+    def batch(self, rows: Sequence[Row]) -> pa.RecordBatch:
+        arrays = {}
+        for column, values in zip(self.columns, zip(*rows, strict=True), strict=True):
+            try:
+                arrays[column.name] = column.array(values)
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise UserError(
+                    f"The column {column.name} of {self.table} cannot be read as {column.type}: {error}. "
+                    "Make `table` a query that casts it."
+                ) from None
+        return pa.record_batch(arrays)
+
+
+@dataclass(frozen=True)
+class _Reader(DirectReader):
+    server: Server
+    selection: _Selection
+    names: list[str]
+    batch_rows: int
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        query = f"{self.selection.query} WHERE {piece.parts.condition}"
+        with self.server.connect() as database:
+            for rows in database.stream(query, self.batch_rows, piece.parts.snapshot):
+                batch = self.selection.batch(rows)
+                found = {name: find_column(batch.schema, name) for name in self.names}
+                yield Batch(pick_columns(batch, piece.file, found), piece.file.location)
+
+
+def _cut(database: Connection, table: str, key: SelectedColumn, rows: int, count: int) -> list[str]:
+    """Conditions for ranges of about equal rows. The server finds their bounds, so they are in its own order."""
+    is_instant = pa.types.is_timestamp(key.type) and key.type.tz
+    if is_instant or pa.types.is_floating(key.type) or pa.types.is_nested(key.type):
+        return ["TRUE"]  # a literal of these may not equal the value that it was made of
+    name = database.quoted(key.name)
+    conditions = []
+    from_bound = past_bound = "TRUE"
+    for _ in range(count - 1):
+        query = _Selection(table, [key]).query
+        found = database.execute(f"{query} WHERE {past_bound} ORDER BY {name} LIMIT 1 OFFSET {rows // count}")
+        if not found or found[0][0] is None:
+            break
+        bound = database.literal(key.array(found[0])[0].as_py())
+        conditions.append(f"{from_bound} AND {name} < {bound}")
+        from_bound = f"{name} >= {bound}"
+        past_bound = f"{name} > {bound}"
+    return [*conditions, from_bound]
+
+
+def _with_booleans(columns: list[SelectedColumn], request: Request) -> Iterator[SelectedColumn]:
+    """MySQL's TINYINT(1) is a number, unless the config only asks whether it is true, as in `where = "is_open"`."""
+    names = [column.name for column in columns]
+    as_value = {match_name(name, names) for name in request.columns}
+    as_truth: set[str | None] = set()
+    conditions = [*request.conditions.values(), *filter(None, [request.where])]
+    for expression in [*conditions, *request.computed.values()]:
+        if not isinstance(expression, Condition):
+            as_value |= {match_name(name, names) for name in expression.columns()}
+            continue
+        for node in expression.parse().find_all(exp.Column):
+            is_truth = _is_truth_value(node, expression in conditions)
+            (as_truth if is_truth else as_value).add(match_name(node.name, names))
+    for column in columns:
+        is_boolean = column.may_be_boolean and column.name in as_truth - as_value
+        yield replace(column, sql=f"{column.sql} <> 0", type=pa.bool_()) if is_boolean else column
+
+
+def _is_truth_value(node: exp.Expr, is_in_condition: bool) -> bool:
+    parent = node.parent
+    if parent is None:
+        return is_in_condition
+    if isinstance(parent, exp.Paren):
+        return _is_truth_value(parent, is_in_condition)
+    if isinstance(parent, exp.If):  # also a WHEN, which holds a value if its CASE has one
+        is_compared = isinstance(parent.parent, exp.Case) and parent.parent.this is not None
+        return node is parent.this and not is_compared
+    is_beside_truth = any(isinstance(each, exp.Boolean) for each in parent.iter_expressions())
+    return isinstance(parent, exp.Connector | exp.Not) or is_beside_truth

@@ -1,19 +1,18 @@
-"""A database's table or view, read by Spark over JDBC. Its columns are known only once Spark has started."""
+"""Any other database, read by Spark with the user's JDBC driver. Its columns are known once Spark has started."""
 
 from __future__ import annotations
 
-import functools
-import os
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from sketchlake.databases.server import password_of, refusal
 from sketchlake.engine.seam import Workload
-from sketchlake.errors import Mistakes, UserError, suggestion
-from sketchlake.sources.columns import find_column
-from sketchlake.sources.source import Batch, Source
+from sketchlake.formats.databases import required_table
+from sketchlake.sources.source import Source
+from sketchlake.sources.through_spark import arrow_schema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -24,45 +23,50 @@ _ROW_BYTES, _ROWS_A_FETCH = 150, 10_000
 @dataclass
 class JdbcSource(Source):
     def __post_init__(self) -> None:
-        if not self.config.table:
-            raise UserError("A database needs `table`: a table, a view, or a query in brackets with an alias.")
-        if self.config.password_env and self.config.password_env not in os.environ:
-            raise UserError(f"The environment has no {self.config.password_env}. Set it to the database's password.")
+        self._table = required_table(self.config)
+        password_of(self.config)  # so that `check` reports a missing variable
+        self._rows: int | None = None
 
     def schemas(self) -> dict[pa.Schema, str]:
         return {}
 
     @property
     def workload(self) -> Workload:
-        return Workload(0, "reading a database")
+        return Workload(0, "reading a database over JDBC")
 
     def origins(self) -> list[str]:
-        return [self.config.path]
+        return [self.config.origin]
 
-    @functools.cached_property
+    @property
     def size(self) -> int:
         from pyspark.sql import SparkSession
 
-        counted = f"(SELECT COUNT(*) AS n FROM {self.config.table}) counted"
-        return _ROW_BYTES * self._load(SparkSession.builder.getOrCreate(), counted).collect()[0][0]
+        if self._rows is None:
+            counted = self._load(SparkSession.active(), f"(SELECT COUNT(*) AS n FROM {self._table}) counted")
+            self._rows = int(counted.collect()[0][0])
+        return _ROW_BYTES * self._rows
 
-    def _load(self, spark: SparkSession, table: str | None) -> DataFrame:
-        from sketchlake.formats.databases import jdbc_options, talking_to
-
-        with talking_to(self.config.path):
-            options = jdbc_options(spark, self.config.path, self.config) | {"dbtable": str(table)}
-            return spark.read.format("jdbc").options(fetchsize=_ROWS_A_FETCH, preferTimestampNTZ=True, **options).load()
-
-    def local_batches(self) -> Iterator[Batch]:
-        raise UserError("Only Spark reads a database. Run the job first.")
+    def _load(self, spark: SparkSession, table: str) -> DataFrame:
+        password = password_of(self.config)
+        given = {"user": self.config.login, "password": password}
+        reader = spark.read.format("jdbc").options(**{key: value for key, value in given.items() if value})
+        reader = reader.options(url=self.config.path, dbtable=table, fetchsize=_ROWS_A_FETCH, preferTimestampNTZ=True)
+        try:
+            frame = reader.load()
+            frame.schema  # noqa: B018  # over Spark Connect, this is what makes it connect
+        except Exception as error:  # of whatever class: a driver may repeat the URL or the password in any of them
+            cause = _first_cause(error)
+            remedy = "Pass its jar with --jars." if "No suitable driver" in cause else None
+            raise refusal(self.config.path, password, cause, remedy) from None
+        return frame
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
-        from pyspark.sql.pandas.types import to_arrow_schema
+        frame = self._load(spark, self._table)
+        return [(frame, arrow_schema(frame))]
 
-        frame = self._load(spark, self.config.table)
-        schema = to_arrow_schema(frame.schema, timezone="UTC")
-        if lacking := [name for name in self.request.stored_columns if not find_column(schema, name)]:
-            raise Mistakes(
-                [f"{self.config.table} has no column {name!r}. {suggestion(name, schema.names)}" for name in lacking]
-            )
-        return [(frame, schema)]
+
+def _first_cause(error: Exception) -> str:
+    """The driver's own words, from under the exceptions that Spark wraps them in."""
+    trace = error.getStackTrace() if hasattr(error, "getStackTrace") else getattr(error, "_stackTrace", "")
+    causes = re.findall(r"^(?:Caused by)?: [\w.$]*(?:SQL|JDBC)\w*Exception: (.+)", f"{error}\n{trace}", re.MULTILINE)
+    return causes[-1] if causes else str(error).partition("\n\tat ")[0]

@@ -1,115 +1,148 @@
-"""The `publish` job: copies result tables to MySQL or MariaDB, each replaced in one step."""
+"""The `publish` job: copies result tables to MySQL, MariaDB or PostgreSQL, and replaces them there in one step.
 
-import os
+Tasks fill staging tables. Each batch is committed together with its key in a ledger table, so a task that is retried,
+or that runs twice at once, inserts no batch twice. The rows are then counted, and only after that swapped in.
+"""
+
+import functools
+import logging
+import re
+import time
 import uuid
-from collections.abc import Sequence
-from typing import Any
-
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from sketchlake.config import PublishConfig, required
 from sketchlake.contracts import CONTRACTS
+from sketchlake.databases.connection import PUBLISHED, Connection
+from sketchlake.databases.server import Server, has_python_driver
+from sketchlake.databases.values import stored_rows
+from sketchlake.engine.channels import Outbox
+from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine, Workload
 from sketchlake.errors import UserError, suggestion
-from sketchlake.formats.databases import connection, is_mysql, jdbc_options, talking_to
-from sketchlake.sources.columns import quote_name
+from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.locks import locked
 from sketchlake.warehouse.reader import Snapshot, result_table
 from sketchlake.warehouse.run import Run
-from sketchlake.warehouse.task_reading import frame_of
 
-_MARK = "Published by sketchlake"
-_TYPES = {
-    "boolean": "BOOLEAN",
-    "byte": "TINYINT",
-    "integer": "INT",
-    "long": "BIGINT",
-    "float": "FLOAT",
-    "double": "DOUBLE",
-}
-_TYPES |= {"date": "DATE", "timestamp": "DATETIME(6)", "binary": "LONGBLOB"}
-_MOST_CONNECTIONS, _ROWS_A_BATCH = 4, 5000
+log = logging.getLogger(__name__)
+
+_WORKING_TABLE = re.compile(r"_(new|old)_[0-9a-f]{8}_")
+_MOST_CONNECTIONS = 4
+_BATCH_ROWS = 20_000
+_SECONDS_BETWEEN_TRIES = 0.5
+
+
+class _Copy(NamedTuple):
+    """One file of a table, and where its rows go."""
+
+    number: int  # among all the files of the run
+    file: DataFile
+    staging: str
+
+
+class _Share(NamedTuple):
+    """What one connection copies."""
+
+    copies: list[_Copy]
+    size: int
 
 
 def publish(run: Run, tables: Sequence[str] = ()) -> dict[str, int]:
     """Each table's rows."""
-    config = run.config
-    settings, contracts = required(config.publish, "publish"), {contract.name: contract for contract in CONTRACTS}
-    if not is_mysql(settings.url):
-        raise UserError("publish.url: tables are published to MySQL or MariaDB. Begin it with jdbc:mysql://.")
-    if settings.password_env and settings.password_env not in os.environ:
-        raise UserError(f"The environment has no {settings.password_env}. Set it to the database's password.")
+    settings = required(run.config.publish, "publish")
+    server = _server(settings)
+    contracts = {contract.name: contract for contract in CONTRACTS}
     if not (names := list(dict.fromkeys(tables or settings.tables))):
         raise UserError("Name the tables to publish, here or as `tables` in [publish].")
     for name in set(names) - contracts.keys():
         raise UserError(f"There is no table {name!r}. {suggestion(name, contracts)}")
     run.will_write()
-    with locked(config.warehouse):  # so that the versions are those of whole runs
-        snapshots = {name: result_table(config.warehouse, contracts[name], "run") for name in names}
-    engine = run.engine(Workload(0, "writing to a database"), zone="UTC")
-    with talking_to(settings.url), run.step("publish", "Copying the tables"):
-        _replace(engine, settings, {settings.prefix + name: table for name, table in snapshots.items()})
+    with _turn_at(server):  # first, so that a run which has waited does not publish older versions
+        with locked(run.warehouse):  # so that the versions are those of whole runs
+            snapshots = {name: result_table(run.warehouse, contracts[name], "run") for name in names}
+        engine = run.engine(Workload(0))  # the rows stream through the tasks, so no size calls for Spark
+        with run.step("publish", "Copying the tables"):
+            _replace(engine, server, {settings.prefix + name: table for name, table in snapshots.items()})
     counts = {name: table.rows for name, table in snapshots.items()}
     run.finish(counts)
     return counts
 
 
-def _replace(engine: Engine, settings: PublishConfig, tables: dict[str, Snapshot]) -> None:
-    """All are filled under other names, and then one RENAME swaps them in."""
-    options, tag = jdbc_options(engine.sql, settings.url, settings), uuid.uuid4().hex[:8]
-    spare = {name: [quote_name(f"_{kind}_{tag}_{name}"[:64]) for kind in ("new", "old")] for name in tables}
-    with connection(engine.sql, options) as database:
-        statement, renames = database.createStatement(), []
+def _server(settings: PublishConfig) -> Server:
+    if not has_python_driver(settings.url):
+        raise UserError("publish.url: begin it with jdbc:mysql://, jdbc:mariadb:// or jdbc:postgresql://.")
+    return Server.of(settings.url, settings)
+
+
+@contextmanager
+def _turn_at(server: Server) -> Iterator[None]:
+    """One run at a time publishes to a database. So any working table that is there belongs to a run that has died."""
+    with server.connect() as holder:
+        if not holder.try_lock():
+            log.info("Waiting for another run that is publishing to this database.")
+            while not holder.try_lock():
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        _drop_working_tables(server)
         try:
-            for name, table in tables.items():
-                frame = frame_of(engine, table.files, table.schema)
-                (new, old), columns = spare[name], _columns(database, name)
-                # A copy of the last one keeps the indexes that its readers have added.
-                like = f"LIKE {quote_name(name)}" if columns == frame.columns else _definition(frame)
-                statement.execute(f"CREATE TABLE {new} {like}")
-                rows = frame.select(*map(_as_stored, frame.schema)).coalesce(_MOST_CONNECTIONS)
-                rows.write.format("jdbc").options(dbtable=new, batchsize=_ROWS_A_BATCH, **options).save(mode="append")
-                renames += [f"{quote_name(name)} TO {old}"] * bool(columns) + [f"{new} TO {quote_name(name)}"]
-            statement.execute(f"RENAME TABLE {', '.join(renames)}")
+            yield
         finally:
-            statement.execute(f"DROP TABLE IF EXISTS {', '.join(each for pair in spare.values() for each in pair)}")
+            with suppress(UserError):  # it must not hide the run's own outcome, and the next run tries again
+                _drop_working_tables(server)
 
 
-def _columns(database: Any, name: str) -> list[str]:
-    """Of the table that is there, if any. It must be one that was published."""
-    query = database.prepareStatement(
-        "SELECT column_name, table_comment FROM information_schema.columns "
-        "JOIN information_schema.tables USING (table_schema, table_name) "
-        "WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position"
-    )
-    query.setString(1, name)
-    rows, columns = query.executeQuery(), []
-    while rows.next():
-        if rows.getString(2) != _MARK:
-            raise UserError(
-                f"The database has a table {name} that sketchlake did not publish. Set `prefix` in [publish]."
-            )
-        columns.append(rows.getString(1))
-    return columns
+def _drop_working_tables(server: Server) -> None:
+    with server.connect() as database:
+        for name in filter(_WORKING_TABLE.match, database.published_tables()):
+            database.execute(f"DROP TABLE IF EXISTS {database.quoted(name)}")
 
 
-def _definition(frame: DataFrame) -> str:
-    def kind(of: T.DataType) -> str:
-        return of.simpleString() if isinstance(of, T.DecimalType) else _TYPES.get(of.typeName(), "LONGTEXT")
+def _replace(engine: Engine, server: Server, tables: dict[str, Snapshot]) -> None:
+    tag = f"_new_{uuid.uuid4().hex[:8]}"
+    ledger = f"{tag}_ledger"
+    stagings = {name: f"{tag}_{number}" for number, name in enumerate(tables)}
+    with server.connect() as database:
+        for name, table in tables.items():
+            _check_replaceable(database, name)
+            database.create_staging(stagings[name], name, table.schema)
+        database.create_ledger(ledger)
+    Messages.of_pieces(engine, _shares(tables, stagings), functools.partial(_copy, server, ledger)).totals()
+    with server.connect() as database:
+        for name, table in tables.items():
+            if (copied := database.count(database.quoted(stagings[name]))) != table.rows:
+                raise UserError(
+                    f"The database holds {copied:,} new rows for {name}, and not {table.rows:,}. "
+                    "No table was replaced. Run `publish` again."
+                )
+        database.swap(stagings)
 
-    columns = ", ".join(f"{quote_name(field.name)} {kind(field.dataType)}" for field in frame.schema)
-    return f"({columns}) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin COMMENT '{_MARK}'"
+
+def _check_replaceable(database: Connection, name: str) -> None:
+    if database.comment(name) not in (None, PUBLISHED):
+        raise UserError(f"The database has a table {name} that sketchlake did not publish. Set `prefix` in [publish].")
+    if database.is_referenced(name):
+        raise UserError(f"A foreign key points at {name}, so its rows cannot be replaced. Drop that key.")
 
 
-def _as_stored(field: T.StructField) -> Column:
-    """Arrays and maps become JSON, and times are in UTC."""
-    column, kind = F.col(quote_name(field.name)), field.dataType.typeName()
-    if kind in ("array", "map"):
-        column = F.to_json(column)
-    elif kind in ("float", "double"):
-        column = F.when(~F.isnan(column), column)
-    elif kind == "timestamp":
-        column = column.cast("timestamp_ntz")
-    return column.alias(field.name)
+def _shares(tables: dict[str, Snapshot], stagings: dict[str, str]) -> list[_Share]:
+    files = [(file, stagings[name]) for name, table in tables.items() for file in table.files]
+    files.sort(key=lambda each: each[0].size)
+    copies = [_Copy(number, *each) for number, each in enumerate(files)]
+    dealt = (copies[first::_MOST_CONNECTIONS] for first in range(_MOST_CONNECTIONS))
+    return [_Share(own, sum(copy.file.size for copy in own)) for own in dealt if own]
+
+
+def _copy(server: Server, ledger: str, shares: list[_Share]) -> Outbox:
+    with server.connect() as database:
+        for copy in (copy for share in shares for copy in share.copies):
+            first_row = 0
+            for batch in copy.file.batches():
+                for start in range(0, len(batch), _BATCH_ROWS):
+                    with database.transaction():
+                        if database.claim(ledger, f"{copy.number}:{first_row + start}"):
+                            rows = stored_rows(batch.slice(start, _BATCH_ROWS))
+                            database.insert(copy.staging, batch.schema.names, rows)
+                first_row += len(batch)
+    return iter(())

@@ -8,8 +8,10 @@ from dataclasses import replace
 import pyarrow as pa
 
 from sketchlake.config import EventsConfig, LocatedConfig, SourceConfig
+from sketchlake.databases.server import has_python_driver
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.file_formats import BY_NAME, DELTA, GEOPARQUET, PARQUET, Format
+from sketchlake.formats.databases import DatabaseSource
 from sketchlake.formats.frames import LocalFrameSource, SparkSource, is_spark_frame
 from sketchlake.formats.jdbc import JdbcSource
 from sketchlake.sources import points
@@ -164,6 +166,8 @@ def _open(config: SourceConfig, request: Request) -> Source:
         raise UserError(
             "it has no `path`. Add one, or a `table` of Spark's catalog, or give `lake.run` a frame for it."
         )
+    if has_python_driver(config.path):
+        return DatabaseSource(config, request, [])
     if config.path.startswith("jdbc:"):
         return JdbcSource(config, request, [])
     with reading(config.path):

@@ -1,0 +1,1 @@
+"""MySQL, MariaDB and PostgreSQL through their Python drivers, which work in a task of either engine."""
