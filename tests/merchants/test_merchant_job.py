@@ -17,7 +17,7 @@ from merchanting import Matched, configure, grouping, links, write
 from sketchlake.geo.datums import from_wgs84
 from sketchlake.merchants.jobs import merchants as job
 from sketchlake.merchants.samples import sample_merchants
-from sketchlake.warehouse.run import Run
+from sketchlake.warehouse.run import Run, RunOptions, running
 
 BOTH = {"guide": {"unique": True, "compare": ["hours"]}, "delivery": {"unique": True, "compare": ["hours"]}}
 AT = {"lat": 40.05, "lon": 116.3}
@@ -51,7 +51,8 @@ def stored(tmp_path_factory):
     write(project, **rows)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "parts_for", lambda *_: 3)
-        job.merchants(sketchlake.open(project.config).config, job.Options())
+        with running(sketchlake.open(project.config).config, "merchants", RunOptions()) as run:
+            job.merchants(run, job.Options())
     return project.folder, rows
 
 
