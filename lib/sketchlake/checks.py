@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from sketchlake.articles.opening import open_articles
 from sketchlake.audiences import definitions
-from sketchlake.audiences.definitions import open_store
 from sketchlake.audiences.events import open_events, open_features, open_visits
+from sketchlake.audiences.table_settings import open_store
 from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError

@@ -26,7 +26,7 @@ _POSITIONAL = ("expression", "tables")
 def _sketch(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None, rebuild: bool = False) -> Counts:
     from sketchlake.audiences.jobs.sketch import sketch
 
-    return sketch(run, DayRange.parse(date, from_day, to_day))
+    return sketch(run, DayRange.parse(date, from_day, to_day), rebuild)
 
 
 def _export(
@@ -111,6 +111,12 @@ def _maintain(run: Run, keep_days: int = 7) -> Counts:
     return maintain(run, keep_days)
 
 
+def _erase(run: Run, ids: Location) -> Counts:
+    from sketchlake.audiences.jobs.erase import erase
+
+    return erase(run, fspath(ids))
+
+
 JOBS: dict[str, Callable[..., Counts]] = {
     "sketch": _sketch,
     "export": _export,
@@ -123,6 +129,7 @@ JOBS: dict[str, Callable[..., Counts]] = {
     "merchants": _merchants,
     "publish": _publish,
     "maintain": _maintain,
+    "erase": _erase,
 }
 
 

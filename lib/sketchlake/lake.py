@@ -22,9 +22,12 @@ if TYPE_CHECKING:
     import datetime
     from pathlib import Path
 
+    from pyspark.sql import SparkSession
+
     from sketchlake.audiences.clusters import Cluster
     from sketchlake.audiences.questions.profiles import Trait
     from sketchlake.audiences.saved import Saved
+    from sketchlake.engine.seam import EngineName
     from sketchlake.geo.datums import Datum
     from sketchlake.merchants.decisions import Decision
     from sketchlake.merchants.questions.catalog import RecordName
@@ -47,6 +50,23 @@ class Lake:
             config.warehouse, PLACES, lambda table: PlaceStore(table or no_table(config.warehouse, PLACES, "places"))
         )
         self._merchant_queries: MerchantQueries | None = None
+
+    def run(
+        self,
+        job: str = "run",
+        *,
+        engine: EngineName = "auto",
+        spark: SparkSession | None = None,
+        run_id: str | None = None,
+        allow_shrink: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Run a job with its command's options, and return its counts."""
+        from sketchlake.engine.seam import EngineRequest
+        from sketchlake.jobs import run_job
+        from sketchlake.warehouse.run import RunOptions
+
+        return run_job(self.config, job, RunOptions(EngineRequest(engine, spark), run_id, allow_shrink), **options)
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
         """The users of a segment expression, with a 95% interval."""

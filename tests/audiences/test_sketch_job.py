@@ -12,6 +12,7 @@ import pytest
 from filelock import FileLock
 
 import sketchlake
+from refusals import follow_advice
 
 BUYERS = "[events.segments]\nbuyers = 'amount > 0'"
 
@@ -78,7 +79,7 @@ def test_files_row_order_and_backfill_order_do_not_matter(new_project, monkeypat
     runs = sorted(whole.table("runs"), key=lambda run: run["started_at"])
     assert [dict(run["versions"])["segment_sketches"] for run in runs] == [version] * 2
     assert (runs[0]["from_day"], runs[0]["to_day"]) == (date(2026, 3, 1), date(2026, 3, 3))
-    assert [row["rows"] for row in whole("tables", "--json").rows] == [len(stored), 0, 2]
+    assert [row["rows"] for row in whole("tables", "--json").rows] == [len(stored), 3, 0, 2]
 
 
 def test_sketches_outlive_the_log(project):
@@ -157,7 +158,7 @@ def test_a_log_without_times_is_a_snapshot(project):
     project.write("logs/a.parquet", day_of(1, range(9)))
     project("sketch")
     project.write("logs/a.parquet", day_of(1, range(4)))
-    project("sketch")
+    follow_advice(project, project("sketch", status=2).err)
     assert project.users("all") == project("count", "all", "--exact", "--json").rows[0]["users"] == 4
     project("sketch", "--date", "2026-03-07")
     assert project.users("site:a", date="2026-03-07") == 4
@@ -167,19 +168,23 @@ def test_a_log_without_times_is_a_snapshot(project):
     assert "snapshot" in project("sketch", "--from", "2026-03-01", "--to", "2026-03-02", status=2).err
 
 
+def rejected(project):
+    return [row | {"run_id": None} for row in project.table("rejects")]
+
+
 def test_every_row_is_accounted_for(project):
     good = "".join(f"u{n},2026-03-01,a\n" for n in range(60))
     project.write("logs/dt=2026-03-01/a.csv", f"uid,ts,site\n{good},2026-03-01,a\n,never,a\nu1,never,a\nu2\n")
     project.write("logs/dt=2026-03-09/a.csv", f"uid,ts,site\n{good.replace('-01,', '-09,')}u3,,a\n")
     assert "125 rows read = 120 accepted + 2 skipped + 3 rejected" in project("sketch").err
-    rejects = project.table("rejects")
+    rejects = rejected(project)
     assert [(row["job"], row["source"], row["row"]) for row in rejects] == [
         ("sketch", "events", "u2"),
         ("sketch", "events", '{"uid":"u1","ts":"never","site":"a"}'),
         ("sketch", "events", '{"uid":"u3","ts":null,"site":"a"}'),
     ]
     project("sketch", "--date", "2026-03-01")
-    assert project.table("rejects") == rejects
+    assert rejected(project) == rejects
 
     version = project.delta("segment_sketches").version()
     project.write("logs/dt=2026-03-01/a.csv", f"uid,ts,site\n{good}{good}" + "u1,01/03/2026,a\n" * 20)
@@ -189,7 +194,7 @@ def test_every_row_is_accounted_for(project):
 
     project.configure(more='date_order = "dmy"')
     project("sketch", "--date", "2026-03-01")
-    assert project.table("rejects") == rejects[2:]
+    assert rejected(project) == rejects[2:]
 
 
 def test_an_empty_log_writes_nothing(project):

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sketchlake.audiences.expression import CLUSTERS, Term
-from sketchlake.audiences.store import Sketch
+from sketchlake.audiences.store import Sketch, SketchStore
+from sketchlake.audiences.table_settings import normalises_ids
 from sketchlake.audiences.tables import CLUSTER_PROFILES, CLUSTER_SKETCHES
+from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.sketches import estimate
 from sketchlake.sketches.estimate import Sample
@@ -20,9 +22,11 @@ class Cluster:
     name: str
 
 
-def _samples(table: Snapshot | None) -> dict[str, Sample]:
+def _samples(table: Snapshot | None) -> tuple[dict[str, Sample], bool]:
+    """By cluster, and whether they are of normalised ids."""
     rows = table.read(["cluster", "theta"]).to_pylist() if table else []
-    return {str(row["cluster"]): Sample.read(row["theta"]) for row in rows}
+    samples = {str(row["cluster"]): Sample.read(row["theta"]) for row in rows}
+    return samples, normalises_ids(table.properties if table else None)
 
 
 def _listed(table: Snapshot | None) -> list[Cluster]:
@@ -32,19 +36,25 @@ def _listed(table: Snapshot | None) -> list[Cluster]:
 
 
 class Clusters:
-    def __init__(self, warehouse: str) -> None:
-        self._samples = Watched(warehouse, CLUSTER_SKETCHES, _samples)
-        self.listed = Watched(warehouse, CLUSTER_PROFILES, _listed)
+    def __init__(self, config: Config) -> None:
+        self._command = config.command("cluster")
+        self._samples = Watched(config.warehouse, CLUSTER_SKETCHES, _samples)
+        self.listed = Watched(config.warehouse, CLUSTER_PROFILES, _listed)
 
-    def check(self, used: Sequence[Term]) -> None:
+    def check(self, used: Sequence[Term], store: SketchStore | None) -> None:
         for term in used:
-            if term.value not in (known := self._samples()):
-                choice = f"Choose from: {', '.join(sorted(known, key=int))}." if known else "Run `sketchlake cluster`."
+            known, is_normalised = self._samples()
+            if term.value not in known:
+                choice = f"Choose from: {', '.join(sorted(known, key=int))}." if known else f"Run `{self._command}`."
                 raise UserError(f"There is no cluster {term.value}. {choice}")
+            if is_normalised != normalises_ids(store.properties if store else None):
+                raise UserError(
+                    f"The clusters spell ids in another way than the sketches do. Find them again ({self._command})."
+                )
 
     def sketch(self, term: Term, everyone: Sequence[Sketch]) -> Sketch:
         """Its users who were there on some days, whose `all` sketches these are."""
-        own = self._samples()[term.value]
+        own = self._samples()[0][term.value]
         theta = min(own.theta, *(day.sample.theta for day in everyone))
         hashes = own.under(theta)
         return Sketch(

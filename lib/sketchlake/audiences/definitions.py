@@ -1,88 +1,141 @@
-"""What stored sketches mean, and the checks that keep two meanings from being merged."""
+"""What stored sketches mean, so that two meanings are never merged.
 
+A day stores each definition as the config wrote it. Two definitions mean the same if their fingerprints are equal, and
+a fingerprint comes from the parsed expressions. No fingerprint is stored, so a new version of the parser cannot make
+stored days look changed. Equal texts need no parser at all, which keeps `count` quick to start.
+"""
+
+import functools
 import hashlib
 import json
-import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.audiences.expression import ALL, RULES, Term
-from sketchlake.audiences.store import SketchStore, full_names
-from sketchlake.audiences.tables import SEGMENT_SKETCHES
+from sketchlake.audiences.store import full_names
 from sketchlake.config import Config, EventsConfig
 from sketchlake.errors import Mistakes, UserError, suggestion
 from sketchlake.sources.columns import fold
-from sketchlake.warehouse.reader import Snapshot, open_table
 
-_PREFIX = "sketchlake."
+EVERYONE = ALL.defined_by
 
-
-def table_settings(config: Config) -> dict[str, str]:
-    """All that must agree between any two days, as table properties."""
-    settings = {
-        "timezone": config.timezone,
-        "hash": "murmur3_x64_128 seed 9001 of UTF-8; minhash 256 bins",
-        **{f"sketch.{key}": str(value) for key, value in config.sketch},
-    }
-    if config.events:
-        settings["events.user"] = json.dumps(
-            [fold(name) + _computed(config.events, fold(name)) for name in config.events.user], ensure_ascii=False
-        )
-        settings["events.time"] = "set" if config.events.time else "unset"
-    return {_PREFIX + key: value for key, value in settings.items()}
+Definition = str  # JSON, or the hash that format 1 stored
 
 
-def open_store(config: Config) -> SketchStore | None:
-    return checked_store(config, open_table(config.warehouse, SEGMENT_SKETCHES))
+def of_everyone(config: Config) -> Definition | None:
+    """All that decides whose events count, and on which day."""
+    return _encoded(_context(config.events, config.timezone)) if config.events else None
 
 
-def checked_store(config: Config, table: Snapshot | None) -> SketchStore | None:
-    check_settings(config, table)
-    return SketchStore(table.files, table.properties) if table else None
-
-
-def check_settings(config: Config, table: Snapshot | None) -> None:
-    """A config without [events] only reads, and takes the table as it is."""
-    if table is None or config.events is None:
-        return
-    changed = [
-        f"{key.removeprefix(_PREFIX)} is {value}, but the stored sketches have {table.properties.get(key)}"
-        for key, value in table_settings(config).items()
-        if table.properties.get(key) != value
-    ]
-    if changed:
-        raise UserError(
-            f"{'; '.join(changed)}. The two cannot be mixed. Change the config back, or sketch into a new `warehouse`."
-        )
-
-
-def configured(config: Config) -> dict[str, str]:
-    """A hash of each dimension's column and each rule's condition, by Term.defined_by."""
-    if config.events is None:
+def configured(config: Config) -> dict[str, Definition]:
+    """Of each dimension and each rule, by `Term.defined_by`. Each includes the definition of everyone."""
+    if (events := config.events) is None:
         return {}
-    texts = {name: fold(column) for name, column in config.events.dimensions.items()}
-    texts |= {Term(RULES, name).defined_by: _canonical(sql) for name, sql in config.events.segments.items()}
-    for name, text in texts.items():
-        texts[name] += _computed(config.events, text) + (
-            f" where {_canonical(config.events.where)}" if config.events.where else ""
+    own: dict[str, dict[str, Any]] = {
+        name: {"column": column, "fold": name in events.fold} for name, column in events.dimensions.items()
+    }
+    own |= {Term(RULES, name).defined_by: {"rule": sql} for name, sql in events.segments.items()}
+    return {name: _encoded(parts | _context(events, config.timezone)) for name, parts in own.items()}
+
+
+def _context(events: EventsConfig, zone: str) -> dict[str, Any]:
+    # The ignored ids are hashed, because one of them may be a person's.
+    ignored = hashlib.sha256(json.dumps(sorted(set(events.ignore_users))).encode()).hexdigest()[:16]
+    parts = {
+        "user": events.user,
+        "time": [events.time] if isinstance(events.time, str) else events.time,
+        "timezone": zone,
+        "where": events.where,
+        "ignore_users": ignored if events.ignore_users else None,
+        "columns": events.columns,
+        # A lookup's rows may change from day to day, like the log's. Only how it is joined is part of the meaning.
+        "lookups": {name: [lookup.on, own] for lookup in events.lookups.values() for name, own in lookup.keep.items()},
+    }
+    return {key: value for key, value in parts.items() if value}
+
+
+def _encoded(parts: dict[str, Any]) -> Definition:
+    return json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
+
+
+def is_parsable(definition: Definition) -> bool:
+    return definition.startswith("{")
+
+
+def everyone_of(definition: Definition) -> Definition:
+    """The definition of everyone that a dimension's or a rule's includes."""
+    return _encoded(
+        {key: value for key, value in json.loads(definition).items() if key not in ("column", "fold", "rule")}
+    )
+
+
+def are_same(one: Definition | None, other: Definition | None) -> bool:
+    if one == other:
+        return True
+    if one is None or other is None or not (is_parsable(one) and is_parsable(other)):
+        return False
+    return fingerprint(one) == fingerprint(other)
+
+
+@functools.lru_cache(4096)
+def fingerprint(definition: Definition) -> dict[str, object]:
+    """Each part without its spelling, and with the computed columns that it uses written out. Others do not matter."""
+    parts = json.loads(definition)
+    meaning = _Meaning(parts.pop("columns", {}), parts.pop("lookups", {}))
+    parts |= {key: list(map(meaning.of_column, parts[key])) for key in ("user", "time") if key in parts}
+    parts |= {key: meaning.of_sql(parts[key]) for key in ("where", "rule") if key in parts}
+    return parts | ({"column": meaning.of_column(parts["column"])} if "column" in parts else {})
+
+
+class _Meaning:
+    def __init__(self, columns: dict[str, str], lookups: dict[str, tuple[dict[str, str], str]]) -> None:
+        self._columns = {fold(name): sql for name, sql in columns.items()}
+        self._lookups = {fold(name): lookup for name, lookup in lookups.items()}
+
+    def of_column(self, name: str) -> object:
+        name = fold(name)
+        # An expression that names its own column means a stored one, so the column is left out of it.
+        inner = _Meaning(
+            {other: sql for other, sql in self._columns.items() if other != name},
+            {other: lookup for other, lookup in self._lookups.items() if other != name},
         )
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+        if name in self._columns:
+            return inner.of_sql(self._columns[name])
+        if name in self._lookups:
+            keys, column = self._lookups[name]
+            return ["lookup", fold(column), {fold(theirs): inner.of_column(ours) for ours, theirs in keys.items()}]
+        head, dot, rest = name.partition(".")
+        return [self.of_column(head), rest] if dot and head in self._columns else name
 
+    def of_sql(self, sql: str) -> object:
+        from sketchlake.sql.conditions import Condition  # slow to import
 
-def _computed(events: EventsConfig, text: str) -> str:
-    """The computed columns that it may use, and those that they may."""
-    used = ""
-    for name, sql in reversed(events.columns.items()):
-        used += f" {name} = {_canonical(sql)}" if fold(name) in text + used else ""
-    return used
+        try:
+            return self._of_node(Condition(sql).parse())
+        except UserError:  # opening the source reports it, with the key that it stands under
+            return sql
 
+    def _of_node(self, node: Any) -> object:
+        from sqlglot import exp
 
-def _canonical(sql: str) -> str:
-    """Spacing and letter case outside quotes do not change a rule."""
-    tokens = re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\w+|\S""", sql, re.DOTALL)
-    return " ".join(token if token[0] in "'\"" else token.lower() for token in tokens)
+        from sketchlake.sql.conditions import column_name
+
+        match node:
+            case exp.Paren():
+                return self._of_node(node.this)
+            case exp.Column():
+                return self.of_column(column_name(node))
+            case exp.Literal() | exp.RawString() | exp.JSONPath():
+                return ["literal", node.sql("spark")]
+            case exp.Expr():
+                filled = {key: value for key, value in node.args.items() if value not in (None, False, [])}
+                return [node.key, {key: self._of_node(value) for key, value in filled.items() if key != "quoted"}]
+            case list():
+                return list(map(self._of_node, node))
+        return str(node).casefold()  # the name of a function, a type or a unit
 
 
 def check_terms(used: Iterable[Term], known: Collection[str]) -> None:

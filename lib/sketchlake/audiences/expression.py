@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -93,6 +93,16 @@ def _quoted(text: str) -> str:
 
 def _unquoted(text: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text
+
+
+def renamed(text: str, names: Mapping[Term, Term]) -> str:
+    """The expression as it was typed, with other terms in place of some."""
+
+    def rename(token: re.Match[str]) -> str:
+        term = token["value"] and Term(_unquoted(token["dimension"]), _unquoted(token["value"]))
+        return text[token.start() : token.start("dimension")] + str(names[term]) if term and term in names else token[0]
+
+    return _TOKEN.sub(rename, text)
 
 
 def parse(text: str) -> Expression:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -28,8 +28,14 @@ _KEY = ["dimension", "value"]
 
 class StoredDay(NamedTuple):
     events: int
-    definitions: dict[str, str]
+    definitions: dict[str, str]  # of everyone, and of each dimension and rule
     fingerprint: str
+    uncovered: dict[str, int]  # for a dimension or rule that missed some of the day's events: how many
+
+    def uncovered_after(self, events: int, updated: Collection[str]) -> dict[str, int]:
+        """Once the day has so many events, and only these dimensions and rules were brought up to date."""
+        missed = {name: self.uncovered.get(name, 0) + abs(events - self.events) for name in self.definitions}
+        return {name: count for name, count in missed.items() if count and name not in updated}
 
 
 @dataclass
@@ -73,8 +79,14 @@ def full_names(rows: pa.RecordBatch | pa.Table) -> pa.Array:
 class SketchStore:
     """The files of one version of the table."""
 
-    def __init__(self, files: Iterable[DataFile], properties: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        files: Iterable[DataFile],
+        properties: Mapping[str, str] = {},
+        read_definitions: Callable[[Mapping[str, str]], dict[str, str]] = dict,
+    ) -> None:
         self.properties = properties
+        self._read_definitions = read_definitions
         self._files: dict[date, list[DataFile]] = defaultdict(list)
         for file in files:
             if file.rows:
@@ -90,9 +102,14 @@ class SketchStore:
 
     def day(self, day: date) -> StoredDay:
         if day not in self._days:
-            events, definitions, fingerprint = next(self.rows(day, {ALL}, list(StoredDay._fields)))[1]
-            self._days[day] = StoredDay(events, dict(definitions), fingerprint)
+            events, stored, fingerprint, uncovered = next(self.rows(day, {ALL}, list(StoredDay._fields)))[1]
+            definitions = self._read_definitions(dict(stored))
+            self._days[day] = StoredDay(events, definitions, fingerprint, dict(uncovered or []))
         return self._days[day]
+
+    def everyone(self, day: date) -> Sample:
+        """The day's sample of all its users."""
+        return self.sketches(day, [ALL])[ALL].sample
 
     def sketches(self, day: date, terms: list[Term]) -> dict[Term, Sketch]:
         """Those of the terms that had events on the day."""
@@ -104,6 +121,14 @@ class SketchStore:
                 found[term] = sketch = read.get(term)
                 self._sketches.put((day, term), sketch, sketch.nbytes if sketch else _ABSENT_BYTES)
         return {term: sketch for term, sketch in found.items() if sketch}
+
+    def present(self, day: date, terms: Sequence[Term]) -> list[Term]:
+        """Those of the terms that had events on the day, without reading their sketches."""
+        return self._sketches.get(
+            (day, tuple(terms), "present"),
+            lambda: [term for term, _ in self.rows(day, set(terms), [])],
+            lambda _: _ABSENT_BYTES * (len(terms) + 1),
+        )
 
     def rows(self, day: date, terms: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
         """For a few terms. It calls none of Arrow's functions that import pandas."""

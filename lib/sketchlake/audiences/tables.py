@@ -21,14 +21,43 @@ SEGMENT_SKETCHES = Contract(
         (
             "definitions",
             pa.map_(pa.string(), pa.string()),
-            "On the `all` row: each dimension and rule that the day has, with a hash of its definition",
+            "On the `all` row: the definition of `all`, and of each dimension and rule that the day has",
         ),
         ("fingerprint", pa.string(), "On the `all` row: a checksum that lets a rerun leave an equal day alone"),
+        (
+            "uncovered",
+            pa.map_(pa.string(), pa.int64()),
+            "On the `all` row: each dimension or rule that was not in the config when events were added, with how many",
+        ),
     ],
     key=("day", "dimension", "value"),
     partition_by=["day"],
+    added_in_format={2: ("uncovered",)},
     row_group_bytes=256 << 10,
     distinct=("hll", "theta", "minhash"),
+)
+
+SKETCH_INPUTS = Contract(
+    "sketch_inputs",
+    grain="One row for each day and each file whose events the day's sketches have counted.",
+    columns=[
+        ("day", pa.date32(), "As in `segment_sketches`"),
+        ("fingerprint", pa.string(), "The row holds only while the day has this one in `segment_sketches`"),
+        ("file", pa.string(), "The file or the table, from the folder above the log"),
+        ("events", pa.int64(), "Its events on that day"),
+        ("checksum", pa.int64(), "The sum of those events' user hashes"),
+        ("is_late", pa.bool_(), "Whether they were added after other events of the day had left the log"),
+    ],
+    partition_by=["day"],
+)
+
+ERASED_USERS = Contract(
+    "erased_users",
+    grain="One row for each erased user. The jobs keep these users out by it: never delete it.",
+    columns=[("key", pa.int64(), "A hash of the id"), ("erased_at", INSTANT, "When")],
+    key=("key",),
+    is_append_only=True,
+    distinct=("key",),
 )
 
 AUDIENCE_OVERLAP = Contract(
@@ -104,9 +133,11 @@ SAVED_SEGMENTS = Contract(
 
 AUDIENCE_CONTRACTS = [
     SEGMENT_SKETCHES,
+    SKETCH_INPUTS,
     AUDIENCE_OVERLAP,
     USER_CLUSTERS,
     CLUSTER_PROFILES,
     CLUSTER_SKETCHES,
     SAVED_SEGMENTS,
+    ERASED_USERS,
 ]

@@ -40,6 +40,7 @@ _register(
     jobs.merchants,
     jobs.publish,
     jobs.maintain,
+    jobs.erase,
     jobs.run,
 )
 _register(

@@ -37,7 +37,7 @@ def count(
 
         audiences = Audiences(load_config(config))
         counts = [audiences.count(expression, days) for expression in expressions]
-    show([vars(counted) for counted in counts], as_json)
+    show([vars(counted) for counted in counts], as_json, ["expression", "users", "low", "high", "exact"])
 
 
 def segments(

@@ -208,6 +208,23 @@ def maintain(
     show_found(counts["tables"], as_json, "There are no tables yet.")
 
 
+def erase(
+    ids: Annotated[str, typer.Option(metavar="FILE", help="One id a line, or a table with the column `user`.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Remove these users from the warehouse for good, and keep them out."""
+    counts = _run("erase", config, engine, run_id, ids=ids)
+    if as_json:
+        return _show_counts("erase", counts, as_json)
+    rewritten = {
+        name.removeprefix("files of "): files for name, files in counts.items() if name.startswith("files of ")
+    }
+    return show([{"table": name, "files rewritten": files} for name, files in rewritten.items()], as_json)
+
+
 def run(
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,

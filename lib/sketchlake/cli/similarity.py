@@ -18,9 +18,7 @@ def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None
     """List the clusters, largest first."""
     from sketchlake.audiences.clusters import Clusters
 
-    show_found(
-        Clusters(load_config(config).warehouse).listed(), as_json, "There are none yet. Run `sketchlake cluster`."
-    )
+    show_found(Clusters(load_config(config)).listed(), as_json, "There are none yet. Run `sketchlake cluster`.")
 
 
 def related(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

@@ -45,7 +45,7 @@ def scratch_folder(session: SparkSession, warehouse: str | None) -> Iterator[str
     if not storage.is_remote(folder):
         # On a cluster the executors may be another user, who has the rights that the parent folder gives.
         Path(path).chmod(0o700 if is_local else Path(path).parent.stat().st_mode)
-    _remove_abandoned(parent)
+    remove_scratch_before(parent, datetime.now(UTC) - _ABANDONED_AFTER)
     try:
         yield folder
     finally:
@@ -64,10 +64,10 @@ def _parent(session: SparkSession, warehouse: str | None, is_local: bool) -> str
     return warehouse
 
 
-def _remove_abandoned(parent: str) -> None:
+def remove_scratch_before(parent: str, moment: datetime) -> None:
     system, path = storage.filesystem(parent)
     for entry in system.get_file_info(fs.FileSelector(path)):
         name = _NAME.fullmatch(entry.base_name)
-        if name and datetime.now(UTC) - datetime.strptime(name[1], _STAMP) > _ABANDONED_AFTER:
+        if name and datetime.strptime(name[1], _STAMP) < moment.replace(microsecond=0):
             with suppress(OSError):  # It may be another user's.
                 system.delete_dir(entry.path)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numba import int64, njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
+from sketchlake.arrays.keys import dense_ids, numbers, owners, positions
 from sketchlake.arrays.murmur import murmur
 from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.estimate import FULL_THETA
@@ -21,18 +22,41 @@ _BATCH_HASHES = 1 << 20
 
 
 class Labels(NamedTuple):
-    """One dimension of a batch: row i has values[codes[i]], or no value where its code is negative."""
+    """One dimension of a batch: row i has values[codes[i]], or no value where its code is negative.
+
+    If it has `offsets`, a row has several values, and those of row i are codes[offsets[i]:offsets[i + 1]].
+    """
 
     dimension: str
     codes: Array
     values: pa.Array
+    offsets: Array | None = None
 
     @classmethod
     def of(cls, dimension: str, column: pa.Array) -> "Labels":
+        if pa.types.is_large_list(column.type):
+            return cls._of_lists(dimension, column)
         if pa.types.is_dictionary(column.type):
             codes = column.indices.fill_null(-1).to_numpy().astype(np.int32)
             return cls(dimension, codes, column.dictionary)
         return cls(dimension, np.arange(len(column), dtype=np.int32), column.fill_null(""))
+
+    @classmethod
+    def _of_lists(cls, dimension: str, column: pa.Array) -> "Labels":
+        """A value that one row lists twice is still one event."""
+        _, codes, values, _ = cls.of(dimension, column.flatten().dictionary_encode())
+        offsets = numbers(column.offsets) - column.offsets[0].as_py()
+        firsts = dense_ids(owners(offsets).astype(np.int64) << 32 | codes + 1)[1]
+        once = np.full(len(codes), -1, np.int32)
+        once[firsts] = codes[firsts]
+        return cls(dimension, once, values, offsets)
+
+    def entries(self, rows: Array) -> tuple[Array | slice, Array]:
+        """For each value that these rows have: its row's place among them, and its own place in `codes`."""
+        if self.offsets is None:
+            return slice(None), rows
+        sizes = np.diff(self.offsets)[rows]
+        return np.repeat(np.arange(len(rows)), sizes), np.repeat(self.offsets[rows], sizes) + positions(sizes)
 
     @classmethod
     def flagged(cls, dimension: str, value: str, flags: Array) -> "Labels":
@@ -72,10 +96,17 @@ class DayCollector:
         """Take these rows of a batch, with the hashes of their users."""
         update_registers(self.gauge, hashes, ranks)
         for labels in dimensions:
-            segments = self._find_segments(rows, labels)
-            self._reserve_pending(len(rows))
+            places, entries = labels.entries(rows)
+            segments = self._find_segments(entries, labels)
+            self._reserve_pending(len(entries))
             self._pending_count = _observe(
-                segments, hashes, ranks, self._segments, self._samples.registers, *self._pending, self._pending_count
+                segments,
+                hashes[places],
+                ranks[places],
+                self._segments,
+                self._samples.registers,
+                *self._pending,
+                self._pending_count,
             )
         if self._pending_count > max(_MIN_PENDING, len(self._samples.hashes)):
             self._fold_pending()

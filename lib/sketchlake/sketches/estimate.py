@@ -28,6 +28,10 @@ class Sample(NamedTuple):
         plain = sketch.serialize()  # uncompressed, it ends with the hashes
         return cls(np.frombuffer(plain, np.int64, offset=len(plain) - 8 * sketch.num_retained), sketch.theta64)
 
+    @property
+    def users(self) -> float:
+        return len(self.hashes) * FULL_THETA / self.theta
+
     def under(self, theta: int) -> Hashes:
         return self.hashes if theta >= self.theta else self.hashes[: self.hashes.searchsorted(theta)]
 
@@ -56,6 +60,9 @@ class Estimate(NamedTuple):
             return Estimate(users, min(self.low, users), high, self.seen)
         return Estimate(users, max(self.seen, min(self.low, superset.low)), high, self.seen)
 
+    def widened(self, users: int) -> "Estimate":
+        return self._replace(low=max(0, self.low - users), high=self.high + users)
+
     def rounded(self) -> Count:
         return Count(round(self.users), math.floor(self.low), math.ceil(self.high), self.is_exact)
 
@@ -83,12 +90,17 @@ def relative_margin(seen: Hashes, chance: Hashes) -> Hashes:
     return _Z * np.sqrt((1 - chance) / seen)
 
 
-def sharpen(sampled: Estimate, hll_sketches: Iterable[bytes]) -> Estimate:
-    """Weigh a union's theta estimate with its HLL one. They read different bits, so their errors are apart."""
+def hll_union(hll_sketches: Iterable[bytes]) -> datasketches.hll_union:
     sketches = [datasketches.hll_sketch.deserialize(stored) for stored in hll_sketches]
     union = datasketches.hll_union(sketches[0].lg_config_k)
     for sketch in sketches:
         union.update(sketch)
+    return union
+
+
+def sharpen(sampled: Estimate, hll_sketches: Iterable[bytes]) -> Estimate:
+    """Weigh a union's theta estimate with its HLL one. They read different bits, so their errors are apart."""
+    union = hll_union(hll_sketches)
     users = union.get_estimate()
     hll_variance = (1.04 * users) ** 2 / 2**union.lg_config_k
     sample_variance = ((sampled.high - sampled.low) / (2 * _Z)) ** 2

@@ -182,6 +182,28 @@ def _pack_gaps(out: Array, start: int, sample: Array, bits: int) -> int:
     return int64(at)
 
 
+def serialize_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[pa.Array, pa.Array]:
+    """Theta and MinHash bytes of samples as `read_samples` gives them."""
+    offsets, hashes = offsets.astype(np.int64), theta_hashes.view(np.uint64) << np.uint64(1)
+    return pack(*_theta_column(offsets, hashes, bounds.astype(np.uint64))), pack(*_minhash_column(offsets, hashes))
+
+
+def without_coupons(hll: bytes, theta_hashes: Array) -> bytes:
+    """An HLL sketch without these users, if it is still a list of coupons. Registers cannot forget a user.
+
+    A coupon holds the low 26 bits of a user's hash, and a theta hash holds all but the lowest of those.
+    """
+    is_list, is_set = hll[7] & 3 == 0, hll[7] & 3 == 1
+    if not (is_list or is_set):
+        return hll
+    coupons = np.frombuffer(hll, np.uint32, offset=8 if is_list else 12)
+    known_bits = (1 << _COUPON_BITS - 1) - 1
+    coupons = coupons[(coupons > 0) & ~np.isin(coupons >> 1 & known_bits, theta_hashes & known_bits)]
+    words = (coupons & (1 << _COUPON_BITS) - 1).astype(np.uint64)
+    out = np.empty(12 + 4 * len(coupons), np.uint8)
+    return out[: _write_coupons(out, 0, words, (coupons >> _COUPON_BITS).astype(np.uint8), hll[3])].tobytes()
+
+
 def read_samples(column: pa.Array, limit: int = FULL_THETA) -> tuple[Array, Array, Array]:
     """Many stored theta sketches at once: the offsets of their hashes under the limit, those, and each one's theta."""
     return _read_samples(*unpack(column), limit)

@@ -86,9 +86,19 @@ def _items(column: pa.Array, dtype: type[np.generic]) -> tuple[Array, Array]:
 
 def _stored(keys: pa.RecordBatch, samples: Samples) -> pa.RecordBatch:
     hll, theta, minhash = formats.serialize(samples)
-    users = np.diff(samples.offsets)
-    for segment in np.flatnonzero(samples.bounds < estimate.FULL_THETA):
-        sampled = estimate.from_sample(int(users[segment]), int(samples.bounds[segment]))
-        users[segment] = estimate.sharpen(sampled, [hll[segment].as_py()]).rounded().users
-    columns = {"users": pa.array(users), "hll": hll, "theta": theta, "minhash": minhash}
+    columns = {"users": _users(samples.offsets, samples.bounds, hll), "hll": hll, "theta": theta, "minhash": minhash}
     return pa.record_batch(dict(zip(keys.schema.names, keys.columns, strict=True)) | columns)
+
+
+def stored_columns(offsets: Array, theta_hashes: Array, bounds: Array, hll: pa.Array) -> dict[str, pa.Array]:
+    """Those of stored sketches whose samples were changed."""
+    theta, minhash = formats.serialize_samples(offsets, theta_hashes, bounds)
+    return {"users": _users(offsets, bounds, hll), "hll": hll, "theta": theta, "minhash": minhash}
+
+
+def _users(offsets: Array, bounds: Array, hll: pa.Array) -> pa.Array:
+    users = np.diff(offsets)
+    for segment in np.flatnonzero(bounds < estimate.FULL_THETA):
+        sampled = estimate.from_sample(int(users[segment]), int(bounds[segment]))
+        users[segment] = estimate.sharpen(sampled, [hll[segment].as_py()]).rounded().users
+    return pa.array(users)

@@ -10,7 +10,6 @@ from pyarrow import fs
 
 from sketchlake import storage
 from sketchlake.warehouse import delta_log
-from sketchlake.warehouse.commits import commit
 from sketchlake.warehouse.migrations import KEEP_LOG
 from sketchlake.warehouse.reader import Snapshot
 
@@ -47,17 +46,14 @@ def expire(table: Snapshot, keep_days: int, needed: Collection[int]) -> int:
     return len(deleted)
 
 
-def purge(table: Snapshot, run_id: str) -> Snapshot:
-    """Leave nothing of a table but its current rows. The log's statistics and predicates hold values too."""
-    # The newest commit must stay in the log, so it is made an empty one.
-    table = commit(table, table.contract, [], run_id, replaced=[])
+def purge(table: Snapshot) -> None:
+    """Leave nothing of a table but its current version. The log's statistics and predicates hold values too."""
     _drop_log_before(table.location, table.version)
     live = {storage.filesystem(file.location)[1] for file in table.files}
     system, root = storage.filesystem(table.location)
     for info in system.get_file_info(fs.FileSelector(root, recursive=True)):
         if info.is_file and info.path not in live and not storage.is_within(info.path, f"{root}/_delta_log"):
             system.delete_file(info.path)
-    return table
 
 
 def _opens(location: str, version: int) -> bool:

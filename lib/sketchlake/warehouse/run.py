@@ -96,12 +96,17 @@ class Run:
         return self._engine
 
     def lock(self) -> None:
-        """Runs take turns to commit, so that the tables that one writes agree. It is held until the run ends."""
+        """Runs take turns to commit, so that the tables that one writes agree. It is held until the run ends.
+
+        It also stops the run if a table that it builds on has been written meanwhile.
+        """
         if not self._is_locked:
             self.held.enter_context(locked(self.warehouse))
             self._is_locked = True
             for contract in self._outputs.values():
                 self.base(contract)
+        for name in self._bases:  # before any file is written that could not be committed
+            self._check_base(name)
 
     def build_on(self, *contracts: Contract) -> None:
         """For a job whose runs build on each other: wait for the one before, and take these tables as it left them."""
@@ -143,8 +148,7 @@ class Run:
 
     def commit(self, writes: Sequence[Write], files: Sequence[dict[str, Any]]) -> None:
         """Commit FILES that were written under the lock."""
-        for name in self._bases:
-            self._check_base(name)
+        self.lock()
         for write in writes:
             self._commit(write, [file for file in files if file["table"] == write.contract.name])
 
@@ -208,7 +212,8 @@ class Run:
         if self.redactor and self.redactor(pa.array([message]))[0]:
             message = REDACTED_MESSAGE
         row = self._description() | {"failed_at": datetime.now(UTC), "message": message[:_LONGEST_MESSAGE]}
-        append(self.warehouse, FAILED_RUNS, [row], self.id)
+        with locked(self.warehouse, "people", quietly=True):  # the lock of short appends, which `maintain` waits for
+            append(self.warehouse, FAILED_RUNS, [row], self.id)
 
 
 @contextmanager

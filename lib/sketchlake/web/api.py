@@ -1,9 +1,6 @@
 """The JSON API. docs/web.md lists it, and /api/openapi.json describes it."""
 
-import logging
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -56,19 +53,6 @@ class Deciding(BaseModel):
     note: Name = None
 
 
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Those that the command line would print for this request."""
-    found: list[str] = []
-    thread, handler = threading.get_ident(), logging.Handler(logging.WARNING)
-    handler.emit = lambda record: found.append(record.getMessage()) if record.thread == thread else None  # type: ignore[method-assign]
-    logging.getLogger("sketchlake").addHandler(handler)
-    try:
-        yield found
-    finally:
-        logging.getLogger("sketchlake").removeHandler(handler)
-
-
 @router.get("/days")
 def days(lake: Opened) -> list[date]:
     """The days that are sketched."""
@@ -78,8 +62,7 @@ def days(lake: Opened) -> list[date]:
 @router.get("/count")
 def count(lake: Opened, expression: str, days: Days) -> dict[str, Any]:
     """An audience's users, with a 95% interval and any warnings."""
-    with _warnings() as warnings:
-        return vars(lake.count(expression, **days)) | {"warnings": warnings}
+    return vars(lake.count(expression, **days))
 
 
 @router.get("/trend")

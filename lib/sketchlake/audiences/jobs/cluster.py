@@ -14,10 +14,12 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
 from sketchlake.arrays.murmur import hash_ids
 from sketchlake.audiences.collapse import refuse_fewer_users
+from sketchlake.audiences.erased_users import keep_erased_out
 from sketchlake.audiences.events import EventParser, open_features
 from sketchlake.audiences.expression import ALL, CLUSTERS
 from sketchlake.audiences.jobs import cluster_profiles
 from sketchlake.audiences.jobs.sketch_task import PARTIALS, labels_of
+from sketchlake.audiences.table_settings import id_rule
 from sketchlake.audiences.tables import CLUSTER_PROFILES, CLUSTER_SKETCHES, USER_CLUSTERS
 from sketchlake.config import required
 from sketchlake.days import DayRange, numbered_day
@@ -51,6 +53,7 @@ _COUNTED = Channel("counted", item=pa.int32(), cluster=pa.int32(), users=pa.int6
 def cluster(run: Run, asked: DayRange) -> dict[str, int]:
     config = run.config
     settings = required(config.cluster, "cluster")
+    keep_erased_out(run)
     source, parser = open_features(config, asked)
     run.will_write(CLUSTER_PROFILES, USER_CLUSTERS, CLUSTER_SKETCHES, REJECTS)
     engine = run.engine(source.workload)
@@ -84,6 +87,7 @@ def cluster(run: Run, asked: DayRange) -> dict[str, int]:
         written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
         written += Messages.of_driver(engine, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)]))
         run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
+    run.table(CLUSTER_SKETCHES, id_rule(parser.normalises_ids))
     counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
     run.finish(scanned.tally.counts() | counts | {"highest": max(highest, int(numbered.max()))}, days)
     return counts
@@ -94,12 +98,16 @@ def _send_visits(parser: EventParser, parts: int, batches: Iterator[Batch], acco
     for batch in batches:
         events = parser.parse(batch, account)
         accepted, users, has_feature = events.accepted(), hash_texts(events.users), np.zeros(len(events.users), bool)
-        for dimension, codes, values in (labels for labels in labels_of(events) if labels.dimension != ALL.dimension):
-            values = values.cast(pa.string()).fill_null("")
+        for labels in (labels for labels in labels_of(events) if labels.dimension != ALL.dimension):
+            dimension, values = labels.dimension, labels.values.cast(pa.string()).fill_null("")
             keys = hash_texts(values, hash_texts(pa.array([dimension])).repeat(len(values)))
-            rows = np.flatnonzero(accepted & np.append(numbers(pc.binary_length(values)) > 0, False)[codes])
-            has_feature[rows], seen = True, codes[rows][dense_ids(keys[codes[rows]])[1]]
-            yield from _VISITS.by("user", parts, {"user": users[rows], "item": keys[codes[rows]]})
+            rows = np.flatnonzero(accepted)
+            places, entries = labels.entries(rows)
+            is_filled = np.append(numbers(pc.binary_length(values)) > 0, False)[labels.codes[entries]]
+            rows, codes = rows[places][is_filled], labels.codes[entries][is_filled]
+            has_feature[rows] = True
+            seen = codes[dense_ids(keys[codes])[1]]
+            yield from _VISITS.by("user", parts, {"user": users[rows], "item": keys[codes]})
             yield from _NAMES.by(
                 "item",
                 parts,

@@ -6,7 +6,8 @@ from scipy.optimize import linear_sum_assignment
 
 from sketchlake.arrays.buffers import Array
 
-_SEGMENTS, _IN_A_NAME, _LONGEST_VALUE = 100, 3, 40
+_SEGMENTS, _IN_A_NAME = 100, 3
+LONGEST_VALUE_IN_A_NAME = 40
 _SAME_AUDIENCE = 0.5  # the least cosine between two profiles
 
 
@@ -20,7 +21,7 @@ def describe(users: Array, sizes: Array, names: pa.RecordBatch) -> pa.RecordBatc
         merit = share * np.log(np.maximum(lift, 1e-12))
         best = np.lexsort((-share, -merit, share == 0))[: max(1, min(_SEGMENTS, np.count_nonzero(share)))]
         named = [item for item in best[:_IN_A_NAME] if merit[item] >= 0.1 * merit[best[0]]] or best[:1]
-        name = ", ".join(values[item][:_LONGEST_VALUE] for item in named)
+        name = ", ".join(values[item][:LONGEST_VALUE_IN_A_NAME] for item in named)
         rows += [
             {"cluster": cluster, "name": name, "rank": rank, "dimension": dimensions[item], "value": values[item]}
             | {"share": share[item], "lift": lift[item]}

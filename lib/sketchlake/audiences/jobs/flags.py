@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, Mask, as_mask
+from sketchlake.arrays.buffers import Array, Mask, as_mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, distinct_rows, hash_texts, numbers
-from sketchlake.audiences.events import EventParser, Events
+from sketchlake.audiences.events import Events
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, And, Expression, Not, Or, Term, evaluate
+from sketchlake.audiences.jobs.completeness import Completeness
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.sketches.collector import Labels
 from sketchlake.sources.accounting import RowAccount
@@ -21,7 +22,9 @@ MEMBERS = Channel("members", user=pa.string())
 
 
 class Flags:
-    def __init__(self, terms: list[Term], expressions: list[Expression], is_listed: bool, parts: int) -> None:
+    def __init__(self, terms: dict[Term, Term], expressions: list[Expression], is_listed: bool, parts: int) -> None:
+        """Each of the terms comes with its value as the parser spells it."""
+        self._spellings = terms
         self._places, self._parts = {term: divmod(place, _WORD_BITS) for place, term in enumerate(terms)}, parts
         self._words = [f"bits{word}" for word in range(-(-len(terms) // _WORD_BITS))]
         self._expressions = expressions
@@ -29,14 +32,17 @@ class Flags:
         self._naming = {ALL, *_asserted(expressions[0])} if is_listed else set()
         self.channel = Channel("flags", user=pa.string(), **dict.fromkeys(["key", "check", *self._words], pa.int64()))
 
-    def send_events(self, parser: EventParser, batches: Iterator[Batch], account: RowAccount) -> Outbox:
-        account.summary = Counter()
+    def send_events(self, completeness: Completeness, batches: Iterator[Batch], account: RowAccount) -> Outbox:
+        """The account's summary has each day's events, and each term's."""
+        by_day, by_term = account.summary = Counter[int](), Counter[Term]()
         for batch in batches:
-            events = parser.parse(batch, account)
-            for day, rows in events.rows_by_day.items():
-                account.summary[day] += len(rows)
+            events = completeness.parser.parse(batch, account)
             accepted = events.accepted()
-            yield from self._send(events.users, {term: _is_in(term, events) & accepted for term in self._places})
+            members = {term: _is_in(spelt, events) & accepted for term, spelt in self._spellings.items()}
+            by_day.update({day: len(rows) for day, rows in events.rows_by_day.items()})
+            by_term.update({term: int(np.count_nonzero(is_member)) for term, is_member in members.items()})
+            yield from completeness.observe(events)
+            yield from self._send(events.users, members)
 
     def send_clusters(self, rows: pa.RecordBatch) -> Outbox:
         clusters = [term for term in self._places if term.dimension == CLUSTERS]
@@ -101,6 +107,7 @@ def _is_in(term: Term, events: Events) -> Mask:
     if term.dimension == RULES and term.value in events.rules:
         return events.rules[term.value]
     if term.dimension in events.values and term.value:
-        _, codes, values = Labels.of(term.dimension, events.values[term.dimension])
-        return np.append(as_mask(pc.equal(values, term.value)), False)[codes]
+        _, codes, values, offsets = Labels.of(term.dimension, events.values[term.dimension])
+        has_value = np.append(as_mask(pc.equal(values, term.value)), False)[codes]
+        return has_value if offsets is None else np.diff(offsets_of(has_value)[offsets]) > 0
     return np.full(len(events.users), term == ALL)

@@ -2,6 +2,8 @@
 
 import functools
 import logging
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ from sketchlake.arrays.keys import dense_ids, group, hash_texts, lists, numbers
 from sketchlake.audiences import definitions
 from sketchlake.audiences.algebra import union_size
 from sketchlake.audiences.collapse import refuse_fewer_users
+from sketchlake.audiences.erased_users import keep_erased_out
 from sketchlake.audiences.expression import ALL
 from sketchlake.audiences.questions.queries import Audiences
 from sketchlake.audiences.store import Sketch
@@ -44,16 +47,31 @@ _RESULT = Channel.of("result", AUDIENCE_OVERLAP.schema)
 
 
 def overlap(run: Run, asked: DayRange) -> dict[str, int]:
+    keep_erased_out(run)
+    run.will_write(AUDIENCE_OVERLAP)
+    written = write_overlaps(run, asked, lambda users: refuse_fewer_users(run, users, asked))
+    run.finish(written.counts | written.join_counts, written.days, method=written.method, recall=written.recall)
+    return written.counts
+
+
+class Written(NamedTuple):
+    counts: dict[str, int]
+    join_counts: dict[str, int]
+    days: DayRange
+    method: str
+    recall: float
+
+
+def write_overlaps(run: Run, asked: DayRange, check_users: Callable[[int], None] = lambda users: None) -> Written:
     settings = run.config.overlap or OverlapConfig()
     store, found, names = Audiences(run.config).select(settings.dimensions, asked)
     days, files = asked.or_found(found), store.files(found)
     everyone = union_size([store.sketches(day, [ALL])[ALL] for day in found]).users
+    check_users(round(everyone))
     rows = Banding.for_threshold(settings.min_jaccard).rows
     banding = Banding(MINHASH_BINS // rows, rows)  # every bin, because a small segment fills few
     is_banded = settings.method == "lsh"
     criterion = Criterion(settings.min_jaccard, np.inf if is_banded else settings.min_containment, settings.min_users)
-    run.will_write(AUDIENCE_OVERLAP)
-    refuse_fewer_users(run, round(everyone), asked)
     engine = run.engine(Workload(sum(file.size for file in files)))
     parts = parts_for(sum(file.size for file in files), _PART_BYTES, engine.cores)
     with run.step("read", f"Reading the sketches of {days}"):
@@ -71,13 +89,9 @@ def overlap(run: Run, asked: DayRange) -> dict[str, int]:
     with run.step("write", "Writing audience_overlap"):
         run.write(Write(AUDIENCE_OVERLAP, result.stream(_RESULT, most_tasks=engine.cores)))
     counts = {"segments": survey.sets, "pairs": run.table(AUDIENCE_OVERLAP).rows}
-    run.finish(
-        counts | joined.counts | {"users": round(everyone)},
-        days,
-        method="lsh" if is_banded else "exact",
-        recall=joined.recall,
+    return Written(
+        counts, joined.counts | {"users": round(everyone)}, days, "lsh" if is_banded else "exact", joined.recall
     )
-    return counts
 
 
 def _send_days(names: set[str], parts: int, rows: pa.RecordBatch) -> Outbox:

@@ -44,7 +44,7 @@ def write_days(
 
     def merge(inbox: Inbox) -> Outbox:
         merged = merge_partials(inbox.stream(PARTIALS), cutoffs, sizes)
-        return writer.write(_describe_days(batch, stored) for batch in merged)
+        return writer.write(with_descriptions(batch, stored) for batch in merged)
 
     send = functools.partial(_send, np.array(list(stored)), first_tasks, files, tasks)
     return partials.map(PARTIALS, send, 1).stream(PARTIALS).gather(tasks, merge)
@@ -57,12 +57,12 @@ def _send(days: Array, first_tasks: Array, files: Array, tasks: int, rows: pa.Re
     return PARTIALS.split(first_tasks[places] + segments % files[places], tasks, rows)
 
 
-def _describe_days(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.RecordBatch:
+def with_descriptions(batch: pa.RecordBatch, stored: dict[int, StoredDay]) -> pa.RecordBatch:
     """Add the columns that only a day's `all` row fills."""
     is_all = pc.equal(batch["dimension"], ALL.dimension).to_numpy(zero_copy_only=False)
     days = [stored[day] for day in batch["day"].view(pa.int32()).to_numpy()[is_all]]
     places = pa.array(np.cumsum(is_all) - 1, mask=~is_all)
-    for name in ("definitions", "fingerprint"):
-        values = pa.array([getattr(day, name) for day in days], SEGMENT_SKETCHES.schema.field(name).type)
+    for name in ("definitions", "fingerprint", "uncovered"):
+        values = pa.array([getattr(day, name) or None for day in days], SEGMENT_SKETCHES.schema.field(name).type)
         batch = batch.append_column(name, values.take(places))
     return batch

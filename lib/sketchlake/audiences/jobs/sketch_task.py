@@ -1,14 +1,16 @@
 """What each task of `sketch` does with its share of the log."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from sketchlake.arrays.murmur import hash_ids
+from sketchlake.audiences.counted_files import Content
 from sketchlake.audiences.events import EventParser, Events
 from sketchlake.audiences.expression import ALL, RULES
+from sketchlake.audiences.jobs.oddities import Oddities
 from sketchlake.engine.channels import Channel, Outbox, count
 from sketchlake.sketches.collector import DayCollector, Labels
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Sizes
@@ -30,23 +32,39 @@ class DaySummary:
     checksum: int = 0
     partial_bytes: int = 0
     gauge: np.ndarray = field(default_factory=lambda: np.zeros(GAUGE_REGISTERS, np.uint8))
+    events_by_file: Counter[str] = field(default_factory=Counter)
+    hash_sums_by_file: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "DaySummary") -> None:
         self.events += other.events
         self.checksum = (self.checksum + other.checksum) % 2**64
         self.partial_bytes += other.partial_bytes
         self.gauge = np.maximum(self.gauge, other.gauge)
+        self.events_by_file.update(other.events_by_file)
+        self.hash_sums_by_file.update(other.hash_sums_by_file)
+
+    def contents(self) -> dict[str, Content]:
+        """By the file's location."""
+        return {
+            file: Content(events, self.hash_sums_by_file[file] % 2**63) for file, events in self.events_by_file.items()
+        }
+
+
+@dataclass
+class ScanSummary:
+    days: dict[int, DaySummary] = field(default_factory=lambda: defaultdict(DaySummary))
+    oddities: Oddities = field(default_factory=Oddities)
 
 
 def collect_partials(
     parser: EventParser, sizes: Sizes, batches: Iterator[Batch], account: RowAccount, budget: int = MEMORY_BUDGET
 ) -> Outbox:
     """Partial sketches. A day is passed on early when memory runs short, and the merge makes that good."""
-    summaries: dict[int, DaySummary] = defaultdict(DaySummary)
+    account.summary = summary = ScanSummary()
+    summaries = summary.days
     collectors: dict[int, DayCollector] = {}
     last_seen: dict[int, int] = {}
     held: dict[int, int] = {}
-    account.summary = summaries
 
     def flush(day: int) -> Outbox:
         collector = collectors.pop(day)
@@ -60,11 +78,15 @@ def collect_partials(
     for batch in batches:
         events = parser.parse(batch, account)
         labels = labels_of(events)
+        summary.oddities.observe(parser, batch, events)
         position += len(events.users)
         for day, rows in events.rows_by_day.items():
             if day not in collectors:
                 collectors[day] = DayCollector(day, sizes)
-            collectors[day].add(rows, *hash_ids(events.users, rows), labels)
+            hashes, ranks = hash_ids(events.users, rows)
+            collectors[day].add(rows, hashes, ranks, labels)
+            summaries[day].events_by_file[batch.file] += len(rows)
+            summaries[day].hash_sums_by_file[batch.file] += int(hashes.sum())
             summaries[day].events += len(rows)
             last_seen[day], held[day] = position, collectors[day].nbytes
         for day in [day for day in held if position - last_seen[day] > _IDLE_ROWS and held[day] > _IDLE_BYTES]:

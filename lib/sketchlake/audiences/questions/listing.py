@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -36,8 +36,9 @@ class Segment:
 class Listing:
     def __init__(self, store: SketchStore, days: list[date], configured: set[str], day_sample: int) -> None:
         self._store, self._days, self._most_hashes = store, days, len(days) * day_sample
+        self._uncovered = sum((Counter(store.day(day).uncovered) for day in days), Counter())
         self._known: dict[Term, Segment] = {}
-        rows = definitions.defined_by(_totals(store, days), configured | {ALL.dimension})
+        rows = definitions.defined_by(_totals(store, days), configured)
         self._rows = rows.take(np.argsort(-rows["users"].to_numpy(), kind="stable"))
 
     def largest(self, count: int) -> list[Term]:
@@ -83,9 +84,8 @@ class Listing:
             for dimension, value, hll, theta, _ in zip(*rows.to_pydict().values(), strict=True):
                 sketches[Term(dimension, value)].append(Sketch(hll, Sample.read(theta)))
         for term, own in sketches.items():
-            found[term] = Segment(
-                str(term), term.dimension, term.value, *algebra.union_size(own).rounded(), events=events[term]
-            )
+            size = algebra.union_size(own).widened(self._uncovered[term.defined_by])
+            found[term] = Segment(str(term), term.dimension, term.value, *size.rounded(), events=events[term])
         if len(self._known) < _REMEMBERED:
             self._known = self._known | found  # a new one, as other threads may be reading it
         return list(found.values())

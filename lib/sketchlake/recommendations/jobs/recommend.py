@@ -10,6 +10,7 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import as_mask
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
 from sketchlake.audiences.collapse import refuse_fewer_users
+from sketchlake.audiences.erased_users import keep_erased_out
 from sketchlake.audiences.events import EventParser, item_column, open_visits
 from sketchlake.config import RecommendConfig, required
 from sketchlake.days import DayRange, numbered_day
@@ -39,6 +40,7 @@ _RESULT = Channel.of("result", RECOMMENDATIONS.schema)
 def recommend(run: Run, asked: DayRange) -> dict[str, int]:
     config = run.config
     settings = required(config.recommend, "recommend")
+    keep_erased_out(run)
     source, parser = open_visits(config, asked)
     run.will_write(RECOMMENDATIONS, REJECTS)
     engine = run.engine(source.workload)

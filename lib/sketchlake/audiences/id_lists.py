@@ -1,0 +1,62 @@
+"""Reads a list of users that a person has made: ids one a line, or a table with a column of them."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sketchlake import storage
+from sketchlake.config import Config, SourceConfig
+from sketchlake.errors import UserError
+from sketchlake.sources.columns import column_names
+from sketchlake.sources.ids import id_faults, id_text, plain
+from sketchlake.sources.opening import open_source, present_columns
+from sketchlake.sources.source import Malformed, Request
+
+_USUAL_NAMES = ("user", "user_id", "uid", "id")
+_LINES = {"format": "csv", "delimiter": "\x01"}  # a delimiter that no id holds
+_LINE_FILES = ("", ".txt", ".list", ".ids")
+_TEXT_TABLES = (".csv", ".tsv", ".tab")
+
+
+def read_ids(config: Config, path: str, most: int) -> pa.Array:
+    """Each id once, as it is written. Any row that cannot be read stops it, since that user would be missed."""
+    location = storage.absolute(path, Path.cwd())
+    if not storage.exists(location):
+        raise UserError(f"There is no file {location}. Give --ids a file with one id a line.")
+    settings, columns = _layout(config, location)
+    source = open_source("ids", settings, Request(columns))
+    found: list[pa.Array] = []
+    for batch in source.local_batches():
+        if isinstance(batch, Malformed):
+            raise UserError(f"In {location}, a {batch.reason}. Mend that line.")
+        parts = [plain(batch.columns[name]) for name in columns]
+        for reason, is_faulty in id_faults(parts, source.untyped):
+            if is_faulty.any():
+                raise UserError(f"In {location}, an {reason}.")
+        found.append(id_text(parts, source.untyped).drop_null().cast(pa.string()))
+        if sum(map(len, found)) > most:
+            raise UserError(f"{location} has over {most:,} ids, which is the limit. Give fewer.")
+    ids = pa.chunked_array(found, pa.string()).unique()
+    if not len(ids):
+        raise UserError(f"{location} has no ids. Write one a line, or under the header `user`.")
+    return ids
+
+
+def _layout(config: Config, location: str) -> tuple[SourceConfig, list[str]]:
+    """The column is the log's own, or has a usual name, or is the only one."""
+    suffix = Path(location).suffix.lower()
+    is_lines = suffix in _LINE_FILES and storage.file_info(location).is_file
+    keys: dict[str, Any] = {"path": location, **(_LINES if is_lines else {})}
+    settings = SourceConfig.model_validate(keys)
+    for columns in [*([config.events.user] if config.events else []), *([name] for name in _USUAL_NAMES)]:
+        if set(columns) <= present_columns(settings, columns):
+            return settings, columns
+    if is_lines or suffix in _TEXT_TABLES:
+        settings = SourceConfig.model_validate(keys | {"header": False})
+    names = sorted(
+        {name for schema in open_source("ids", settings, Request([])).schemas() for name in column_names(schema)}
+    )
+    if len(names) != 1:
+        raise UserError(f"Cannot tell which column of {location} has the ids. Give it the header `user`.")
+    return settings, names

@@ -1,0 +1,97 @@
+"""What erasing users does to a batch of each table. A batch that holds none of them comes back as it is."""
+
+from collections.abc import Mapping
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import as_mask, offsets_of
+from sketchlake.arrays.keys import numbers, owners
+from sketchlake.audiences.erased_users import ErasedUsers
+from sketchlake.audiences.expression import Term, parse, renamed, terms
+from sketchlake.audiences.jobs.cluster_profiles import LONGEST_VALUE_IN_A_NAME
+from sketchlake.engine.channels import columns_of
+from sketchlake.sketches.estimate import FULL_THETA
+from sketchlake.sketches.formats import read_samples, without_coupons
+from sketchlake.sketches.merge import stored_columns
+from sketchlake.warehouse.run import REDACTED_MESSAGE
+
+_ERASED_VALUE = "erased"
+
+
+def from_sketches(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A segment that has no other user goes too, since its name may tell of them."""
+    offsets, hashes, thetas = read_samples(rows["theta"])
+    is_erased = erased.have_hashes(hashes)
+    # A sample's bound can be the hash of the first user that it leaves out.
+    has_erased_bound = erased.have_hashes(thetas) & (thetas < FULL_THETA)
+    changed = np.union1d(owners(offsets)[is_erased], np.flatnonzero(has_erased_bound))
+    if not len(changed):
+        return rows
+    hll = rows["hll"].to_pylist()
+    for row in changed:
+        own = slice(offsets[row], offsets[row + 1])
+        hll[row] = without_coupons(hll[row], hashes[own][is_erased[own]])
+    offsets, hashes = offsets_of(~is_erased)[offsets], hashes[~is_erased]
+    has_users = np.diff(offsets) > 0
+    bounded = np.flatnonzero(has_erased_bound & has_users)
+    thetas[bounded] = hashes[offsets[bounded + 1] - 1] + 1
+    columns = stored_columns(
+        np.unique(offsets), hashes, thetas[has_users], pa.array(hll, pa.binary()).filter(has_users)
+    )
+    return pa.record_batch(columns_of(rows.filter(has_users)) | columns).select(rows.schema.names)
+
+
+def from_user_clusters(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    return _without(rows, erased.have_ids(rows["user"]))
+
+
+def from_cluster_sketches(erased: ErasedUsers, sizes: Mapping[int, int], rows: pa.RecordBatch) -> pa.RecordBatch:
+    return _with_sizes(from_sketches(erased, rows), sizes)
+
+
+def from_cluster_profiles(erased: ErasedUsers, sizes: Mapping[int, int], rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A value is theirs if it holds their id and one user has it. It may also be part of the cluster's name."""
+    has_one_user = np.round(numbers(rows["share"], np.float64) * numbers(rows["users"])) <= 1
+    is_theirs = erased.are_named_in(rows["value"]) & has_one_user
+    names = rows["name"]
+    for value in rows["value"].filter(is_theirs).to_pylist():
+        names = pc.replace_substring(names, value[:LONGEST_VALUE_IN_A_NAME], _ERASED_VALUE)
+    rows = pa.record_batch(columns_of(rows) | {"name": names}) if is_theirs.any() else rows
+    return _with_sizes(_without(rows, is_theirs), sizes)
+
+
+def _with_sizes(rows: pa.RecordBatch, sizes: Mapping[int, int]) -> pa.RecordBatch:
+    users = np.array([sizes.get(cluster, 0) for cluster in rows["cluster"].to_pylist()], np.int64)
+    if (users == numbers(rows["users"])).all():
+        return rows
+    return pa.record_batch(columns_of(rows) | {"users": users}).filter(users > 0)
+
+
+def from_rejects(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    return _without(rows, as_mask(pc.equal(rows["source"], "events")) & erased.are_named_in(rows["row"]))
+
+
+def from_failed_runs(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    if not (is_named := erased.are_named_in(rows["message"])).any():
+        return rows
+    return pa.record_batch(columns_of(rows) | {"message": pc.if_else(is_named, REDACTED_MESSAGE, rows["message"])})
+
+
+def from_saved_segments(erased: ErasedUsers, id_dimensions: set[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Where a dimension is the id itself, an expression can name a user."""
+    before = rows["expression"].to_pylist()
+    after = [text and _without_users(erased, id_dimensions, text) for text in before]
+    return rows if after == before else pa.record_batch(columns_of(rows) | {"expression": pa.array(after, pa.string())})
+
+
+def _without_users(erased: ErasedUsers, id_dimensions: set[str], text: str) -> str:
+    named = [term for term in terms(parse(text)) if term.dimension in id_dimensions]
+    is_erased = erased.have_ids(pa.array([term.value for term in named], pa.string()))
+    return renamed(text, {term: Term(term.dimension, _ERASED_VALUE) for term in compress(named, is_erased)})
+
+
+def _without(rows: pa.RecordBatch, is_removed: np.ndarray) -> pa.RecordBatch:
+    return rows.filter(~is_removed) if is_removed.any() else rows
