@@ -7,14 +7,17 @@ import os
 import subprocess
 import tomllib
 import uuid
+from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.providers.standard.operators.latest_only import LatestOnlyOperator
+from airflow.providers.standard.operators.python import ShortCircuitOperator
 from airflow.sdk import DAG, Asset, BaseHook, CronDataIntervalTimetable
+from airflow.sdk.exceptions import AirflowSkipException
 
 CONFIG_FILE = Path(os.environ["SKETCHLAKE_CONFIG"]).absolute()
 JOBS = Path(os.environ.get("SKETCHLAKE_JOBS", Path(__file__).resolve().parent.parent / "jobs"))
@@ -22,7 +25,9 @@ CONNECTION = os.environ.get("SKETCHLAKE_SPARK_CONNECTION", "spark_default")
 
 CONFIG = tomllib.loads(CONFIG_FILE.read_text("utf-8-sig"))
 ZONE = CONFIG.get("timezone", "UTC")
-DAILY, WEEKLY = "30 2 * * *", "30 12 * * 0"  # in that zone
+DAILY_AT = timedelta(hours=2, minutes=30)  # in that zone
+DAILY = f"{DAILY_AT.seconds // 60 % 60} {DAILY_AT.seconds // 3600} * * *"
+WEEKLY = "30 12 * * 0"
 PUBLISHED = CONFIG.get("publish", {}).get("tables", [])
 
 TABLES = {
@@ -48,12 +53,50 @@ SCRIPTS = {
     "publish": "publish_tables.py",
     "maintain": "maintain_tables.py",
 }
+# The jobs of each daily DAG, and its description.
+GROUPS = {
+    "audiences": (
+        ["sketch", "overlap", "recommend", "cluster"],
+        "Sketches, and then overlap, recommendations and clusters",
+    ),
+    "articles": (["articles"], "Near-duplicates and related articles"),
+    "merchants": (["merchants", "places"], "Merchants and places"),
+}
+CONFIGURED = [name for name in TABLES if ("events" if name == "sketch" else name) in CONFIG]
+GROUP_OF = {name: group for group, (names, _) in GROUPS.items() for name in names}
+
+
+def location(path: str) -> str:
+    """A path of the config as a URI, so that two spellings of one place are equal."""
+    if path.startswith("file:"):
+        path = unquote(urlsplit(path).path)
+    return path.rstrip("/") if "://" in path else (CONFIG_FILE.parent / Path(path).expanduser()).resolve().as_uri()
+
+
+def writer_of(table: str) -> str | None:
+    """A product's other tables, which are no Assets, begin with its name."""
+    listed = (name for name, tables in TABLES.items() if table in tables)
+    return next(listed, {"article": "articles", "merchant": "merchants"}.get(table.partition("_")[0]))
+
+
+def paths_in(section: dict[str, Any]) -> Iterator[str]:
+    """Its own, and those of its sources and lookups."""
+    for each in [section, *section.get("sources", {}).values(), *section.get("lookups", {}).values()]:
+        if "path" in each:
+            yield each["path"]
+
+
+def writers_of_input(name: str) -> set[str]:
+    """The other jobs whose tables this one reads as a source."""
+    section = CONFIG.get("events" if GROUP_OF[name] == "audiences" else name, {})
+    warehouse = location(CONFIG["warehouse"]) + "/"
+    inside = [each.removeprefix(warehouse) for each in map(location, paths_in(section)) if each.startswith(warehouse)]
+    writers = {writer_of(each.partition("/")[0]) for each in inside}
+    return {each for each in CONFIGURED if each in writers and each != name}
 
 
 def asset(table: str) -> Asset:
-    warehouse = CONFIG["warehouse"]
-    root = warehouse.rstrip("/") if "://" in warehouse else (CONFIG_FILE.parent / warehouse).resolve().as_uri()
-    return Asset(name=f"sketchlake.{table}", uri=f"{root}/{table}")
+    return Asset(name=f"sketchlake.{table}", uri=f"{location(CONFIG['warehouse'])}/{table}")
 
 
 def business_day(dag_run: Any, days_before: int = 0) -> date:
@@ -62,18 +105,31 @@ def business_day(dag_run: Any, days_before: int = 0) -> date:
     return due.astimezone(ZoneInfo(ZONE)).date() - timedelta(days=1 + days_before)
 
 
+def is_latest(dag_run: Any) -> bool:
+    """Whether no later day is due yet. Airflow's LatestOnlyOperator would pass any run that was started by hand."""
+    last_due = (datetime.now(ZoneInfo(ZONE)) - DAILY_AT).date()
+    return business_day(dag_run) >= last_due - timedelta(days=1)
+
+
+def skip_unless_latest(context: Any) -> None:
+    """A task of an old run can be cleared by itself, long after that run's `latest_only` has passed."""
+    if not is_latest(context["dag_run"]):
+        raise AirflowSkipException("A later day is due, and this run's result must not replace that day's.")
+
+
 class SketchlakeJob(SparkSubmitOperator):
     """It succeeds only if the job has left its row in `runs`: on some clusters, spark-submit's status can be wrong."""
 
     def execute(self, context: Any) -> None:
         BaseHook.get_connection(CONNECTION)  # without one, the operator would quietly submit to YARN
         run_id = f"airflow-{uuid.uuid4().hex}"
-        self.env_vars = {**(self.env_vars or {}), "SKETCHLAKE_RUN_ID": run_id}
+        # Arguments reach the driver under every master and deploy mode. Environment variables do not.
+        self.application_args = [*(self.application_args or []), "--run-id", run_id]
         super().execute(context)
         subprocess.run(["sketchlake", "runs", "--id", run_id, "-c", str(CONFIG_FILE)], check=True)
 
 
-def job(name: str, *arguments: str, task_id: str | None = None) -> SketchlakeJob:
+def job(name: str, *arguments: str, task_id: str | None = None, **options: Any) -> SketchlakeJob:
     return SketchlakeJob(
         task_id=task_id or name,
         name=f"sketchlake {name}",
@@ -82,17 +138,42 @@ def job(name: str, *arguments: str, task_id: str | None = None) -> SketchlakeJob
         conn_id=CONNECTION,
         outlets=[asset(table) for table in TABLES.get(name, [])],
         durable=False,  # a retry runs the job again, which is always safe
+        **options,
     )
 
 
-def current_results(names: list[str], *arguments: str) -> LatestOnlyOperator:
-    """Jobs that hold one current result, which a backfill must not replace with an old one."""
-    gate = LatestOnlyOperator(task_id="latest_only")
-    for name in filter(CONFIG.__contains__, names):
-        task = gate >> job(name, *arguments)
-        if published := [table for table in TABLES[name] if table in PUBLISHED]:
-            task >> job("publish", *published, task_id=f"publish_{name}")
-    return gate
+def add_group(group: str, gate_id: str) -> dict[str, SketchlakeJob]:
+    """Its tasks, by job. All but a log's `sketch` hold one current result, which an old run must not replace."""
+    gate = ShortCircuitOperator(task_id=gate_id, python_callable=is_latest, ignore_downstream_trigger_rules=False)
+    events = CONFIG.get("events", {})
+    day = "{{ business_day(dag_run) }}"
+    tasks = {}
+    for name in filter(CONFIGURED.__contains__, GROUPS[group][0]):
+        if name == "sketch" and "time" in events:
+            first = f"{{{{ business_day(dag_run, {events.get('late_days', 3)}) }}}}"
+            # In a backfill it runs though a job whose table it reads is skipped.
+            tasks[name] = job(name, "--from", first, "--to", day, trigger_rule="none_failed")
+            tasks[name] >> gate
+            continue
+        # A snapshot shows only the present, so it must not be stored as a past day either.
+        tasks[name] = job(name, *(["--date", day] if group == "audiences" else []), pre_execute=skip_unless_latest)
+        gate >> tasks[name]
+        if name != "sketch" and "sketch" in tasks and "time" not in events:
+            tasks["sketch"] >> tasks[name]
+        if name != "sketch" and (published := [table for table in PUBLISHED if writer_of(table) == name]):
+            tasks[name] >> job("publish", *published, task_id=f"publish_{name}")
+    return tasks
+
+
+def groups_by_dag() -> dict[str, list[str]]:
+    """A group that reads another's table joins that group's DAG, since only there can a task wait for another."""
+    home = {GROUP_OF[name]: GROUP_OF[name] for name in CONFIGURED}
+    for name in CONFIGURED:
+        for writer in sorted(writers_of_input(name)):
+            moved = home[GROUP_OF[name]]
+            target = home[GROUP_OF[writer]]
+            home = {group: target if own == moved else own for group, own in home.items()}
+    return {dag: [group for group, own in home.items() if own == dag] for dag in home.values()}
 
 
 def new_dag(name: str, schedule: str, description: str) -> DAG:
@@ -101,6 +182,7 @@ def new_dag(name: str, schedule: str, description: str) -> DAG:
         description=description,
         schedule=CronDataIntervalTimetable(schedule, timezone=ZONE),
         start_date=datetime(2020, 1, 1, tzinfo=ZoneInfo(ZONE)),
+        catchup=False,  # whatever `catchup_by_default` says, which would run every day since the start date
         max_active_runs=1,
         default_args={"retries": int(os.environ.get("SKETCHLAKE_RETRIES", 2)), "retry_delay": timedelta(minutes=10)},
         user_defined_macros={"business_day": business_day},
@@ -108,24 +190,17 @@ def new_dag(name: str, schedule: str, description: str) -> DAG:
     )
 
 
-if events := CONFIG.get("events"):
-    with new_dag("audiences", DAILY, "Sketches, and then overlap, recommendations and clusters") as audiences:
-        day, late_days = "{{ business_day(dag_run) }}", events.get("late_days", 3) if "time" in events else 0
-        sketch = job("sketch", "--from", f"{{{{ business_day(dag_run, {late_days}) }}}}", "--to", day)
-        gate = current_results(["overlap", "recommend", "cluster"], "--date", day)
-        if "time" in events:
-            sketch >> gate
-        else:  # a snapshot shows only the present, so it must not be stored as a past day either
-            sketch.set_downstream(gate.downstream_list)
-            gate >> sketch
+def add_daily_dag(name: str, groups: list[str]) -> None:
+    with new_dag(name, DAILY, ". ".join(GROUPS[group][1] for group in groups)):
+        tasks = {}
+        for group in groups:
+            tasks |= add_group(group, "latest_only" if group == name else f"latest_only_{group}")
+        for reader, task in tasks.items():
+            task.set_upstream([tasks[writer] for writer in writers_of_input(reader)])
 
-if "articles" in CONFIG:
-    with new_dag("articles", DAILY, "Near-duplicates and related articles") as articles:
-        current_results(["articles"])
 
-if "merchants" in CONFIG or "places" in CONFIG:
-    with new_dag("merchants", DAILY, "Merchants and places") as merchants:
-        current_results(["merchants", "places"])
+for dag_name, its_groups in groups_by_dag().items():
+    add_daily_dag(dag_name, its_groups)
 
 with new_dag("maintenance", WEEKLY, "Compacts and vacuums the tables") as maintenance:
     job("maintain")
