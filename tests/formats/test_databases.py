@@ -16,6 +16,7 @@ from database_servers import PASSWORD, database_server
 from merchanting import configure, grouping, links
 from servers import free_port, wait_for
 from sketchlake.config import Login, SourceConfig
+from sketchlake.contracts import CONTRACTS
 from sketchlake.databases.server import Server
 from sketchlake.errors import UserError
 from sketchlake.formats import databases
@@ -208,7 +209,7 @@ def test_check_names_mistakes_and_never_repeats_the_password(database, project, 
         ({"path": f"{database.url}?socketFactory=hunter2"}, "not supported: socketFactory"),
         ({"path": f"{database.url}?sslMode=hunter2"}, "must be one of"),
         ({"password_env": "WRONG_PASSWORD"}, "Check the URL"),
-        ({"password_env": "WRONG_PASSWORD", "login": "hunter2"}, "***"),
+        ({"password_env": "WRONG_PASSWORD", "login": "hunter2"}, "Check the URL"),
         ({"password_env": "NO_PASSWORD"}, "no NO_PASSWORD"),
         ({"password_env": "hunter2"}, "holds a name"),
     ):
@@ -360,3 +361,22 @@ def test_the_tables_of_a_killed_run_are_dropped_but_not_while_it_lives(database,
         assert database.tables() == ["_new_00000000_users_own", "_new_0123abcd_ledger"]
     waiting.join()
     assert database.tables() == ["_new_00000000_users_own", "places"]
+
+
+def test_every_table_of_the_warehouse_can_be_published(database, demo):
+    with demo.config.open("a") as config:
+        config.write("\n[publish]\n" + toml(url=database.url, **LOGIN))
+    names = [each.name for each in CONTRACTS if (demo.folder / "warehouse" / each.name).exists()]
+    expected = {name: len(demo.table(name)) for name in names}
+    demo("publish", *names)
+    assert len(names) > 20
+    assert {name: database.sql(f"SELECT count(*) FROM {name}")[0][0] for name in names} == expected
+
+
+def test_an_array_stays_an_array(database):
+    if database.kind != "postgresql":
+        pytest.skip("it has no arrays")
+    database.sql("CREATE TABLE t (tags varchar[], sizes int[])", """INSERT INTO t VALUES ('{a,"b,c",NULL}', '{1,2}')""")
+    config = SourceConfig.model_validate({"path": database.url, "table": "t"} | LOGIN)
+    source = open_source("events", config, Request([], ["tags", "sizes"], allows_label_lists=True))
+    assert rows_of(source.local_batches(), ["tags", "sizes"]) == [(["a", "b,c", None], [1, 2])]

@@ -72,13 +72,6 @@ def map_numbers(
     return map_batches(sql.range(0, count, numPartitions=count), run, schema)
 
 
-def map_pieces(
-    sql: SparkSession, pieces: list[Work], read: Callable[[list[Work]], Iterator[pa.RecordBatch]], schema: pa.Schema
-) -> DataFrame:
-    runs = deal(pieces, cores_of(sql))
-    return map_numbers(sql, len(runs), lambda number: read(runs[number]), schema)
-
-
 def is_remote(sql: SparkSession) -> bool:
     """Whether it is a client of Spark Connect, which has no SparkContext."""
     return ".connect." in type(sql).__module__
