@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles a module when it is first imported, and most installed ones never are.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: demo test test-mysql lint setup
+.PHONY: demo setup test test-mysql lint compat yarn
 
-demo: setup
+demo: .venv/.installed
 	$(BIN)/sketchlake demo
+
+setup: .venv/.developing
 
 test: setup
 	$(BIN)/pytest -q
@@ -14,18 +18,37 @@ test-mysql: setup
 	[ -x .tools/mysql/bin/mysqld ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/mysql -c conda-forge mysql-server=8
 	SKETCHLAKE_TEST_MYSQLD=$(CURDIR)/.tools/mysql/bin/mysqld $(BIN)/pytest -q tests/formats/test_databases.py
 
-lint: .venv/.installed
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Delta's jars are fetched by the first job that needs them.
-setup: .venv/.installed
-	@$(BIN)/python -m sketchlake.engine.java
+# Every job on each version of Spark, and over Spark Connect.
+compat: setup .tools/spark-3.5 .tools/spark-4.0 .tools/spark-4.1
+	$(INSTALL) --dry-run . 'pyspark==3.5.*'
+	$(BIN)/pytest -q -m '' tests/engine --ignore tests/engine/test_yarn.py
+
+# Every job on a real YARN, in client and cluster mode. It needs Maven.
+yarn: setup .tools/yarn
+	$(BIN)/pytest -q -m yarn tests/engine
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	@echo "Installing into .venv, which takes a minute or two..."
+	@echo "Installing into .venv, which takes about a minute..."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
+
+.venv/.developing: .venv/.installed
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+# Another PySpark, which a test puts before the environment's own.
+.tools/spark-%: | .venv/.installed
+	$(INSTALL) --target $@ 'pyspark==$*.*'
+
+# Hadoop's version is that of the jars inside PySpark.
+YARN_JARS := org.apache.hadoop:hadoop-client-minicluster:3.5.0 $(foreach name,bcprov bcpkix bcutil,org.bouncycastle:$(name)-jdk18on:1.82)
+.tools/yarn:
+	for jar in $(YARN_JARS); do mvn --quiet --batch-mode dependency:copy -Dartifact=$$jar -DoutputDirectory=$@.part || exit; done
+	mv $@.part $@

@@ -108,6 +108,7 @@ def sizing(options: Namespace) -> None:
         "--conf=spark.eventLog.enabled=true",
         f"--conf=spark.eventLog.dir={events}",
         "--conf=spark.eventLog.compress=false",
+        "--conf=spark.sketchlake.directSenders=0",  # as on a cluster
     ]
     for log in (large_log(options, 0.1), large_log(options)):
         for folder in (events, warehouse_of(log)):

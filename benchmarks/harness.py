@@ -1,6 +1,7 @@
 """Runs whole processes, and prints each figure beside its target."""
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -52,12 +53,18 @@ def measure(*command: object) -> Measured:
 
 
 def submit(script: Path, *arguments: object, memory: str = "4g") -> Measured:
-    """Ours and the peers get the same cores and heap. Peers are handed the jars that ours has fetched."""
+    """Ours and the peers get the same cores and heap. Peers are handed Delta's jars."""
     options = ["--master", "local[*]", "--driver-memory", memory]
     if script.parent != JOBS:
-        jars = (Path.home() / ".ivy2.5.2/jars").glob("io.delta_delta-s*.jar")
-        options += ["--jars", ",".join(map(str, jars)), *DELTA_SETTINGS]
+        options += ["--jars", delta_jars(), *DELTA_SETTINGS]
     return measure(BIN / "spark-submit", *options, script, *arguments)
+
+
+@functools.cache
+def delta_jars() -> str:
+    """In a process of its own, so that no JVM lives on beside the measured ones."""
+    script = "from sketchlake.engine.jars import load_delta; print(','.join(load_delta({})))"
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.strip()
 
 
 def files_under(path: Path) -> list[Path]:
@@ -93,7 +100,7 @@ def main(parts: dict[str, Callable[[argparse.Namespace], None]], description: st
         parser.error(f"no such part: {', '.join(unknown)}")
     options.work = options.work.absolute()
     options.work.mkdir(parents=True, exist_ok=True)
-    if not (options.work / "demo").exists():  # fetches the jars and compiles the kernels
+    if not (options.work / "demo").exists():  # compiles the kernels
         measure(BIN / "sketchlake", "demo", options.work / "demo")
     for name in options.parts or parts:
         parts[name](options)

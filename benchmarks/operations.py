@@ -1,4 +1,4 @@
-"""The fixed cost of each job, and what is left when a run is killed."""
+"""The fixed cost of each job on Spark, and what is left when a run is killed."""
 
 import os
 import random
@@ -39,11 +39,6 @@ def fixed_cost(options):
             f"{name} {own:.1f}" for name, own in run["timings"].items() if own >= 0.05
         )
         report(script, f"{seconds:.1f} s, {seconds / bare:.2f}x ({steps})", "1.5x", seconds <= 1.5 * bare)
-    shutil.rmtree(folder / "warehouse")
-    for job in ("sketch", "overlap", "recommend", "cluster", "articles", "places", "merchants"):
-        report(
-            f"sketchlake {job}", f"{measure(BIN / 'sketchlake', job, '-c', folder / 'sketchlake.toml').seconds:.1f} s"
-        )
     shutil.rmtree(folder)
     seconds = measure(BIN / "sketchlake", "demo", folder).seconds
     report("demo", f"{seconds:.1f} s, {seconds / bare:.2f}x", "4x", seconds <= 4 * bare)
@@ -76,7 +71,8 @@ def kills(options):
             logs = [path / "_delta_log" for path in (folder / "warehouse").glob("[a-z]*")]
             before, deadline = sum(len(os.listdir(log)) for log in logs), time.monotonic() + rng.uniform(3, 7)  # noqa: PTH208
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            process = subprocess.Popen([BIN / "sketchlake", job, "-c", config], start_new_session=True, **quiet)
+            command = [BIN / "sketchlake", job, "-c", config, "--engine", "spark"]
+            process = subprocess.Popen(command, start_new_session=True, **quiet)
             while process.poll() is None:
                 made = sum(len(os.listdir(log)) for log in logs) - before  # noqa: PTH208
                 if made >= wanted if wanted else time.monotonic() > deadline:

@@ -20,8 +20,19 @@ def program(name):
     folders += [ROOT / ".tools/airflow/bin", ROOT / ".tools/minio/bin"]
     found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; .ci/run shows how")
+        _missing(f"{name} is not installed; .ci/run shows how")
     return found
+
+
+def tool(name):
+    """A folder that the Makefile fills."""
+    if not (ROOT / ".tools" / name).exists():
+        _missing(f"{name} is not installed; run `make .tools/{name}`")
+    return ROOT / ".tools" / name
+
+
+def _missing(message):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
 
 
 def environment(**more):

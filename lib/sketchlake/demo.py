@@ -1,5 +1,11 @@
 """Sample data and a config for `sketchlake demo`."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +128,26 @@ def write_demo(folder: Path) -> Path:
     except OSError as error:
         raise UserError(f"Cannot write the demo: {error}. Name another folder: sketchlake demo DIR") from None
     return config
+
+
+@contextmanager
+def compiling_ahead(config: Path) -> Iterator[None]:
+    """Numba compiles on one core. So another process meanwhile runs the last job, which has half of the kernels."""
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(config.parent / "merchants", Path(copy, "merchants"))
+        Path(copy, config.name).write_text(_CONFIG)
+        command = [
+            sys.executable,
+            "-m",
+            "sketchlake",
+            "merchants",
+            "--engine",
+            "embedded",
+            "-c",
+            f"{copy}/{config.name}",
+        ]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            yield
 
 
 def _events(rng: np.random.Generator) -> pa.Table:

@@ -1,35 +1,18 @@
 """Every job on a Spark standalone master with two workers, of which one loses its executor."""
 
 import os
-import shutil
 import sys
 from contextlib import ExitStack
 
 import psutil
 
+from every_job import assert_same_tables, copy_input
 from servers import free_port, running, wait_for
-from sketchlake.contracts import CONTRACTS
-
-# They hold times, places of files, or nothing that a run on the demo makes.
-UNCOMPARED = (
-    "runs",
-    "failed_runs",
-    "rejects",
-    "merchant_history",
-    "merchant_decisions",
-    "saved_segments",
-    "nearby_places",
-)
 
 
-def rows(project, name):
-    return sorted(map(repr, project.table(name)))
-
-
-def test_a_cluster_gives_the_tables_of_local_mode(demo, new_project, tmp_path):
+def test_a_cluster_gives_the_tables_of_the_embedded_engine(demo, new_project, tmp_path):
     """Set SKETCHLAKE_TEST_ARCHIVE to a packed environment to ship that, in place of naming the installed one."""
-    project, port = new_project("on-a-cluster"), free_port()
-    shutil.copytree(demo.folder, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("warehouse"))
+    project, port = copy_input(demo, new_project("on-a-cluster")), free_port()
     daemon, master = "org.apache.spark.deploy.", f"spark://127.0.0.1:{port}"
     quiet = {"SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false", "SPARK_DAEMON_MEMORY": "256m"}
     archive = os.environ.get("SKETCHLAKE_TEST_ARCHIVE")
@@ -38,7 +21,7 @@ def test_a_cluster_gives_the_tables_of_local_mode(demo, new_project, tmp_path):
         "spark.pyspark.driver.python": sys.executable,
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
-        "spark.sql.shuffle.partitions": 4,
+        "spark.sketchlake.directSenders": 0,  # so that Spark shuffles, as it does for a large input
         "spark.sql.execution.arrow.maxRecordsPerBatch": 7777,
         "spark.eventLog.enabled": "true",
         "spark.eventLog.dir": tmp_path,
@@ -61,7 +44,10 @@ def test_a_cluster_gives_the_tables_of_local_mode(demo, new_project, tmp_path):
         ]
         log, options = tmp_path / "job.log", [f"--conf={key}={value}" for key, value in settings.items()]
         job = stack.enter_context(
-            running(["spark-submit", "--master", master, *options, "jobs/run_all.py", "-c", project.config], log)
+            running(
+                ["spark-submit", "--master", master, *options, "tests/every_job.py", project.config, project.folder],
+                log,
+            )
         )
         wait_for(lambda: job.poll() is not None or "Finding the pairs to compare" in log.read_text(), 600)
         executors = [child for child in psutil.Process(workers[0].pid).children() if child.name() == "java"]
@@ -71,5 +57,4 @@ def test_a_cluster_gives_the_tables_of_local_mode(demo, new_project, tmp_path):
     events = "".join(path.read_text() for path in tmp_path.glob("eventlog*/events*"))
     assert "SparkListenerExecutorRemoved" in events
     assert '"spark.sql.execution.arrow.maxRecordsPerBatch":"7777"' in events
-    for name in (contract.name for contract in CONTRACTS if contract.name not in UNCOMPARED):
-        assert rows(project, name) == rows(demo, name), name
+    assert_same_tables(project, demo)

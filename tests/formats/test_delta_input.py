@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from delta.tables import DeltaTable
 from deltalake import WriterProperties, write_deltalake
 
 from sketchlake.config import SourceConfig
@@ -91,7 +90,7 @@ def test_clones_and_renamed_columns_go_through_spark(spark, lived_in, project):
 
 def test_a_partitions_time_without_a_zone_is_in_the_configs(spark, project):
     project.write("logs/ts=2026-03-01 20%3A00%3A00/a.parquet", {"uid": [1], "site": ["a"]})
-    DeltaTable.convertToDelta(spark, f"parquet.`{project.folder}/logs`", "ts TIMESTAMP")
+    spark.sql(f"CONVERT TO DELTA parquet.`{project.folder}/logs` PARTITIONED BY (ts `TIMESTAMP`)")
     project.configure(top='timezone = "Asia/Tokyo"')
     assert "1 accepted" in project("sketch", "--date", "2026-03-01").err
 

@@ -99,11 +99,12 @@ def serve(
 
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
     """Make sample data and a config, run every job, and show the results."""
-    from sketchlake.demo import EXPRESSIONS, ONE_SHOP, write_demo
+    from sketchlake.demo import EXPRESSIONS, ONE_SHOP, compiling_ahead, write_demo
 
     config = write_demo(folder)
-    log.info("Wrote sample data to %s. After installing, the first run also compiles for about a minute.", folder)
-    jobs.run(config)
+    log.info("Wrote sample data to %s. After installing, the first run also compiles for about half a minute.", folder)
+    with compiling_ahead(config):
+        jobs.run(config)
     print("\nThe largest segments:\n")
     audiences.segments(config=config, limit=8)
     print("\nSome audiences:\n")

@@ -28,8 +28,11 @@ def _mendable_cause(failure: str) -> str | None:
         return "A disk of Spark's is full, and no table was changed. Free some space, or set `spark.local.dir`."
     if "fs.s3a.S3AFileSystem not found" in failure:
         return (
-            "Spark needs its S3 jars for this input. Add --packages org.apache.hadoop:hadoop-aws:3.5.0 to spark-submit."
+            "Spark needs its S3 jars for this input. Add --packages org.apache.hadoop:hadoop-aws:VERSION to "
+            "spark-submit, with the version of Spark's Hadoop: 3.5.0 for Spark 4.2."
         )
+    if re.search(r"Failed to find (the )?data source: delta", failure):
+        return "This input needs Spark's own reader of Delta tables, and the session has no Delta. Add its jars."
     if "No module named 'sketchlake'" in failure:
         return "The executors' Python has no sketchlake. Ship the environment with --archives, or set PYSPARK_PYTHON."
     if unreadable := re.search(r"\[FAILED_READ_FILE[\w.]*] (.+?) *SQLSTATE", failure):

@@ -1,65 +1,74 @@
-"""Jars for Delta and databases: resolved once by Spark's Ivy, reused offline, and added to the running JVM."""
+"""Delta's jars, if Spark lacks them: fetched once by Spark itself, reused offline, and added to the driver's JVM."""
 
 import logging
-from importlib.metadata import version
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pyspark
 from filelock import FileLock
-from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf
+from pyspark.sql import SparkSession
 
+from sketchlake.engine.java import gateway
 from sketchlake.errors import UserError
 
 log = logging.getLogger(__name__)
 
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+
+_SPARK_VERSION = ".".join(pyspark.__version__.split(".")[:2])
 
 
-def _coordinates() -> list[str]:
-    """Tables by path need only these two. Their dependencies repeat Spark's own jars, in older versions."""
-    spark_minor = ".".join(pyspark.__version__.split(".")[:2])
-    return [
-        f"io.delta:{name}:{version('delta-spark')}" for name in (f"delta-spark_{spark_minor}_2.13", "delta-storage")
-    ]
+def has_delta() -> bool:
+    return _class_loader().getResource(DELTA_EXTENSION.replace(".", "/") + ".class") is not None
 
 
-def add_delta(jvm: Any, conf: SparkConf) -> list[str]:
-    return add_jars(jvm, conf, DELTA_EXTENSION, _coordinates())
-
-
-def add_jars(jvm: Any, conf: SparkConf, needed_class: str, coordinates: list[str]) -> list[str]:
-    """Make a class loadable on the driver. Returns the jars that executors need; none if it was there already."""
-    loader = jvm.Thread.currentThread().getContextClassLoader()
-    if loader.getResource(needed_class.replace(".", "/") + ".class"):
+def load_delta(submitted: Mapping[str, str]) -> list[str]:
+    """Before the session starts. Returns the jars that executors need, which is none if Spark has Delta already."""
+    if has_delta():
         return []
-    ivy = Path(conf.get("spark.jars.ivy") or Path.home() / ".ivy2.5.2").absolute()
-    jars = [ivy / "jars" / "{}_{}-{}.jar".format(*name.split(":")) for name in coordinates]
-    if not all(jar.exists() for jar in jars):
+    ivy = Path(submitted.get("spark.jars.ivy") or Path.home() / ".ivy2.5.2").absolute()
+    coordinates = _delta_coordinates(gateway().jvm.scala.util.Properties.versionNumberString())
+    files = [ivy / "jars" / "{}_{}-{}.jar".format(*name.split(":")) for name in coordinates]
+    if not all(file.exists() for file in files):
         ivy.mkdir(parents=True, exist_ok=True)
         with FileLock(ivy / "sketchlake.lock"):
-            _resolve(jvm, conf, ivy, coordinates)
-    for jar in jars:
-        loader.addURL(jvm.java.net.URL(jar.as_uri()))
-    return [jar.as_uri() for jar in jars]
+            _fetch(coordinates, ivy)
+    for file in files:
+        _class_loader().addURL(gateway().jvm.java.net.URL(file.as_uri()))
+    return [file.as_uri() for file in files]
 
 
-def _resolve(jvm: Any, conf: SparkConf, ivy: Path, coordinates: list[str]) -> None:
+def _class_loader() -> Any:
+    return gateway().jvm.Thread.currentThread().getContextClassLoader()
+
+
+def _delta_coordinates(scala_version: str) -> list[str]:
+    """Tables by path need only these two. Their dependencies repeat Spark's own jars, in older versions."""
+    scala = scala_version.rpartition(".")[0]
+    name, version = (scala, "3.3.2") if _SPARK_VERSION == "3.5" else (f"{_SPARK_VERSION}_{scala}", "4.4.1")
+    return [f"io.delta:delta-spark_{name}:{version}", f"io.delta:delta-storage:{version}"]
+
+
+def _fetch(coordinates: list[str], ivy: Path) -> None:
+    """In a small session of its own, because the job's must have the jars when it starts."""
     log.info("Fetching %s into %s. Later runs need no network.", coordinates[0], ivy)
-    messages = jvm.org.apache.ivy.util
+    gateway().jvm.System.setProperty("spark.jars.ivy", str(ivy))  # Its default differs between versions.
+    messages = gateway().jvm.org.apache.ivy.util
     messages.Message.setDefaultLogger(messages.DefaultMessageLogger(-1))
-    try:
-        jvm.org.apache.spark.util.DependencyUtils.resolveMavenDependencies(
-            False,
-            None,
-            ",".join(coordinates),
-            conf.get("spark.jars.repositories"),
-            str(ivy),
-            jvm.scala.Option.apply(conf.get("spark.jars.ivySettings")),
-        )
-    except Py4JJavaError as error:
-        raise UserError(
-            f"Cannot fetch {coordinates[0]} from Maven Central: {error.java_exception.getMessage()}. Connect once, "
-            "or name a mirror in spark.jars.repositories, or pass the jars with spark-submit --jars."
-        ) from None
+    settings = [("spark.ui.enabled", "false"), ("spark.eventLog.enabled", "false"), ("spark.driver.host", "127.0.0.1")]
+    with pyspark.SparkContext("local", "jars", conf=pyspark.SparkConf().setAll(settings), gateway=gateway()) as context:
+        session = SparkSession(context)
+        try:
+            for name in coordinates:
+                session.sql(f"ADD JAR 'ivy://{name}?transitive=false'")
+        except Exception as error:
+            cause = re.search(r"\[(?:unresolved|download failed).*]", str(error))
+            raise UserError(
+                f"Cannot fetch {coordinates[0]} from Maven Central: {cause[0] if cause else error}. Connect once, "
+                "or name a mirror in spark.jars.repositories, or pass the jars with spark-submit --jars."
+            ) from None
+        finally:
+            session.stop()

@@ -1,5 +1,6 @@
-"""Launches Spark's JVM when `spark-submit` has not, or says how to install Java."""
+"""Spark's JVM: that of `spark-submit`, or else one launched here. If there is no Java, it says how to install it."""
 
+import functools
 import os
 import re
 import shutil
@@ -10,29 +11,35 @@ from pathlib import Path
 from typing import IO, Any
 
 import psutil
-from pyspark import SparkConf
-from pyspark.java_gateway import launch_gateway
 
+from sketchlake.engine.spark_conf import is_submitted
 from sketchlake.errors import UserError
 
 _INSTALL = {
     "apt-get": "sudo apt-get update && sudo apt-get install -y default-jre-headless",
-    "dnf": "sudo dnf install -y java-21-openjdk-headless",
-    "pacman": "sudo pacman -S jre21-openjdk-headless",
-    "apk": "sudo apk add openjdk21-jre-headless",
-    "brew": "brew install --cask temurin@21",
-    "conda": "conda install -c conda-forge openjdk=21",
+    "dnf": "sudo dnf install -y java-17-openjdk-headless",
+    "pacman": "sudo pacman -S jre17-openjdk-headless",
+    "apk": "sudo apk add openjdk17-jre-headless",
+    "brew": "brew install --cask temurin@17",
+    "conda": "conda install -c conda-forge openjdk=17",
 }
 
 
 # What the launcher prints before logging can be turned down.
 _CHATTER = re.compile(
     r"Using incubator modules|default log4j profile|default log level|To adjust logging|WARN Utils:|sun\.misc\.Unsafe"
-    r"|^WARNING: (Please consider|package)"
+    r"|^WARNING: (Please consider|package)|^Ivy Default Cache|^The jars for the packages|added as a dependency$"
 )
 
 
-def launch_jvm() -> Any:
+@functools.cache
+def gateway() -> Any:
+    # A client of Spark Connect alone has neither.
+    from pyspark import SparkConf
+    from pyspark.java_gateway import launch_gateway
+
+    if is_submitted():
+        return launch_gateway()
     check_java()
     # The environment ranks below spark-defaults.conf. The Python workers need the rest of the memory.
     quarter = psutil.virtual_memory().total // 4 >> 20
@@ -46,6 +53,13 @@ def launch_jvm() -> Any:
         os.close(writing)
 
 
+def submitted_settings() -> dict[str, str]:
+    """From the command line and spark-defaults.conf, which Spark's launcher turns into Java's properties."""
+    system = gateway().jvm.System
+    names = gateway().jvm.java.lang.String.join("\n", system.getProperties().stringPropertyNames()).split("\n")
+    return {name: system.getProperty(name) for name in names if name.startswith("spark.")}
+
+
 def _relay(output: IO[str]) -> None:
     for line in output:
         if not _CHATTER.search(line):
@@ -54,22 +68,20 @@ def _relay(output: IO[str]) -> None:
 
 def check_java() -> None:
     """Spark's launcher takes JAVA_HOME if it is set, and else `java` on the PATH."""
+    import pyspark
+
+    # The Arrow library inside Spark 3.5 fails on Java 21.
+    is_old = pyspark.__version__.startswith("3.")
+    supported, needed = (range(8, 21), "8, 11 or 17") if is_old else (range(17, 100), "17 or later")
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
     if java is None:
         found = f"JAVA_HOME ({home}) holds none" if home else "none was found"
     else:
         banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-        version = re.search(r'version "(\d+)', banner)
-        if version and int(version[1]) >= 17:
+        version = re.search(r'version "(?:1\.)?(\d+)', banner)
+        if version and int(version[1]) in supported:
             return
-        found = f"{java} is older" if version else f"{java} does not run"
+        found = f"{java} is Java {version[1]}" if version else f"{java} does not run"
     command = next((command for tool, command in _INSTALL.items() if shutil.which(tool)), _INSTALL["conda"])
-    raise UserError(f"Spark needs Java 17, 21 or 25, and {found}. Install it with: {command}")
-
-
-if __name__ == "__main__":  # for `make`
-    try:
-        check_java()
-    except UserError as error:
-        sys.exit(str(error))
+    raise UserError(f"Spark {pyspark.__version__} needs Java {needed}, and {found}. Install it with: {command}")

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +16,7 @@ from sketchlake.engine.embedded import EmbeddedEngine
 from sketchlake.engine.failures import as_user_errors
 from sketchlake.engine.progress import Steps, TaskCounts
 from sketchlake.engine.seam import Engine, EngineName, EngineRequest, Workload
+from sketchlake.engine.spark_conf import is_submitted, where_spark_is_named
 from sketchlake.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def reason_for_spark(request: EngineRequest, workload: Workload) -> str | None:
 def _why_only_spark(request: EngineRequest, workload: Workload) -> str | None:
     if request.session is not None:
         return "a Spark session was given"
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
+    if is_submitted():
         return "spark-submit started it"
     if workload.needs_spark or workload.reads_delta:
         return f"only Spark is capable of {workload.needs_spark or 'reading this Delta table'}"
@@ -83,26 +82,8 @@ def _configured_spark() -> str | None:
 
         if callers_session() is not None:
             return "a Spark session is active"
-    if variable := next((name for name in ("SPARK_REMOTE", "MASTER") if os.environ.get(name)), None):
-        return f"{variable} is set"
-    if re.search(r"--(master|remote)\b|spark\.(master|remote)=", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
-        return "PYSPARK_SUBMIT_ARGS names a master"
-    with suppress(OSError):
-        defaults = _spark_conf_folder() / "spark-defaults.conf"
-        if re.search(rb"^\s*spark\.(master|remote)[\s=:]", defaults.read_bytes(), re.MULTILINE):
-            return f"{defaults} names a master"
-    return None
-
-
-def _spark_conf_folder() -> Path:
-    if folder := os.environ.get("SPARK_CONF_DIR"):
-        return Path(folder)
-    if home := os.environ.get("SPARK_HOME"):
-        return Path(home, "conf")
-    installed = importlib.util.find_spec("pyspark")
-    if installed is None or installed.origin is None:
-        raise FileNotFoundError("pyspark")
-    return Path(installed.origin).with_name("conf")
+    named = where_spark_is_named()
+    return named and f"{named} says where Spark runs"
 
 
 def _memory_bytes() -> int:
@@ -120,8 +101,13 @@ def _open_spark(
     from sketchlake.engine.spark import SparkEngine
     from sketchlake.engine.spark_session import callers_session, own_session
 
+    # YARN runs the driver of cluster mode in a folder of its own, and that is where a shipped config lies.
+    if warehouse and "CONTAINER_ID" in os.environ and "/usercache/" in warehouse:
+        raise UserError(
+            f"YARN will delete the warehouse {warehouse}. In cluster mode, use absolute paths in the config."
+        )
     session = request.session or callers_session()
     if session is None:
         with step("start", "Starting Spark"):
-            session = own_session()
+            session = own_session(workload.reads_delta)
     return SparkEngine(session, zone, held.enter_context(scratch_folder(session, warehouse)), held)

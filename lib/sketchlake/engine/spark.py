@@ -7,10 +7,8 @@ their executor.
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 import pickle
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -132,7 +130,6 @@ def _run_task(
 ) -> Iterator[pa.RecordBatch]:
     TASK_NUMBER.set(number)
     yield from finish(number, work(own, brought))
-    _freeze_modules(len(sys.modules))
 
 
 def _run_partition(
@@ -143,12 +140,6 @@ def _run_partition(
     context = TaskContext.get()
     assert context is not None
     return _run_task(work, None, first + context.partitionId(), finish, batches)
-
-
-@functools.cache
-def _freeze_modules(loaded: int) -> None:
-    """A worker collects its garbage after each task. Walking pandas and Numba would take longer than most tasks do."""
-    gc.freeze()
 
 
 def _partition_keys(tasks: int) -> list[int]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sketchlake import storage
 from sketchlake.engine.channels import COUNTS, ChannelId, Message, Outbox
+from sketchlake.errors import UserError
 
 _SORTED_BYTES = 32 << 20  # so much is put in order before it is written, so that a reader needs few requests
 _REQUEST_BYTES = 8 << 20
@@ -70,7 +71,14 @@ class FileStore:
         self._numbers: dict[ChannelId, int] = {}
         entries = []
         system, path = storage.filesystem(self._location)
-        with system.open_output_stream(path, compression=None) as file:
+        try:
+            file = system.open_output_stream(path, compression=None)
+        except (FileNotFoundError, PermissionError) as error:
+            raise UserError(
+                f"An executor cannot write to {folder}: {error}. The warehouse, or the folder in "
+                "spark.sketchlake.scratch, must be on an object store or under the same path on every node."
+            ) from None
+        with file:
             for part, channel, data in _sorted_in_runs(messages):
                 entries.append((self._numbers.setdefault(channel, len(self._numbers)), part, file.tell(), data.size))
                 file.write(data)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import json
 import math
+import os
+import signal
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import pyarrow as pa
@@ -13,6 +20,8 @@ from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+OWN_WORKERS = "SKETCHLAKE_OWN_WORKERS"  # set where the session was started for our jobs alone
 
 # Long tasks fold more repeated keys before a shuffle.
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 8 << 20, 2 << 30
@@ -51,12 +60,31 @@ def map_batches(
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         try:
-            yield from task(batches)
+            with _in_worker():
+                yield from task(batches)
         except UserError as error:
             # Spark passes on only the text of a traceback. The driver finds this one line in it.
             raise UserError(json.dumps(error.problems)) from None
 
     return frame.mapInArrow(run, schema if isinstance(schema, str) else from_arrow_schema(schema))
+
+
+@contextmanager
+def _in_worker() -> Iterator[None]:
+    """Spark keeps a Python worker for later tasks, and hangs up on it after an idle minute."""
+    is_ours = OWN_WORKERS in os.environ and os.name == "posix" and threading.current_thread() is threading.main_thread()
+    if is_ours:
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # Python's own setting, so that a task gets an exception
+    yield
+    _freeze_modules(len(sys.modules))
+    if is_ours:  # It then ends silently, and not with the traceback of a broken pipe.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+@functools.cache
+def _freeze_modules(loaded: int) -> None:
+    """A worker collects its garbage after each task. Walking pandas and Numba would take longer than most tasks do."""
+    gc.freeze()
 
 
 def map_numbers(
@@ -80,5 +108,5 @@ def is_remote(sql: SparkSession) -> bool:
 def cores_of(sql: SparkSession) -> int:
     if not is_remote(sql):
         return sql.sparkContext.defaultParallelism
-    # A range is cut into as many partitions as the server has cores.
-    return sql.range(1 << 16).selectExpr("max(spark_partition_id())").collect()[0][0] + 1
+    # A range is cut into as many partitions as the server has cores, and its last row is in the last of them.
+    return sql.range(1 << 16).where("id = 65535").selectExpr("spark_partition_id()").collect()[0][0] + 1

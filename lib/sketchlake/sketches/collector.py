@@ -264,7 +264,8 @@ def _group(
 ) -> Array:
     """Lay out kept and pending entries by segment in `hashes` and `ranks`, and return their offsets."""
     offsets = np.zeros(count + 1, np.int64)
-    offsets[1 : len(kept_offsets)] = np.diff(kept_offsets)
+    for segment in range(1, len(kept_offsets)):  # assigning to a slice would take seconds to compile
+        offsets[segment] = kept_offsets[segment] - kept_offsets[segment - 1]
     for segment in pending_segments:
         offsets[uint64(segment + 1)] += 1
     offsets = np.cumsum(offsets)
