@@ -135,7 +135,7 @@ def race(options: Namespace, vendor: str, shape: Shape, kind: str) -> None:
     log = home / vendor
     write_log(log, shape, kind, events)
     config = home / "sketchlake.toml"
-    config.write_text((EXAMPLES / f"{vendor}.toml").read_text().replace('format = "json"', f'format = "{kind}"'))
+    shutil.copy(EXAMPLES / f"{vendor}.toml", config)
     for output in ("warehouse", "peer-table"):
         shutil.rmtree(home / output, ignore_errors=True)
     warm(log)

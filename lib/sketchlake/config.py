@@ -26,7 +26,7 @@ from sketchlake.errors import UserError, near_spellings, suggestion
 from sketchlake.file_formats import Scope, format_names
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
-_PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
+PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
 
 
 def _location(path: str, info: ValidationInfo) -> str:
@@ -285,6 +285,7 @@ class ArticlesConfig(SourceConfig):
 
 class LocatedConfig(SourceConfig):
     scope: ClassVar[Scope] = "located"
+    reads_vertices: ClassVar[bool] = False
 
     lat: Text | None = None
     lon: Text | None = None
@@ -299,6 +300,12 @@ class LocatedConfig(SourceConfig):
         return self
 
 
+class StopsConfig(LocatedConfig):
+    """Of a file that a command names. Each vertex of a line in it is a stop."""
+
+    reads_vertices: ClassVar[bool] = True
+
+
 class PlacesConfig(LocatedConfig):
     id: Text
     keep: Annotated[dict[Text, Text], BeforeValidator(_named_columns)] = {}
@@ -309,7 +316,7 @@ class PlacesConfig(LocatedConfig):
         """The id and the coordinates are stored anyway."""
         own = {key: info.data.get(key) or key for key in ("id", "lat", "lon")}
         kept = {name: column for name, column in keep.items() if not (name in own and column == own[name])}
-        taken = list(_PLACE_COLUMNS)
+        taken = list(PLACE_COLUMNS)
         for name, column in kept.items():
             if name.lower() in taken or name.startswith(("_", ".")):
                 raise ValueError(f'the name {name!r} is taken. Rename it: keep = [{{ other_name = "{column}" }}]')

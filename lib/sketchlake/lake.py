@@ -12,7 +12,7 @@ from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, Day, DayRange
 from sketchlake.operations.listing import TableInfo, describe_tables
 from sketchlake.places.questions.nearby import Nearby, nearby
-from sketchlake.places.stops import Stop, Stops, stop_array
+from sketchlake.places.stops import Stop, Stops, route_of
 from sketchlake.places.store import PlaceStore
 from sketchlake.places.tables import PLACES
 from sketchlake.recommendations.questions import lists
@@ -134,9 +134,10 @@ class Lake:
         limit: int | None = None,
         where: str | None = None,
         along: bool = False,
+        datum: str = "wgs84",
     ) -> Nearby:
         """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
-        return nearby(self._places(), stop_array(stops), radius, limit, where, along, self.config.timezone)
+        return nearby(self._places(), route_of(stops, datum), radius, limit, where, along, self.config.timezone)
 
     def merchant_queries(self) -> MerchantQueries:
         """The merchant tables as of the last run."""

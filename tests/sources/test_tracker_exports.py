@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shutil
 from datetime import datetime
 
 import pytest
@@ -71,10 +70,13 @@ def lines(rows):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
-def test_the_example_configs(project, name, content):
-    shutil.copy(ROOT / f"conf/examples/{name.partition('/')[0]}.toml", project.config)
+def test_the_example_configs_need_no_spark_and_init_finds_them(project, name, content):
+    vendor = name.partition("/")[0]
     project.write(name, content)
-    assert "4 rows read = 3 accepted + 1 skipped" in project("sketch").err
+    project.config.unlink()
+    project("init", "--from", project.folder / vendor)
+    assert project.config.read_text() == (ROOT / f"conf/examples/{vendor}.toml").read_text()
+    assert "4 rows read = 3 accepted + 1 skipped" in project("sketch", "--engine", "embedded").err
     counts = [
         project.users(text, date="2026-03-01")
         for text in ("all", "site:a.example", "site:a.example AND segment:buyers")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import audiences, jobs, merchants, places, project, similarity
+from sketchlake.cli import audiences, init, jobs, merchants, output, places, project, similarity
 from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
 
@@ -26,7 +26,7 @@ def _register(panel: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=panel)(command)
 
 
-_register("Getting started", project.demo, project.init, project.check, project.serve)
+_register("Getting started", project.demo, init.init, project.check, project.serve)
 _register(
     "Jobs",
     jobs.sketch,
@@ -88,6 +88,7 @@ class _StandardError(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 2 for a mistake that the user can mend, and 1 for anything else."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads that nothing here uses
+    output.allow_any_text()
     log = logging.getLogger("sketchlake")
     log.setLevel(logging.INFO)
     log.handlers = [_StandardError()]

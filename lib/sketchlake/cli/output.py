@@ -1,5 +1,7 @@
 """Prints results to standard output, as a table or as JSON Lines."""
 
+import codecs
+import io
 import json
 import logging
 import re
@@ -7,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TextIO
 
 Row = Mapping[str, Any]
 
@@ -15,6 +17,18 @@ _MOST_FOLDED = 500
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, default=lambda value: float(value) if isinstance(value, Decimal) else value.isoformat()
 )
+_ASCII_ENCODER = json.JSONEncoder(default=_ENCODER.default)
+
+
+def allow_any_text() -> None:
+    """An ASCII locale nearly always means that none is set, and the reader takes UTF-8. Others get escapes."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not _is_in(stream, "utf-8"):
+            stream.reconfigure(encoding="utf-8" if _is_in(stream, "ascii") else None, errors="backslashreplace")
+
+
+def _is_in(stream: TextIO, encoding: str) -> bool:
+    return codecs.lookup(stream.encoding or "utf-8").name == encoding
 
 
 def show(rows: Sequence[Row], as_json: bool, columns: Sequence[str] | None = None) -> None:
@@ -34,7 +48,8 @@ def show_found(rows: Sequence[Any], as_json: bool, nothing: str, columns: Sequen
 
 
 def as_json_text(value: object) -> str:
-    return _ENCODER.encode(value)
+    """Where the output is not UTF-8, JSON's own escapes keep every character."""
+    return (_ENCODER if _is_in(sys.stdout, "utf-8") else _ASCII_ENCODER).encode(value)
 
 
 def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
@@ -45,8 +60,9 @@ def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     lines = [list(map(_cell, columns)), *([_cell(row[name]) for name in columns] for row in rows)]
     if sys.stdout.isatty() and len(rows) <= _MOST_FOLDED:
         return _print_folded(lines, is_number)
+    rule = "─" if _is_in(sys.stdout, "utf-8") else "-"
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
-    for line in [lines[0], ["─" * width for width in widths], *lines[1:]]:
+    for line in [lines[0], [rule * width for width in widths], *lines[1:]]:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, is_number, strict=True))
         print("   ".join(cells).rstrip())

@@ -24,10 +24,11 @@ def nearby(
     stop: Annotated[list[str] | None, typer.Option(metavar="LAT,LON", help="Repeat it for each stop.")] = None,
     radius: Annotated[float | None, typer.Option(metavar="METRES", help="Needed unless --limit is given.")] = None,
     config: ConfigFile = DEFAULT_CONFIG,
-    stops: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of stops, with `lat` and `lon`.")] = None,
+    stops: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of stops, or a route.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the nearest N.")] = None,
     where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the kept columns.")] = None,
     along: Annotated[bool, typer.Option("--along", help="Measure from the legs between the stops.")] = False,
+    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84 (the default), gcj02 or bd09.")] = None,
     as_json: Json = False,
     geojson: Annotated[bool, typer.Option("--geojson", help="Print a GeoJSON feature collection.")] = False,
     map_file: Annotated[Path | None, typer.Option("--map", metavar="FILE", help="Write a map, as HTML.")] = None,
@@ -35,16 +36,21 @@ def nearby(
 ) -> None:
     """Show the places near any of the stops, nearest first."""
     from sketchlake.places.questions import nearby as search
-    from sketchlake.places.stops import stop_array
+    from sketchlake.places.stops import route_of
     from sketchlake.places.store import PlaceStore
     from sketchlake.places.tables import PLACES
     from sketchlake.warehouse.reader import result_table
 
     if stop and stops:
         raise UserError("Give either --stop or --stops, so that the order of the stops is clear.")
-    points = stop_array(stops or stop or [])
-    store = PlaceStore(result_table(load_config(config).warehouse, PLACES, "places"))
-    found = search.nearby(store, points, radius, limit, where, along)
+    route = route_of(stops or stop or [], datum or "wgs84")
+    settings = load_config(config)
+    store = PlaceStore(result_table(settings.warehouse, PLACES, "places"))
+    found = search.nearby(store, route, radius, limit, where, along, settings.timezone)
+    if datum is None and settings.places and (own := settings.places.datum) != "wgs84":
+        log.info(
+            "The stops are taken as WGS84, and the places came as %s. For stops of their map, add --datum %s.", own, own
+        )
     if map_file:
         from sketchlake.places.questions.map_page import write_map
 
@@ -57,7 +63,7 @@ def nearby(
     if explain:
         _explain(found, store)
     if not found:
-        log.info("No place is near.%s", _SWAPPED if search.seems_swapped(store, points) else "")
+        log.info("No place is near.%s", _SWAPPED if search.seems_swapped(store, route.points) else "")
 
 
 _SWAPPED = " Latitude and longitude seem to be swapped, in the stops or in `places`: the other way round, some are."

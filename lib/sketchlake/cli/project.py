@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
@@ -15,17 +14,6 @@ from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
 
 log = logging.getLogger(__name__)
-
-
-def init(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Write a commented config to start from."""
-    try:
-        config.parent.mkdir(parents=True, exist_ok=True)
-        with config.open("xb") as file:
-            file.write((resources.files("sketchlake") / "template.toml").read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot write {config}: {error.strerror}. Name another file with -c.") from None
-    log.info("Wrote %s. Fill in the sections that you need, delete the others, then run `sketchlake check`.", config)
 
 
 def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

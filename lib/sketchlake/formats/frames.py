@@ -14,7 +14,7 @@ import pyarrow as pa
 from sketchlake.config import LocatedConfig
 from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
-from sketchlake.formats import geo_files
+from sketchlake.formats import geometries
 from sketchlake.sources.columns import find_column
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, Source, pick_columns
@@ -70,7 +70,7 @@ class LocalFrameSource(DirectSource):
             if name != shapes
         }
         if shapes and isinstance(self.config, LocatedConfig):
-            columns |= geo_files.points_of(frame.geometry, self.config.crs or frame.crs, self.config.origin)
+            columns = geometries.with_points(columns, frame.geometry, frame.crs, self.config, self.config.origin)
         return pa.table(columns)
 
     def schemas(self) -> dict[pa.Schema, str]:

@@ -1,4 +1,4 @@
-"""GeoJSON, GeoPackage, Shapefile and GeoParquet. A geometry is read as two more columns: a point in it, in WGS84."""
+"""GeoJSON, GeoPackage, Shapefile, GPX, KML and GeoParquet. A geometry is read as further columns."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError, suggestion
+from sketchlake.formats.geometries import FIELDS, VERTEX, shapes_of, with_points
 from sketchlake.formats.parquet import ParquetReader, ParquetSource, open_parquet
 from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
@@ -30,35 +30,8 @@ from sketchlake.sources.source import (
     with_partitions,
 )
 
-LAT, LON = "geometry.lat", "geometry.lon"
-_POINT = [pa.field(LAT, pa.float64()), pa.field(LON, pa.float64())]
+_GPX_VERTICES = {"track_points": "track_seg_point_id", "route_points": "route_point_id"}  # each layer's numbering
 _JSON_TEXT = re.compile(r'"([^"\\\x00-\x1f]|\\["\\/bfnrtu])*"')
-
-
-def points_of(shapes: Any, crs: Any, origin: str) -> dict[str, pa.Array]:
-    """Of a GeoSeries."""
-    import pyproj
-
-    if crs is None:
-        raise UserError(f'{origin} does not name its coordinate system. Set `crs`, such as "EPSG:4326".')
-    # The point is chosen before the projection, which would tear a shape apart at the date line.
-    inside = shapes.where(shapes.geom_type == "Point", shapes.make_valid().representative_point())
-    try:
-        found = inside.set_crs(crs, allow_override=True).to_crs(4326)
-    except pyproj.exceptions.ProjError as error:
-        raise UserError(f"Cannot convert the coordinates of {origin}: {error}. Set `crs`.") from None
-    return {LAT: pa.array(np.asarray(found.y)), LON: pa.array(np.asarray(found.x))}
-
-
-def _points(geometries: pa.Array, encoding: str, crs: Any, file: InputFile) -> dict[str, pa.Array]:
-    import geopandas  # takes most of a second
-
-    if encoding.upper() == "WKB":
-        shapes = geopandas.GeoSeries.from_wkb(geometries.to_numpy(zero_copy_only=False), on_invalid="fix")
-    else:
-        field = pa.field("geometry", geometries.type, metadata={"ARROW:extension:name": f"geoarrow.{encoding}"})
-        shapes = geopandas.GeoDataFrame.from_arrow(pa.table([geometries], schema=pa.schema([field]))).geometry
-    return points_of(shapes, crs, file.location)
 
 
 @dataclass
@@ -69,18 +42,19 @@ class FeatureSource(DirectSource):
 
     def __post_init__(self) -> None:
         self._schemas = {}
-        for file in self.files:
-            with _features(file, self.config) as (facts, batches):
+        self._layers = [(file, _layers(file, self.config)) for file in self.files]
+        for file, layer in ((file, layer) for file, layers in self._layers for layer in layers):
+            with _features(file, layer, self.config) as (facts, batches):
                 fields = [field for field in batches.schema if field.name != _geometry_name(facts)]
                 own = [pa.field(_number_name(facts, file), pa.string())]
                 own += [field.with_type(pa.string()) if field.type == pa.json_() else field for field in fields[1:]]
-                self._schemas[with_partitions(pa.schema([*own, *_POINT]), file)] = file.location
+                self._schemas[with_partitions(pa.schema([*own, *FIELDS]), file)] = file.location
 
     def schemas(self) -> dict[pa.Schema, str]:
         return self._schemas
 
     def pieces(self) -> list[Piece]:
-        return [Piece(file, file.size) for file in self.files]
+        return [Piece(file, file.size, layers) for file, layers in self._layers]
 
     def reader(self) -> DirectReader:
         shared = len(os.path.commonprefix([file.location.split("/") for file in self.files]))  # noqa: RUF071
@@ -88,21 +62,48 @@ class FeatureSource(DirectSource):
 
 
 @contextmanager
-def _features(file: InputFile, config: LocatedConfig) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
+def _in_gdal(file: InputFile) -> Iterator[Any]:
     import pyogrio
 
-    encoding = config.encoding if "encoding" in config.model_fields_set else None
     try:
-        layers = [name for name, shape in pyogrio.list_layers(file.location) if shape]
-        if config.layer not in layers if config.layer else len(layers) != 1:
-            raise UserError(f"Set `layer` to a layer of {file.location}. {suggestion(config.layer or '', layers)}")
-        options = {"layer": config.layer or layers[0], "encoding": encoding, "return_fids": True, "force_2d": False}
-        if "json" in file.suffix:
-            options["DATE_AS_STRING"] = "YES"  # or GDAL rewrites text that looks like a date
-        with reading(file.location), pyogrio.open_arrow(file.location, use_pyarrow=True, **options) as opened:
-            yield opened
+        with reading(file.location):
+            yield pyogrio
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise UserError(f"Cannot read {file.location}: {str(error).split(';')[0]} Repair or remove it.") from None
+
+
+def _layers(file: InputFile, config: LocatedConfig) -> list[str]:
+    """Each folder of a KML file is a layer. So are a GPX file's tracks, routes and waypoints."""
+    with _in_gdal(file) as gdal:
+        layers = [name for name, shape in gdal.list_layers(file.location) if shape]
+        if config.layer and config.layer in layers:
+            return [config.layer]
+        if not config.layer and set(_GPX_VERTICES) <= set(layers):
+            ways = [name for name in _GPX_VERTICES if config.reads_vertices and _has_features(gdal, file, name)]
+            return ways or ["waypoints"]
+    if config.layer or not (len(layers) == 1 or (layers and "kml" in (file.suffix[1:], config.format))):
+        raise UserError(f"Set `layer` to a layer of {file.location}. {suggestion(config.layer or '', layers)}")
+    return layers
+
+
+def _has_features(gdal: Any, file: InputFile, layer: str) -> bool:
+    return gdal.read_info(file.location, layer, force_feature_count=True)["features"] > 0
+
+
+@contextmanager
+def _features(
+    file: InputFile, layer: str, config: LocatedConfig
+) -> Iterator[tuple[dict[str, Any], pa.RecordBatchReader]]:
+    encoding = config.encoding if "encoding" in config.model_fields_set else None
+    options = {"layer": layer, "encoding": encoding, "return_fids": True, "force_2d": False}
+    if "json" in file.suffix:
+        options["DATE_AS_STRING"] = "YES"  # or GDAL rewrites text that looks like a date
+    with _in_gdal(file) as gdal, gdal.open_arrow(file.location, use_pyarrow=True, **options) as opened:
+        yield opened
+
+
+def _uses_geometry(request: Request) -> bool:
+    return any(field.name in request.stored_columns for field in FIELDS)
 
 
 def _geometry_name(facts: dict[str, Any]) -> str:
@@ -145,8 +146,11 @@ class _FeatureReader(DirectReader):
     shared: int | None  # how many folders several files have in common
 
     def read(self, piece: Piece) -> Iterator[Batch]:
-        file = piece.file
-        with _features(file, self.config) as (facts, batches):
+        for layer in piece.parts:
+            yield from self._read_layer(piece.file, layer, is_alone=len(piece.parts) == 1)
+
+    def _read_layer(self, file: InputFile, layer: str, is_alone: bool) -> Iterator[Batch]:
+        with _features(file, layer, self.config) as (facts, batches):
             number = _number_name(facts, file)
             is_given = number == "id" and "json" in file.suffix and match_name(number, set(self.request.stored_columns))
             # Each file counts its features anew.
@@ -156,6 +160,7 @@ class _FeatureReader(DirectReader):
                 if self.shared is not None and is_counted
                 else ""
             )
+            prefix += "" if is_alone else f"{layer}:"
             for batch in batches:
                 numbers = pc.binary_join_element_wise(prefix, batch.column(0).cast(pa.string()), "")
                 batch = pa.record_batch([numbers, *map(_unmixed, batch.columns[1:])], [number, *batch.schema.names[1:]])
@@ -163,8 +168,12 @@ class _FeatureReader(DirectReader):
                     name: find_column(with_partitions(batch.schema, file), name) for name in self.request.stored_columns
                 }
                 columns = pick_columns(batch, file, found)
-                if LAT in columns:
-                    columns |= _points(batch[_geometry_name(facts)], "WKB", self.config.crs or facts["crs"], file)
+                if _uses_geometry(self.request):
+                    shapes = shapes_of(batch[_geometry_name(facts)])
+                    columns = with_points(columns, shapes, facts["crs"], self.config, file.location)
+                if _GPX_VERTICES.get(layer) in batch.schema.names:
+                    columns[VERTEX] = batch[_GPX_VERTICES[layer]]
+                columns = {name: columns[name] for name in found}
                 yield Batch(columns, file.location)
 
 
@@ -176,10 +185,10 @@ class GeoParquetSource(ParquetSource):
 
     def schemas(self) -> dict[pa.Schema, str]:
         schemas = super().schemas().items()
-        return {pa.schema([*schema, *_POINT]) if _geometry(schema) else schema: file for schema, file in schemas}
+        return {pa.schema([*schema, *FIELDS]) if _geometry(schema) else schema: file for schema, file in schemas}
 
     def reader(self) -> DirectReader:
-        return _GeoParquetReader(self.config, self.request) if LAT in self.request.stored_columns else super().reader()
+        return _GeoParquetReader(self.config, self.request) if _uses_geometry(self.request) else super().reader()
 
 
 def _geometry(schema: pa.Schema) -> dict[str, Any] | None:
@@ -201,6 +210,6 @@ class _GeoParquetReader(DirectReader):
             raise UserError(f"{piece.file.location} has no geometry. Mend it, or leave it out of `path`.")
         request = replace(self.request, required=[*self.request.required, geometry["name"]])
         for batch in ParquetReader(request).read(piece):
-            shapes, crs = batch.columns[geometry["name"]], self.config.crs or geometry["crs"]
-            columns = batch.columns | _points(shapes, geometry["encoding"], crs, piece.file)
+            shapes = shapes_of(batch.columns[geometry["name"]], geometry["encoding"])
+            columns = with_points(batch.columns, shapes, geometry["crs"], self.config, piece.file.location)
             yield Batch({name: columns[name] for name in self.request.stored_columns}, batch.file)

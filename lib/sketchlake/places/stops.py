@@ -3,17 +3,33 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.buffers import Array, Mask
 from sketchlake.errors import UserError
+from sketchlake.geo.datums import Datum, to_wgs84
 
 MOST_STOPS = 100_000
 
 Stop: TypeAlias = str | Sequence[float]
 Stops: TypeAlias = Iterable[Stop] | os.PathLike[str]
+
+
+class Route(NamedTuple):
+    points: Array  # a latitude and a longitude a row, in WGS84
+    gaps: Mask | None = None  # for each stop but the last, whether no leg leads from it to the next
+
+    def legs(self) -> tuple[Array, Array]:
+        """The numbers of the stops at which each starts and ends. A stop between two gaps is a leg to itself."""
+        is_joined = np.append(np.ones(len(self.points) - 1, bool) if self.gaps is None else ~self.gaps, False)
+        starts = np.flatnonzero(is_joined | ~np.roll(is_joined, 1))
+        return starts, starts + is_joined[starts]
+
+    def lines(self) -> list[Array]:
+        """The numbers of the stops in each stretch without a gap."""
+        return np.split(np.arange(len(self.points)), [] if self.gaps is None else np.flatnonzero(self.gaps) + 1)
 
 
 def parse_point(point: Stop) -> tuple[float, float]:
@@ -33,16 +49,19 @@ def parse_point(point: Stop) -> tuple[float, float]:
     return lat, lon
 
 
-def stop_array(stops: Stops) -> Array:
-    """A latitude and a longitude a row."""
+def route_of(stops: Stops, datum: str = "wgs84") -> Route:
+    known = next((each for each in get_args(Datum) if each == datum), None)
+    if known is None:
+        raise UserError(f"{datum!r} is not a datum. Choose from: {', '.join(get_args(Datum))}.")
     if isinstance(stops, os.PathLike):
         from sketchlake.places.stop_files import read_stops  # slow to import
 
-        points = read_stops(os.fspath(stops), MOST_STOPS)
+        route = read_stops(os.fspath(stops), MOST_STOPS, datum)
     else:
-        points = np.array([parse_point(stop) for stop in ([stops] if isinstance(stops, str) else stops)])
-    if not len(points):
+        points = np.array([parse_point(stop) for stop in ([stops] if isinstance(stops, str) else stops)]).reshape(-1, 2)
+        route = Route(np.stack(to_wgs84(points[:, 0], points[:, 1], known), axis=1))
+    if not len(route.points):
         raise UserError("There are no stops. Give one or more, such as --stop 59.9139,10.7522.")
-    if len(points) > MOST_STOPS:
+    if len(route.points) > MOST_STOPS:
         raise UserError(f"There are over {MOST_STOPS:,} stops. Use the job `nearby-join` for so many.")
-    return points
+    return route

@@ -135,10 +135,15 @@ def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
         return pa.string()
 
 
+def schemas_of(config: SourceConfig, sought: list[str]) -> dict[pa.Schema, str]:
+    """Of an input that need not have these columns. They only help to find its header."""
+    return _open(config, Request([], sought)).schemas()
+
+
 def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
     """Those of the names that the input has. An input that cannot be opened has none: `open_source` says why."""
     with suppress(UserError):
-        schemas = _open(config, Request([], [*names, *points.NAMES])).schemas()
+        schemas = schemas_of(config, [*names, *points.NAMES])
         return {
             name
             for name in [*names, *points.NAMES]

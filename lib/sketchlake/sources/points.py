@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sketchlake.arrays.buffers import Array, Mask, as_mask
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
-from sketchlake.formats import geo_files
+from sketchlake.formats import geometries
 from sketchlake.geo.datums import Datum, to_wgs84
 from sketchlake.sources.columns import fold
 from sketchlake.sources.ids import as_text, plain
@@ -18,7 +18,7 @@ from sketchlake.sources.source import Batch
 
 LAT_NAMES = ["lat", "latitude", "stop_lat", "纬度", "緯度", "breddegrad", "y"]
 LON_NAMES = ["lon", "lng", "long", "longitude", "stop_lon", "经度", "経度", "lengdegrad", "x"]
-NAMES = [geo_files.LAT, *LAT_NAMES, *LON_NAMES]
+NAMES = [geometries.LAT, *LAT_NAMES, *LON_NAMES]
 
 NOTHING = r"^(-*|#?n/?a|nan|null|none)$"
 MISSING, AT_ZERO = "coordinates are missing", "coordinates are (0, 0), a placeholder"
@@ -40,8 +40,8 @@ class PointColumns:
     @classmethod
     def choose(cls, section: str, config: LocatedConfig, present: set[str], guesses: bool) -> "PointColumns | None":
         """Those that the config names, else the geometry, else columns with the usual names."""
-        if geo_files.LAT in present and not {config.lat, config.lon} <= present:
-            return cls(geo_files.LAT, geo_files.LON, config.datum)
+        if geometries.LAT in present and not {config.lat, config.lon} <= present:
+            return cls(geometries.LAT, geometries.LON, config.datum)
         if config.lat and config.lon:
             if fold(config.lat.split(".")[-1]) in LON_NAMES and fold(config.lon.split(".")[-1]) in LAT_NAMES:
                 raise UserError(

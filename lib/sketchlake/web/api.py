@@ -207,9 +207,10 @@ def nearby(
     limit: Limit = 2000,
     where: str | None = None,
     along: bool = False,
+    datum: str = "wgs84",
 ) -> dict[str, Any]:
     """The stops, each given as LAT,LON, and the places near any of them, nearest first."""
-    found = lake.nearby(stop, radius, limit=limit, where=where, along=along)
+    found = lake.nearby(stop, radius, limit=limit, where=where, along=along, datum=datum)
     return {"stops": found.stops.tolist(), "places": list(found)}
 
 

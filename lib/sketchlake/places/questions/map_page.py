@@ -24,8 +24,8 @@ def write_map(found: Nearby, path: Path) -> None:
     stops = [[lat, beside_first_stop(lon)] for lat, lon in found.stops.tolist()]
     spots = [[place["lat"], beside_first_stop(place["lon"])] for place in found]
     page = folium.Map(prefer_canvas=True, control_scale=True)
-    if found.along:
-        folium.PolyLine(stops, color=_STOP, weight=2).add_to(page)
+    for line in found.route.lines() if found.along else []:
+        folium.PolyLine([stops[number] for number in line], color=_STOP, weight=2).add_to(page)
     for number, stop in enumerate(stops):
         folium.Circle(stop, found.radius, color=_STOP, weight=1, interactive=False).add_to(page)
         folium.CircleMarker(stop, 7, color=_STOP, fill=True, fill_opacity=1, tooltip=f"Stop {number}").add_to(page)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from sketchlake.arrays.buffers import Array
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
+from sketchlake.places.stops import Route
 from sketchlake.places.store import Effort, PlaceStore, as_arrow, degrees
 
 if TYPE_CHECKING:
@@ -31,11 +32,16 @@ class Nearby(Sequence[Place]):
     """The places found, nearest first, each as a dict."""
 
     table: pa.Table
-    stops: Array  # a latitude and a longitude a row
+    route: Route
     radius: float  # as far as the search had to look
     along: bool
     effort: Effort
     codes: tuple[Array, Array]
+
+    @property
+    def stops(self) -> Array:
+        """A latitude and a longitude a row."""
+        return self.route.points
 
     @functools.cached_property
     def _rows(self) -> list[Place]:
@@ -87,7 +93,7 @@ def checked_radius(radius: float) -> float:
 
 def nearby(
     store: PlaceStore,
-    stops: Array,
+    route: Route,
     radius: float | None,
     limit: int | None,
     where: str | None,
@@ -99,7 +105,7 @@ def nearby(
     if limit is not None and limit < 1:
         raise UserError(f"The limit is {limit}. Give 1 or more.")
     widest = checked_radius(np.inf if radius is None else radius)
-    search = _Search(store, stops, along, where, zone)
+    search = _Search(store, route, along, where, zone)
     reach = widest if limit is None else min(widest, _FIRST_RADIUS)
     while len(found := search.within(reach, limit)) < (limit or 0) and reach < widest:
         reach = min(widest, reach * _WIDENING)
@@ -107,14 +113,19 @@ def nearby(
 
 
 class _Search:
-    def __init__(self, store: PlaceStore, stops: Array, along: bool, where: str | None, zone: str) -> None:
-        points = sphere.vectors(*stops.T)
-        self._store, self._stops, self._along, self._effort = store, stops, along, Effort()
+    def __init__(self, store: PlaceStore, route: Route, along: bool, where: str | None, zone: str) -> None:
+        points = sphere.vectors(*route.points.T)
+        self._store = store
+        self._route = route
+        self._along = along
+        self._effort = Effort()
         self._legs = self._at_stops = sphere.Legs(points, points)
-        if along and len(points) > 1:
-            if (sphere.between(points[:-1], points[1:]) > sphere.FARTHEST - 1000).any():
+        self._leg_starts = np.arange(len(points))
+        if along:
+            self._leg_starts, ends = route.legs()
+            self._legs = sphere.Legs(points[self._leg_starts], points[ends])
+            if (sphere.between(self._legs.starts, self._legs.ends) > sphere.FARTHEST - 1000).any():
                 raise UserError("Two stops in a row are on opposite sides of the Earth. Add a stop between them.")
-            self._legs = sphere.Legs(points[:-1], points[1:])
         self._where = None
         if where:
             from sketchlake.places.questions.where import PlaceFilter  # slow to import
@@ -134,14 +145,17 @@ class _Search:
                 found.append(self._measured(met, radius))
             if limit and sum(map(len, found)) > 2 * limit:
                 found = [_nearest_first(found)[:limit]]
-        return Nearby(_nearest_first(found)[:limit], self._stops, radius, self._along, self._effort, codes)
+        return Nearby(_nearest_first(found)[:limit], self._route, radius, self._along, self._effort, codes)
 
     def _measured(self, rows: pa.Table, radius: float) -> pa.Table:
         points = sphere.vectors(*degrees(rows))
         legs, distances = self._legs.nearest(points, radius)
         near = np.flatnonzero(distances <= radius)
         stops = self._at_stops.nearest(points[near])[0] if self._along else legs[near]
-        rows, measures = rows.take(as_arrow(near)), {"distance_m": distances[near], "stop": stops, "leg": legs[near]}
+        rows, measures = (
+            rows.take(as_arrow(near)),
+            {"distance_m": distances[near], "stop": stops, "leg": self._leg_starts[legs[near]]},
+        )
         columns = [as_arrow(measures[name]) if name in measures else rows[name] for name in self._schema.names]
         return pa.Table.from_arrays(columns, schema=self._schema)
 
@@ -155,6 +169,6 @@ def seems_swapped(store: PlaceStore, stops: Array) -> bool:
     """Whether no place is anywhere near the stops, though one would be if they were longitude first."""
 
     def has_any(points: Array) -> bool:
-        return bool(nearby(store, points[:10], 50_000, 1, None, along=False))
+        return bool(nearby(store, Route(points[:10]), 50_000, 1, None, along=False))
 
     return bool((np.abs(stops) <= 90).all()) and not has_any(stops) and has_any(stops[:, ::-1])

@@ -1,0 +1,1 @@
+"""`init --from`: a config that runs, guessed from the first rows of an input."""
