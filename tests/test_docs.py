@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 
 from servers import environment
-from sketchlake.config import Config, MerchantSourceConfig, Section
+from sketchlake.config import Config, LookupConfig, MerchantSourceConfig, Section
 from sketchlake.config_file import load_config
 from sketchlake.contracts import CONTRACTS
 
@@ -55,7 +55,9 @@ def test_the_readmes_questions_have_answers(demo):
 
 def test_each_config_key_is_documented():
     page = (ROOT / "docs/config.md").read_text()
-    assert [key for key in MerchantSourceConfig.model_fields if f"`{key}`" not in page] == []
+    assert [
+        key for key in MerchantSourceConfig.model_fields | LookupConfig.model_fields if f"`{key}`" not in page
+    ] == []
     for name, field in Config.model_fields.items():
         model = next(iter(get_args(field.annotation)), field.annotation)
         keys = [f"[{name}]", *model.model_fields] if issubclass(model, Section) else [name]

@@ -92,15 +92,3 @@ def is_within(location: str, folder: str) -> bool:
 def spark_path(location: str) -> str:
     """With its scheme, because a cluster's default file system is not the local one."""
     return re.sub(r"^s3:", "s3a:", location) if is_remote(location) else f"file:{location}"
-
-
-def spark_pattern(location: str) -> str:
-    """For Spark's readers, which take every path for a glob."""
-    return spark_path(re.sub(r"([*?\[\]{}\\])", r"\\\1", location))
-
-
-def from_spark_uri(uri: str) -> str:
-    """As `list_files` gives it. A local path is left as it is."""
-    if uri.startswith("/"):
-        return uri
-    return absolute(uri if uri.startswith("file:") else unquote(uri), Path("/"))

@@ -14,7 +14,6 @@ import pytest
 
 import sketchlake
 from oracles import haversine, scatter
-from sketchlake.config_file import load_config
 from sketchlake.places.jobs import join
 from sketchlake.places.jobs import places as job
 from sketchlake.places.stops import parse_point
@@ -44,7 +43,7 @@ def world(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "PLACES", replace(job.PLACES, row_group_bytes=10_000, file_bytes=150_000))
         patch.setattr(job, "_PART_BYTES", table.nbytes // 6)
-        job.places(load_config(folder / "sketchlake.toml"))
+        sketchlake.open(folder / "sketchlake.toml").run("places")
     return folder, table
 
 

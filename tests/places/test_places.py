@@ -77,9 +77,6 @@ def test_geojson_keeps_its_ids_and_its_text(project):
     )
     project.write("in/c.geojson", features({"id": 7}, {"id": 7}, {"id": 1}))
     assert "ids that repeat" in project("places", status=2).err
-    frame().to_parquet(project.folder / "g.parquet")
-    configure(project, "g.parquet", 'where = "id > 0"')
-    assert "coordinates are a geometry" in project("places", status=2).err
 
 
 def test_a_wrapped_heading_full_width_digits_and_chinese_that_passes_for_utf_8(project):

@@ -20,6 +20,7 @@ from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Request
 from sketchlake.sources.times import to_days
 from sketchlake.sql.conditions import Condition
+from sketchlake.sql.types import spark_name, sql_type
 
 EVENTS = pa.table(
     {
@@ -85,9 +86,13 @@ def test_local_frames_need_no_path_and_no_spark(as_frame):
     assert b"sport" not in pickle.dumps(config)
 
 
+def spark_frame(spark, table):
+    return spark.createDataFrame(table.to_pylist(), spark_name(sql_type(pa.struct(table.schema))))
+
+
 def test_spark_frames_and_tables_of_the_catalog(spark):
-    events = spark.createDataFrame(EVENTS)
-    spark.createDataFrame(ARTICLES).createOrReplaceTempView("sections")
+    events = spark_frame(spark, EVENTS)
+    spark_frame(spark, ARTICLES).createOrReplaceTempView("sections")
     events.createOrReplaceTempView("clicks")
     lookups = {"articles": KEYS["lookups"]["articles"] | {"table": "sections"}}
     given = configured(lookups=lookups).with_frames({"events": events})
@@ -109,6 +114,16 @@ def test_steps_of_spark_and_of_the_task_follow_each_other(spark, project):
         lookups={"articles": {"on": {"key": "id"}, "keep": ["section", {"length": "words"}]}},
     )
     assert scanned(config.with_frames({"articles": ARTICLES}), session=spark) == EXPECTED
+
+
+def test_spark_reads_text_and_times_as_the_task_does(spark):
+    local = pa.array([datetime(2026, 3, 1, 9)] * 5, pa.timestamp("ns"))
+    more = {"n": ["120210000000000001"] * 5, "ts": ["2026/3/1 0:00Z"] * 5, "local": local, "absent": pa.nulls(5)}
+    rules = ["n % 2 = 1", "hour(ts) = 9", "hour(local) = 9", "absent IS NULL", "NOT n < n"]
+    request = Request(["uid"], conditions={rule: Condition(f"{rule} AND reverse(uid) = uid") for rule in rules})
+    config = load_config({"warehouse": "w", "timezone": "Asia/Tokyo", "events": {"user": "uid", "where": "uid < 'e'"}})
+    frame = pa.table(dict(zip(EVENTS.column_names, EVENTS.columns, strict=True)) | more)
+    assert scanned(config.with_frames({"events": frame}), request, spark) == [(uid, *[True] * 5) for uid in "abcd"]
 
 
 def test_a_lookup_from_a_file_matches_numbers_with_text(project):

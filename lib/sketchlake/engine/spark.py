@@ -30,11 +30,6 @@ if TYPE_CHECKING:
 # JVM, but the number of reads is senders times receivers. Past it, Spark shuffles.
 _DIRECT_SENDERS_KEY, _DIRECT_SENDERS = "spark.sketchlake.directSenders", 64
 
-# These decide what the input means, so they are the same for every submitter.
-_READING = {
-    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
-}
 # A row is a whole message, and Spark 3.5 cannot limit a batch by its bytes.
 _SHUFFLING = {"spark.sql.execution.arrow.maxRecordsPerBatch": "32"}
 
@@ -61,7 +56,7 @@ class SparkEngine(Engine):
 
     @functools.cached_property
     def sql(self) -> SparkSession:
-        self.held.enter_context(_configured(self._session, _READING | {"spark.sql.session.timeZone": self._zone}))
+        self.held.enter_context(_configured(self._session, {"spark.sql.session.timeZone": self._zone}))
         return self._session
 
     def keep(self, stages: Sequence[Stage]) -> list[Kept]:
