@@ -19,7 +19,7 @@ def test_all_mistakes_come_together_with_the_nearest_name(project):
         usr = "uid"
         time = "tss"
         max_rejected = 5
-        dimensions = ["sight", "geo.contry", "tags"]
+        dimensions = ["sight", "geo.contry", "geo"]
         [events.segments]
         big = "amont > 0"
         broken = "amount > ("
@@ -35,7 +35,7 @@ def test_all_mistakes_come_together_with_the_nearest_name(project):
         "no column 'tss'. Did you mean 'ts'?",
         "no column 'sight'. Did you mean 'site'?",
         "Did you mean 'geo.country'?",
-        "column 'tags' is a list",
+        "column 'geo' is a struct",
         "no column 'amont'. Did you mean 'amount'?",
         "rule broken",
     ]:

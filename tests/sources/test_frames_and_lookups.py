@@ -2,6 +2,7 @@
 
 import pickle
 from datetime import date, datetime, time
+from tempfile import TemporaryDirectory
 
 import geopandas
 import pandas as pd
@@ -62,7 +63,11 @@ def scanned(config, request=REQUEST, session=None):
         yield from ()
 
     source = open_source("events", config.events, request)
-    with open_engine(EngineRequest(session=session), config.timezone, Steps(), source.workload) as engine:
+    asked = EngineRequest(session=session)
+    with (
+        TemporaryDirectory() as folder,
+        open_engine(asked, config.timezone, Steps(), source.workload, folder) as engine,
+    ):
         done = scan(engine, "events", source, process, Steps())
     assert (done.tally.read, done.tally.skipped.total()) == (5, 1)
     tables = [pa.table(columns) for summary in done.summaries for columns in summary]

@@ -4,11 +4,14 @@
 
 import math
 import random
+import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from sqlglot import exp
 
 from sketchlake.errors import UserError
 from sketchlake.sql.conditions import Condition
@@ -184,9 +187,37 @@ def is_same(ours, sparks):
     return ours == sparks and isinstance(ours, bool) == isinstance(sparks, bool)
 
 
-def test_each_function_equals_spark(oracle):
+def nested_expressions(count, seed):
+    """Each has another expression of the same type in the place of a column."""
+    rng = random.Random(seed)
     table = awkward_rows()
-    texts = listed(EXPRESSIONS)
+    # Spark's small integers overflow where the task's do not, and a text's number may be anything.
+    texts = [sql for sql in listed(EXPRESSIONS) if not re.search(r"->|\b(k|num|raw|NULL)\b", sql)]
+    types = {sql: sql_type(evaluate(sql, table).type) for sql in texts}
+    with_columns = [sql for sql in texts if Condition(sql).columns()]
+    nested = []
+    while len(nested) < count:
+        outer = rng.choice(with_columns)
+        column = rng.choice(list(Condition(outer).parse().find_all(exp.Column)))
+        place = column.this.meta
+        if inner := [sql for sql in texts if types[sql] == table[column.name].type]:
+            sql = f"{outer[: place['start']]}({rng.choice(inner)}){outer[place['end'] + 1 :]}"
+            with suppress(NeedsSpark, UserError):
+                evaluate(sql, table)
+                nested.append(sql)
+    return nested
+
+
+def test_each_function_equals_spark(oracle):
+    assert_equal_to_spark(listed(EXPRESSIONS), oracle)
+
+
+def test_functions_of_functions_equal_spark(oracle):
+    assert_equal_to_spark(nested_expressions(150, seed=1), oracle)
+
+
+def assert_equal_to_spark(texts, oracle):
+    table = awkward_rows()
     differences = []
     for sql, expected in zip(texts, oracle(texts), strict=True):
         try:

@@ -119,3 +119,8 @@ def test_a_time_is_one_instant_however_it_is_written():
     assert set(to_instants(pa.array(forms), "Asia/Tokyo").to_pylist()) == {datetime(2026, 3, 1, 6, 30, 15, tzinfo=UTC)}
     local = pa.array(["2026-03-08 02:30:00", "2026-11-01 01:30:00", "1960-02-29"])
     assert [each.hour for each in to_instants(local, "America/New_York").to_pylist()] == [7, 5, 5]
+
+
+def test_a_long_list_keeps_the_order_of_the_rows():
+    listed = ", ".join(f"'u{n}'" for n in range(0, 9000, 3))
+    assert on_text(f"a IN ({listed})", pa.array(f"u{n}" for n in range(9000))) == [True, False, False] * 3000

@@ -6,7 +6,7 @@ in the expression decides how it is read, so no type is guessed from the rows.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 from sqlglot import exp
@@ -36,12 +36,18 @@ _TAKE_EPOCHS = {"timestamp_seconds", "timestamp_millis", "timestamp_micros"}
 @dataclass(frozen=True)
 class TextUses:
     types: Mapping[str, pa.DataType]  # of the expression's columns
+    _by_parent: dict[int, pa.DataType | None] = field(default_factory=dict)  # a list after IN may have thousands
 
     def number_type(self, node: exp.Expr) -> pa.DataType | None:
         """The type to read text as, if this place in the expression calls for a number."""
         parent = node.parent
         if parent is None:
             return None
+        if id(parent) not in self._by_parent:
+            self._by_parent[id(parent)] = self._type_of_operands(parent)
+        return self._by_parent[id(parent)]
+
+    def _type_of_operands(self, parent: exp.Expr) -> pa.DataType | None:
         name = function_name(parent)
         if name in _TAKE_EPOCHS:
             return EXACT

@@ -10,7 +10,7 @@ from sketchlake.errors import UserError
 from sketchlake.sources.columns import is_list, match_name
 from sketchlake.sql import numbers
 from sketchlake.sql.casts import TIME_FUNCTIONS, cast, time_function
-from sketchlake.sql.conditions import function_name
+from sketchlake.sql.conditions import column_name, function_name
 from sketchlake.sql.inputs import TypedExpression
 from sketchlake.sql.text_functions import text_function, whole_number_of
 from sketchlake.sql.text_uses import EXACT, ISO_TIME, ORDERINGS, PLAIN_NUMBER
@@ -57,7 +57,7 @@ class _Translator:
     def _bare_value(self, node: exp.Expr) -> Value:
         name = function_name(node)
         match node:
-            case exp.Column() if node in self._expression.columns:
+            case exp.Column() if column_name(node) in self._expression.uses.types:
                 return Value(self._expression.name_of(node), self._expression.input_of(node).type)
             case exp.Identifier() if node.name.lower() in self._variables:
                 return self._variables[node.name.lower()]
