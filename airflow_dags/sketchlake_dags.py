@@ -35,7 +35,7 @@ TABLES = {
     "overlap": ["audience_overlap"],
     "recommend": ["recommendations"],
     "cluster": ["user_clusters", "cluster_profiles", "cluster_sketches"],
-    "articles": ["article_pairs", "article_groups", "related_articles"],
+    "articles": ["article_pairs", "article_groups", "article_excerpts", "related_articles"],
     "places": ["places"],
     "merchants": [
         "merchants",

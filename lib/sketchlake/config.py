@@ -261,6 +261,11 @@ class ArticlesConfig(SourceConfig):
     threshold: Annotated[float, Field(ge=0.01, le=1)] = 0.8
     shingle: Annotated[int, Field(ge=1, le=50)] = 5
     related: Annotated[int, Field(ge=0, le=1000)] = 10
+    embedding: Text | None = None
+    min_containment: Annotated[float, Field(ge=0.5, le=1)] = 0.9
+    excerpts: bool = True
+    furniture: Literal["remove", "keep"] = "remove"
+    prefer: Text | None = None
     max_share: Annotated[float, Field(ge=0.001, le=1)] = 1
     max_pairs: Positive = 200_000_000
     method: Literal["auto", "lsh", "exact"] = "auto"

@@ -5,47 +5,8 @@ import numpy as np
 import pytest
 
 import sketchlake
-from oracles import pairs_over, shingle_set, union_find
-
-
-def configure(project, more="related = 0", path="articles.parquet", content='id = "id"\ntext = "text"'):
-    project.config.write_text(f'warehouse = "warehouse"\n[articles]\npath = "{path}"\n{content}\n{more}')
-
-
-def corpus(seed, families=60, boilerplate=0):
-    """Texts by id, in families of copies with a few words changed, in three scripts."""
-    rng, texts = np.random.default_rng(seed), {}
-    scripts = [
-        (" ", [f"w{n}" for n in range(3000)]),
-        ("", list(map(chr, range(0x4E00, 0x5200)))),
-        ("", list("あいうえおカキクケコ日本語")),
-    ]
-    for family in range(families):
-        space, words = scripts[family % 3]
-        original = rng.choice(words, rng.integers(3, 150))
-        for copy in range(rng.integers(1, 6)):
-            text = np.where(
-                rng.random(len(original)) < rng.choice([0, 0.01, 0.04]), rng.choice(words, len(original)), original
-            )
-            texts[f"{seed}-{family}-{copy}"] = " ".join(f"b{n}" for n in range(boilerplate)) + " " + space.join(text)
-    return texts
-
-
-def run(project, texts, *arguments):
-    project.write("articles.parquet", {"id": list(texts), "text": list(texts.values())})
-    return project("articles", "--json", *arguments)
-
-
-def pairs_of(project):
-    rows = project.table("article_pairs")
-    pairs = {(row["id_a"], row["id_b"]): row["jaccard"] for row in rows}
-    assert len(pairs) == len(rows)
-    assert {row["id"]: row["group_id"] for row in project.table("article_groups")} == union_find(pairs)
-    return pairs
-
-
-def last_run(project):
-    return max(project.table("runs"), key=lambda row: row["finished_at"])
+from articling import configure, corpus, last_run, pairs_of, run
+from oracles import pairs_over, shingle_set
 
 
 @pytest.fixture
@@ -68,7 +29,9 @@ def tiny_tasks(monkeypatch):
 def test_pairs_and_groups_equal_brute_force(
     project, tiny_tasks, shingle, threshold, boilerplate, method, expected_method
 ):
-    configure(project, f'related = 0\nshingle = {shingle}\nthreshold = {threshold}\nmethod = "{method}"')
+    configure(
+        project, f'related = 0\nfurniture = "keep"\nshingle = {shingle}\nthreshold = {threshold}\nmethod = "{method}"'
+    )
     texts = corpus(1, boilerplate=boilerplate)
     assert f"method: {expected_method}" in run(project, texts).err.lower()
     expected, found = (
@@ -81,11 +44,11 @@ def test_pairs_and_groups_equal_brute_force(
     assert last_run(project)["recall"] == pytest.approx(len(found) / len(expected), abs=0.01)
 
 
-@pytest.mark.parametrize("boilerplate", [0, 250])
-def test_an_update_gives_what_a_full_run_does(new_project, tiny_tasks, boilerplate):
+@pytest.mark.parametrize(("boilerplate", "furniture"), [(0, "remove"), (250, "remove"), (250, "keep")])
+def test_an_update_gives_what_a_full_run_does(new_project, tiny_tasks, boilerplate, furniture):
     updated, full = new_project("updated"), new_project("full")
     for project in (updated, full):
-        configure(project)
+        configure(project, f'related = 0\nfurniture = "{furniture}"')
     texts = corpus(2, boilerplate=boilerplate)
     run(updated, texts)
     ids = list(texts)
@@ -96,7 +59,7 @@ def test_an_update_gives_what_a_full_run_does(new_project, tiny_tasks, boilerpla
     counts = run(updated, texts).rows[0]
     assert (counts["new"], counts["changed"], counts["removed"]) == (1, 10, 15)
     run(full, texts)
-    for table in ("article_pairs", "article_groups", "article_signatures"):
+    for table in ("article_pairs", "article_groups", "article_excerpts", "article_signatures", "article_texts"):
         assert updated.table(table) == full.table(table)
     assert dict(last_run(updated)["counts"])["candidates"] <= dict(last_run(full)["counts"])["candidates"] / 2
     assert "No article has changed" in run(updated, texts).err
@@ -191,7 +154,7 @@ def test_empty_articles_and_repeated_ids(project):
     assert rejects == [("another ro", "Hi"), ("another ro", "no"), ("id is miss", "no id")]
     assert [row["related"] for row in project.table("related_articles")] == [[]] * 5
     project.write("articles.csv", "id,title,body\n")
-    assert project("articles", "--json").rows[0]["removed"] == 5
+    assert project("articles", "--json", "--allow-shrink").rows[0]["removed"] == 5
     assert pairs_of(project) == {}
 
 

@@ -73,7 +73,11 @@ def test_shingle_sets_overlap_as_plain_pythons_do(length):
 
 def test_terms_are_words_in_chinese_and_pairs_in_japanese():
     texts = pa.array(["我们在北京学习Python", "東京の大学", "plain words"])
-    found = {row: each for rows, tokens in terms(texts) for row, each in zip(rows, split(tokens), strict=True)}
+    found = {
+        row: each
+        for rows, tokens in terms(texts, tokenize(texts))
+        for row, each in zip(rows, split(tokens), strict=True)
+    }
     assert [len(found[row]) for row in range(3)] == [5, 4, 2]
     assert found[0][-1] == tokens_of("python")[0][0]
 
@@ -84,6 +88,7 @@ def test_chinese_terms_are_the_words_of_jieba_itself(tmp_path):
     segmenter.initialize()
     common = [word for word, frequency in segmenter.FREQ.items() if frequency > 300 and min(word) > "\u4dff"]
     texts = ["".join(rng.choice(common, 40)) for _ in range(100)]
-    ((_, ours),) = terms(pa.array(texts))
+    ((_, ours),) = terms(pa.array(texts), tokenize(pa.array(texts)))
     theirs = [word for text in texts for word in segmenter.cut(text, HMM=False)]
-    assert len(set(zip(ours.hashes, theirs, strict=True))) == len(set(ours.hashes)) == len(set(theirs))
+    assert len(set(zip(ours.hashes, theirs, strict=True))) == len(set(theirs))
+    assert len(set(theirs)) - len(set(ours.hashes)) < 5  # words that differ only in characters that are folded

@@ -41,7 +41,7 @@ def versions_agree(project):
     [
         ("sketch", ["segment_sketches"]),
         ("cluster", ["cluster_profiles", "user_clusters", "cluster_sketches"]),
-        ("articles", ["article_pairs", "article_groups", "related_articles", "article_signatures"]),
+        ("articles", ["article_pairs", "article_groups", "related_articles", "article_texts", "article_signatures"]),
         ("places", ["places"]),
     ],
 )

@@ -6,6 +6,6 @@ from sketchlake.sources.source import Request, Source
 
 
 def open_articles(config: ArticlesConfig) -> Source:
-    token_lists = [config.tokens] if config.tokens else []
-    columns = [config.id, *(config.text or token_lists)]
-    return open_source("articles", config, Request(columns, has_prose=True, lists=token_lists))
+    lists = list(filter(None, [config.tokens, config.embedding]))
+    columns = [config.id, *(config.text or []), *lists, *filter(None, [config.prefer])]
+    return open_source("articles", config, Request(columns, has_prose=True, lists=lists))

@@ -23,8 +23,22 @@ ARTICLE_GROUPS = Contract(
     columns=[
         ("id", pa.string(), "The article"),
         ("group_id", pa.string(), "The smallest id among the articles that pairs connect it to, and itself"),
+        ("is_kept", pa.bool_(), "Whether it survives when duplicates are dropped; null in rows from format 1"),
+        ("kept_id", pa.string(), "The kept article that it is a near-duplicate of, or itself; null in those too"),
     ],
     key=("id",),
+    added_in_format={2: ("is_kept", "kept_id")},
+)
+
+ARTICLE_EXCERPTS = Contract(
+    "article_excerpts",
+    grain="One row for each article and each longer article, outside its group, that it stands within.",
+    columns=[
+        ("id", pa.string(), "The excerpt"),
+        ("within_id", pa.string(), "The longer article"),
+        ("containment", pa.float64(), "The share of the excerpt's shingles that the longer article has; exact"),
+    ],
+    key=("id", "within_id"),
 )
 
 RELATED_ARTICLES = Contract(
@@ -48,9 +62,48 @@ ARTICLE_SIGNATURES = Contract(
         ("size", pa.int32(), "Its distinct shingles"),
         ("audit", pa.int64(), "Its place in the order that the audit samples in"),
         ("bands", pa.binary(), "A 32-bit key for each band of its MinHash signature"),
+        ("whole_key", pa.int64(), "What `key` would be if its furniture were not left out"),
+        ("anchors", pa.binary(), "The 64-bit hashes of its anchors, in the order of its text"),
+        ("characters", pa.int32(), "The length of its text, without markup"),
+        ("preference", pa.string(), "Its value of the `prefer` column, as text"),
     ],
     key=("id",),
-    distinct=("id", "digest", "key", "audit", "bands"),
+    distinct=("id", "digest", "key", "audit", "bands", "whole_key", "anchors"),
+    added_in_format={2: ("whole_key", "anchors", "characters", "preference")},
 )
 
-ARTICLE_CONTRACTS = [ARTICLE_PAIRS, ARTICLE_GROUPS, RELATED_ARTICLES, ARTICLE_SIGNATURES]
+ARTICLE_TEXTS = Contract(
+    "article_texts",
+    grain="One row for each input row that has an id. An article's row is one with its `digest`.",
+    columns=[
+        ("id", pa.string(), "The article"),
+        ("digest", pa.int64(), "As in `article_signatures`"),
+        ("text", pa.string(), "Its columns without markup, with a line break between them; or its tokens"),
+        ("embedding", pa.binary(), "Its embedding as 32-bit floats, of length 1; empty if it has none"),
+    ],
+    row_group_bytes=1 << 20,
+    file_bytes=128 << 20,
+    distinct=("id", "digest", "text", "embedding"),
+    prose=("text",),
+)
+
+ARTICLE_FURNITURE = Contract(
+    "article_furniture",
+    grain="One row for each hash that is left out when texts are compared.",
+    columns=[
+        ("kind", pa.string(), "`phrase` for eight tokens of furniture, or `shingle` for one that is over `max_share`"),
+        ("hash", pa.int64(), "Of the phrase or the shingle"),
+    ],
+    key=("kind", "hash"),
+    distinct=("hash",),
+)
+
+ARTICLE_CONTRACTS = [
+    ARTICLE_PAIRS,
+    ARTICLE_GROUPS,
+    ARTICLE_EXCERPTS,
+    RELATED_ARTICLES,
+    ARTICLE_TEXTS,
+    ARTICLE_FURNITURE,
+    ARTICLE_SIGNATURES,
+]

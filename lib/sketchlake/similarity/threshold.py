@@ -92,13 +92,13 @@ class ThresholdJoin:
         else:
             routed = signatures.map(SIGNATURES, self._everyone).keep()
         wanted = routed[WANTED] + survey.sample.map(WANTED, lambda batch: WANTED.by("key", self.parts, batch))
-        verified = self._verify(fetch(wanted) + wanted, routed, survey.sample_keys)
+        verified = self.verify(fetch(wanted) + wanted, routed, survey.sample_keys)
         counts, sample = routed.totals() + verified.totals(), verified[self.layout.sample]
         self._check(counts)
         found = verified[self.layout.pairs] + (known or Messages(signatures.engine))
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
             routed = self._prefix_candidates(verified, counts["crowded_tokens"])
-            verified = self._verify(verified[self.layout.crowded] + routed[WANTED], routed, survey.sample_keys[:0])
+            verified = self.verify(verified[self.layout.crowded] + routed[WANTED], routed, survey.sample_keys[:0])
             counts = Counter(candidates=counts["candidates"]) + routed.totals() + verified.totals()
             found += verified[self.layout.pairs]
         pairs = found + self._tiles(verified, counts).keep() if counts["crowded_fresh_tokens"] else found
@@ -139,7 +139,7 @@ class ThresholdJoin:
         parts = max(self.parts, -(-size // _PART_ENTRIES))
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
-    def _verify(self, sets: Messages, routed: Messages, sample_keys: np.ndarray) -> Messages:
+    def verify(self, sets: Messages, routed: Messages, sample_keys: np.ndarray) -> Messages:
         """The candidates that meet the criterion, and the crowded sets, which are left to a later step."""
         route = functools.partial(self._route_sets, sample_keys)
         placed = (sets + routed[CANDIDATES, PARTNERS, CROWDED]).gather(self.parts, route)

@@ -16,9 +16,9 @@ from sketchlake.text.words import Words, cut, jieba_words, room_for_words, word_
 _KANA = "".join(map(chr, [*range(0x3041, 0x3097), *range(0x30A1, 0x30FB)]))
 
 
-def terms(texts: pa.Array) -> list[tuple[Array, Tokens]]:
-    """Rows, with their terms, for each way of cutting that the texts need."""
-    tokens, is_chinese = tokenize(texts), as_mask(pc.match_substring_regex(texts, r"\p{Han}"))
+def terms(texts: pa.Array, tokens: Tokens) -> list[tuple[Array, Tokens]]:
+    """Rows, with their terms, for each way of cutting that the texts need. The tokens are of these texts."""
+    is_chinese = as_mask(pc.match_substring_regex(texts, r"\p{Han}"))
     if is_chinese.any():  # Han with next to no kana
         kana = np.diff(offsets_of(is_among(tokenize(pa.array([_KANA])).hashes, tokens.hashes))[tokens.offsets])
         is_chinese &= 20 * kana <= np.diff(tokens.offsets)

@@ -1,10 +1,11 @@
 """Splits text into hashed tokens: words, or single characters in scripts written without spaces.
 
-Case, width, Unicode form and punctuation make no difference.
+Case, width, Unicode form, punctuation, and traditional or simplified Chinese characters make no difference.
 """
 
 import functools
 import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ from sketchlake.arrays.keys import hash_texts, numbers
 from sketchlake.arrays.murmur import avalanche
 from sketchlake.arrays.processor import compiled
 
-VERSION = f"1, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
+VERSION = f"2, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 
 _SEPARATOR, _LETTER, _CHARACTER, _MARK = range(4)
+_IDEOGRAPHS = [(0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF)]
 _UNSPACED = [
     (0x0E00, 0x0FFF),  # Thai, Lao, Tibetan
     (0x1000, 0x109F),  # Myanmar
@@ -26,10 +28,10 @@ _UNSPACED = [
     (0x3005, 0x3007),
     (0x3040, 0x312F),  # kana, bopomofo
     (0x31F0, 0x31FF),
-    (0x3400, 0x9FFF),  # Han
-    (0xF900, 0xFAFF),
-    (0x20000, 0x3FFFF),
+    *_IDEOGRAPHS,
 ]
+# OpenCC chooses these by the word that they are in, so it leaves the character alone when it sees only that.
+_VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
 _BLOCK = 256  # code points are looked up in unicodedata a block at a time, when first met
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 
@@ -39,6 +41,10 @@ class Tokens(NamedTuple):
 
     offsets: Array
     hashes: Array
+
+    def where(self, is_kept: Array) -> "Tokens":
+        """The same texts, with only these of their tokens."""
+        return Tokens(offsets_of(is_kept)[self.offsets], self.hashes[is_kept])
 
 
 def _kind(character: str) -> int:
@@ -61,12 +67,33 @@ def _folded(code: int) -> list[int]:
     if category[0] == "P" or category == "Sk":
         return [_SEPARATOR]
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    if code > 0x2E00 and any(low <= ord(folded[0]) <= high for low, high in _IDEOGRAPHS):  # such as a radical
+        folded = "".join(_simplified(folded))
     return [ord(part) << 2 | _kind(part) for part in folded]
+
+
+@functools.cache
+def _simplifiers() -> list[Callable[[str], str]]:
+    import opencc
+
+    return [opencc.OpenCC(name).convert for name in ("tw2s", "hk2s", "t2s")]
+
+
+def _simplified(ideographs: str) -> list[str]:
+    """Each one by itself, so that the words around a character never change its token."""
+    lines = "\n".join(ideographs)
+    for simplify in _simplifiers():
+        lines = simplify(lines)
+    return lines.translate(_VARIANTS).split("\n")
 
 
 @functools.lru_cache(maxsize=4096)
 def _block(number: int) -> tuple[Array, Array]:
-    folded = [_folded(code) for code in range(number * _BLOCK, (number + 1) * _BLOCK)]
+    codes = range(number * _BLOCK, (number + 1) * _BLOCK)
+    if any(low <= codes[0] and codes[-1] <= high for low, high in _IDEOGRAPHS):
+        simplified = _simplified(unicodedata.normalize("NFKD", "".join(map(chr, codes))))
+        return np.ones(_BLOCK, np.int64), np.array(list(map(ord, simplified)), np.int32) << 2 | _CHARACTER
+    folded = list(map(_folded, codes))
     return np.array(list(map(len, folded))), np.array([part for parts in folded for part in parts], np.int32)
 
 

@@ -66,7 +66,12 @@ class TableWriter:
                 first.schema,
                 system,
                 use_dictionary=[name for name in names if name not in contract.distinct],
-                write_statistics=[field.name for field in first.schema if field.type != pa.binary()],
+                write_statistics=[
+                    field.name
+                    for field in first.schema
+                    if field.type != pa.binary() and field.name not in contract.prose
+                ],
+                compression="none" if contract.prose else "snappy",
                 store_schema=False,
                 metadata_collector=footers,
             ) as file:
@@ -105,10 +110,10 @@ def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Tab
 
 
 def _row_bytes(batch: pa.RecordBatch) -> Any:
-    """Bytes are counted row by row, because sketches differ a thousandfold. Other columns go by their mean."""
+    """Bytes are counted row by row, as sketches and texts differ a thousandfold. Other columns go by their mean."""
     sizes = np.zeros(len(batch), np.int64)
     for column in batch.columns:
-        if column.type == pa.binary():
+        if column.type in (pa.binary(), pa.string()):
             sizes += pc.binary_length(column).fill_null(0).to_numpy()
         else:
             sizes += 1 + column.nbytes // len(batch)

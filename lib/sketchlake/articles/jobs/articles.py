@@ -1,145 +1,216 @@
-"""The `articles` job."""
+"""The `articles` job. docs/articles.md tells what it finds, and docs/similarity.md how."""
 
 import functools
 import logging
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from sketchlake.articles.comparison import Comparison
+from sketchlake.articles.identity import Identity
 from sketchlake.articles.jobs import duplicates, signing
+from sketchlake.articles.jobs.anchors import shared_anchors
+from sketchlake.articles.jobs.excerpts import EXCERPTS, article_excerpts
+from sketchlake.articles.jobs.furniture import find_furniture
+from sketchlake.articles.jobs.groups import GROUPS, PLACED, article_groups
 from sketchlake.articles.jobs.intake import Intake, take_in
-from sketchlake.articles.jobs.previous_run import TABLES, PreviousRun, identity_of
+from sketchlake.articles.jobs.previous_run import PreviousRun
 from sketchlake.articles.jobs.reading import ArticleParser, Corpus
 from sketchlake.articles.jobs.related import LISTS, related_lists
+from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.articles.opening import open_articles
-from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
+from sketchlake.articles.tables import (
+    ARTICLE_CONTRACTS,
+    ARTICLE_EXCERPTS,
+    ARTICLE_FURNITURE,
+    ARTICLE_GROUPS,
+    ARTICLE_PAIRS,
+    ARTICLE_SIGNATURES,
+    ARTICLE_TEXTS,
+    RELATED_ARTICLES,
+)
 from sketchlake.config import required
 from sketchlake.engine.channels import Channel
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
 from sketchlake.similarity.compare import Criterion
+from sketchlake.similarity.components import components
 from sketchlake.similarity.survey import Survey
 from sketchlake.similarity.threshold import Joined, ThresholdJoin
-from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.additions import Inventory
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.run import Run, Write
 from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.task_reading import read_files
+from sketchlake.warehouse.writer import FILES
 
 log = logging.getLogger(__name__)
 
 _PART_BYTES = 256 << 20
+_KEPT_COUNTS = ("duplicates", "furniture")  # a run that changes nothing repeats them
+_FURNITURE = Channel.of("furniture", ARTICLE_FURNITURE.schema)
 
 
 def articles(run: Run, full: bool = False) -> dict[str, int]:
     settings = required(run.config.articles, "articles")
     source = open_articles(settings)
-    run.will_write(*TABLES, REJECTS)
+    run.will_write(*ARTICLE_CONTRACTS, REJECTS)
     engine = run.engine(source.workload)
-    run.build_on(*TABLES)
+    run.build_on(*ARTICLE_CONTRACTS)
     parts = parts_for(source.size, _PART_BYTES, engine.cores)
     corpus = Corpus(engine, source, ArticleParser(settings, source.untyped), parts)
+    comparison = Comparison(settings)
     with run.step("checksums", "Checking the files"):
         inventory = Inventory.of(engine, source)
     if settings.max_share < 1:
         with run.step("common", "Finding common shingles"):
-            common = signing.common_shingles(corpus, settings.max_share)
-        log.info("Leaving out %d common shingle(s).", len(common))
-        corpus = replace(corpus, parser=replace(corpus.parser, common=common))
-    return _run(run, corpus, inventory, None if full else PreviousRun.of(run, corpus.parser, inventory))
+            comparison = Comparison(settings, signing.common_shingles(corpus, comparison, settings.max_share))
+        log.info("Leaving out %d common shingle(s).", len(comparison.common))
+    identity = Identity.of(settings, comparison, inventory.digest())
+    return _Job(run, corpus, comparison, identity, None if full else PreviousRun.of(run, identity, inventory)).perform()
 
 
-def _run(run: Run, corpus: Corpus, inventory: Inventory, previous: PreviousRun | None) -> dict[str, int]:
-    settings, intake = corpus.parser.config, take_in(run, corpus, previous)
-    corpus, totals = replace(corpus, parts=intake.parts), intake.totals
-    _refuse_collapse(run, totals["articles"] - totals["empty"])
-    with run.step("survey", "Collapsing identical articles"):
-        members = intake.deduplicated[signing.CURRENT].gather(corpus.parts, signing.collapse_sets).keep()
-        survey = Survey.of(members, Banding.for_threshold(settings.threshold))
-    method = "lsh" if survey.chooses_banding("lsh" if intake.is_narrowed else settings.method) else "exact"
-    if previous and previous.method != method:  # the stored pairs are not those that this method finds
-        log.info("The method has changed, so every article is joined again.")
-        return _run(run, corpus, inventory, None)
-    if (
-        previous
-        and previous.related == settings.related
-        and not (totals["new"] or totals["changed"] or totals["removed"])
-    ):
-        log.info("No article has changed, so the tables stay as they are.")
-        recall, joined_counts = previous.recall, {}
-    else:
-        steps = _Steps(run, corpus, previous, intake, members)
-        joined = steps.join(survey, method)
-        writes = steps.results(joined.pairs)
-        steps.write(writes)
-        recall, joined_counts = joined.recall, joined.counts
-    run.lock()
-    rows = {contract.name: run.table(contract).rows for contract in TABLES}
-    counts = {name: totals[name] for name in ("articles", "new", "changed", "removed", "empty")}
-    counts |= {"pairs": rows[ARTICLE_PAIRS.name], "grouped": rows[ARTICLE_GROUPS.name]}
-    recorded = (
-        intake.tally.counts()
-        | counts
-        | joined_counts
-        | {"related": settings.related, "faults": intake.tally.faults.total()}
-    )
-    identity = f"{identity_of(corpus.parser)}:{inventory.digest()}"
-    run.finish(recorded, method=method, recall=recall, settings=identity)
-    return counts
+class _Compared(NamedTuple):
+    """The articles without their furniture."""
 
-
-def _refuse_collapse(run: Run, filled: int) -> None:
-    if previous := run.previous():
-        before = previous["counts"]["articles"] - previous["counts"]["empty"]
-        run.refuse_collapse("The input", filled, before, "articles with a text")
+    texts: StoredTexts
+    current: Messages  # CURRENT, by key
+    shared: Messages  # SHARED, by key
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _Job:
     run: Run
     corpus: Corpus
+    comparison: Comparison  # without furniture
+    identity: Identity
     previous: PreviousRun | None
-    intake: Intake
-    members: Messages
+    may_narrow: bool = True
 
-    def join(self, survey: Survey, method: str) -> Joined:
-        corpus, settings = self.corpus, self.corpus.parser.config
-        send = functools.partial(duplicates.send_stored_pairs, corpus.parts)
-        files = self.previous.pairs.files if self.previous else []
-        known = read_files(corpus.engine, files, ["jaccard", "set_1", "set_2"], send)
+    def perform(self) -> dict[str, int]:
+        run = self.run
+        previous = self.previous
+        intake = take_in(run, self.corpus, self.comparison, previous, self.may_narrow)
+        self._refuse_collapse(intake.totals["articles"] - intake.totals["empty"])
+        has_changes = any(intake.totals[name] for name in ("new", "changed", "removed"))
+        method = self.comparison.settings.method
+        if previous and previous.has_same_outputs and method in ("auto", previous.method) and not has_changes:
+            log.info("No article has changed, so the tables stay as they are.")
+            kept = {name: previous.counts[name] for name in _KEPT_COUNTS}
+            return self._finish(intake, previous.method, previous.recall, kept)
+        with run.step("furniture", "Looking for furniture"):
+            compared = self._without_furniture(intake)
+        furniture = len(compared.texts.comparison.furniture)
+        if furniture and intake.is_narrowed:
+            return replace(self, may_narrow=False).perform()
+        with run.step("survey", "Collapsing identical articles"):
+            members = compared.current[signing.CURRENT].gather(intake.parts, signing.collapse_sets).keep()
+            survey = Survey.of(members, self.comparison.banding)
+        method = "lsh" if survey.chooses_banding("lsh" if intake.is_narrowed else method) else "exact"
+        if previous and previous.method != method:  # the stored pairs are not those that this method finds
+            log.info("The method has changed, so every article is joined again.")
+            return replace(self, previous=None).perform()
+        joined = self._join(compared.texts, members, survey, method)
+        results, counts = self._results(compared, members, joined.pairs)
+        self._write(intake, compared, results)
+        return self._finish(intake, method, joined.recall, joined.counts | counts | {"furniture": furniture})
+
+    def _refuse_collapse(self, filled: int) -> None:
+        if previous := self.run.previous():
+            before = previous["counts"]["articles"] - previous["counts"]["empty"]
+            self.run.refuse_collapse("The input", filled, before, "articles with a text")
+
+    def _without_furniture(self, intake: Intake) -> _Compared:
+        previous = self.previous
+        files = list(map(self.run.writer(ARTICLE_TEXTS).data_file, intake.text_files))
+        files += previous[ARTICLE_TEXTS].files if previous and intake.has_only_additions else []
+        texts = StoredTexts(self.corpus.engine, files, self.comparison, intake.parts)
+        settings = self.comparison.settings
+        current = intake.deduplicated[signing.CURRENT]
+        shared = Messages(texts.engine)
+        if settings.excerpts or settings.furniture == "remove":
+            shared = shared_anchors(current, "whole_key", self.comparison, intake.parts)
+        if settings.furniture == "remove":
+            texts = replace(
+                texts, comparison=replace(self.comparison, furniture=find_furniture(texts, current, shared))
+            )
+        furniture = texts.comparison.furniture
+        before = Comparison.stored(settings, previous[ARTICLE_FURNITURE]).furniture if previous else furniture[:0]
+        if not len(furniture) and not len(before):
+            return _Compared(texts, current, shared)
+        log.info("Leaving out about %d word(s) of furniture, which many different stories share.", len(furniture))
+        current = signing.sign_without_furniture(texts, current, not np.array_equal(before, furniture))
+        return _Compared(texts, current, shared_anchors(current, "key", texts.comparison, intake.parts))
+
+    def _join(self, texts: StoredTexts, members: Messages, survey: Survey, method: str) -> Joined:
+        settings = self.comparison.settings
+        send = functools.partial(duplicates.send_stored_pairs, texts.parts)
+        files = self.previous[ARTICLE_PAIRS].files if self.previous else []
+        known = read_files(texts.engine, files, ["jaccard", "set_1", "set_2"], send)
         criterion = Criterion(settings.threshold)
-        join = ThresholdJoin(duplicates.LAYOUT, criterion, corpus.parts, method == "lsh", max_pairs=settings.max_pairs)
-        fetch = functools.partial(duplicates.fetch_sets, corpus, self.members)
+        join = ThresholdJoin(duplicates.LAYOUT, criterion, texts.parts, method == "lsh", max_pairs=settings.max_pairs)
         with self.run.step("join", "Finding near-duplicates"):
-            return join.run(self.members, survey, fetch, known)
+            return join.run(members, survey, functools.partial(duplicates.fetch_sets, texts, members), known)
 
-    def results(self, set_pairs: Messages) -> list[Write]:
-        parts, related = self.corpus.parts, self.corpus.parser.config.related
+    def _results(
+        self, compared: _Compared, members: Messages, set_pairs: Messages
+    ) -> tuple[list[Write], dict[str, int]]:
+        texts = compared.texts
+        settings = self.comparison.settings
         with self.run.step("group", "Grouping them"):
-            pairs = duplicates.article_pairs(self.members, set_pairs, parts)
-            groups, placed = duplicates.article_groups(self.members, pairs, parts, with_places=related > 0)
+            pairs = duplicates.article_pairs(members, set_pairs, texts.parts)
+            labels = components(pairs, texts.parts).keep()
+            groups = article_groups(members, pairs, labels, texts.parts, with_places=settings.related > 0)
+        excerpts = lists = Messages(texts.engine)
+        if settings.excerpts:
+            with self.run.step("excerpts", "Finding excerpts"):
+                excerpts = article_excerpts(texts, members, compared.shared, labels)
+        if settings.related:
+            with self.run.step("related", "Finding related articles"):
+                lists = related_lists(texts, groups[PLACED], settings.related)
+        furniture = Messages.of_driver(texts.engine, _FURNITURE.to(0, texts.comparison.rows()))
         writes = [
             self._rows(ARTICLE_PAIRS, pairs, duplicates.PAIRS),
-            self._rows(ARTICLE_GROUPS, groups, duplicates.GROUPS),
+            self._rows(ARTICLE_GROUPS, groups, GROUPS),
+            self._rows(ARTICLE_EXCERPTS, excerpts, EXCERPTS),
+            self._rows(RELATED_ARTICLES, lists, LISTS),
+            self._rows(ARTICLE_FURNITURE, furniture, _FURNITURE),
         ]
-        if related:
-            with self.run.step("related", "Finding related articles"):
-                writes.append(self._rows(RELATED_ARTICLES, related_lists(self.corpus, placed, related), LISTS))
-        return writes
+        return writes, {"duplicates": groups.totals()["duplicates"]}
 
-    def write(self, results: list[Write]) -> None:
-        run, deduplicated, totals = self.run, self.intake.deduplicated, self.intake.totals
+    def _write(self, intake: Intake, compared: _Compared, results: list[Write]) -> None:
+        run = self.run
+        engine = self.corpus.engine
         run.lock()
-        if not self.corpus.parser.config.related and run.table(RELATED_ARTICLES).rows:
-            results = [*results, Write(RELATED_ARTICLES)]  # old lists would name articles that are gone
-        if self.previous and not (totals["changed"] or totals["removed"]):
-            added = deduplicated.stream(signing.CURRENT, most_tasks=self.corpus.engine.cores).map(signing.new_rows)
+        if self.previous and not (
+            intake.totals["changed"] or intake.totals["removed"] or compared.current.totals()["outdated"]
+        ):
+            added = compared.current.stream(signing.CURRENT, most_tasks=engine.cores).map(signing.new_rows)
             signatures = self._rows(ARTICLE_SIGNATURES, added, signing.STORED)._replace(partitions=[])
         else:
-            signatures = self._rows(ARTICLE_SIGNATURES, deduplicated, signing.CURRENT)
+            signatures = self._rows(ARTICLE_SIGNATURES, compared.current, signing.CURRENT)
+        results = [write for write in results if write.rows or run.table(write.contract).rows]
+        texts = Write(ARTICLE_TEXTS, partitions=[] if intake.has_only_additions else None)
+        written = Messages.of_driver(engine, FILES.to(0, pa.RecordBatch.from_pylist(intake.text_files, FILES.schema)))
         with run.step("write", "Writing the tables"):
-            run.write(*results, signatures)
+            run.write(*results, texts, signatures, written=written)
 
     def _rows(self, contract: Contract, messages: Messages, channel: Channel) -> Write:
-        return Write(
-            contract, messages.stream(channel, most_tasks=max(self.corpus.engine.cores, self.corpus.parts // 4))
-        )
+        most_tasks = max(self.corpus.engine.cores, self.corpus.parts // 4)
+        return Write(contract, None if messages[channel].is_empty else messages.stream(channel, most_tasks=most_tasks))
+
+    def _finish(self, intake: Intake, method: str, recall: float, more: dict[str, int]) -> dict[str, int]:
+        run = self.run
+        if intake.totals["empty"]:
+            log.info("%d article(s) are empty, and match nothing.", intake.totals["empty"])
+        run.lock()
+        rows = {contract.name: run.table(contract).rows for contract in ARTICLE_CONTRACTS}
+        counts = {name: intake.totals[name] for name in ("articles", "new", "changed", "removed", "empty")}
+        counts |= {"pairs": rows[ARTICLE_PAIRS.name], "grouped": rows[ARTICLE_GROUPS.name]}
+        counts |= {"duplicates": more["duplicates"], "excerpts": rows[ARTICLE_EXCERPTS.name]}
+        recorded = intake.tally.counts() | counts | more
+        recorded |= {"related": self.comparison.settings.related, "faults": intake.tally.faults.total()}
+        run.finish(recorded, method=method, recall=recall, settings=str(self.identity))
+        return counts

@@ -1,4 +1,4 @@
-"""From pairs of shingle sets to pairs and groups of articles."""
+"""From pairs of shingle sets to pairs of articles."""
 
 import functools
 from collections.abc import Iterator
@@ -8,19 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
-from sketchlake.arrays.keys import dense_ids, find, hash_texts, is_among, lists, numbers, positions
-from sketchlake.articles.jobs.reading import Articles, Corpus
+from sketchlake.arrays.keys import dense_ids, find, is_among, lists, numbers, positions
 from sketchlake.articles.jobs.signing import MEMBERS
+from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.articles.tables import ARTICLE_PAIRS
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.buckets import WANTED
-from sketchlake.similarity.components import LABELS, components, labels_of, send_edges
+from sketchlake.similarity.components import send_edges
 from sketchlake.similarity.threshold import Layout
-from sketchlake.sketches import minhash
 from sketchlake.sketches.estimate import FULL_THETA
-from sketchlake.sketches.minhash import Banding
 
 # More identical articles than this stand in article_pairs through their first member alone.
 MOST_COPIES_PAIRED = 100
@@ -28,28 +26,25 @@ _BATCH_PAIRS = 1 << 20
 
 LAYOUT = Layout.carrying(("jaccard", "is_known"))
 PAIRS = Channel.of("article pairs", ARTICLE_PAIRS.schema)
-GROUPS = Channel("groups", id=pa.string(), group_id=pa.string())
-# Every article, by `first`: the digest of the first article with its set. `group` is a key of its group's.
-PLACED = Channel("placed", first=pa.int64(), id=pa.string(), group=pa.int64(), is_first=pa.bool_())
+LINKS = Channel("links", a=pa.int64(), b=pa.int64())  # the pairs of sets, by `b`
 _HALF_NAMED = Channel("half named", **LAYOUT.pairs.columns, id=pa.string(), is_first=pa.bool_())
-_GROUPED = Channel("grouped", group=pa.int64(), id=pa.string())
 
 
-def fetch_sets(corpus: Corpus, members: Messages, wanted: Messages) -> Messages:
-    parser, parts = corpus.parser, corpus.parts
+def fetch_sets(texts: StoredTexts, members: Messages, wanted: Messages) -> Messages:
+    comparison = texts.comparison
+    parts = texts.parts
 
     def choose(inbox: Inbox) -> Outbox:
         rows = inbox[MEMBERS]
-        rows = rows.filter((numbers(rows["place"]) == 0) & is_among(inbox[WANTED]["key"], rows["key"]))
-        return FILTER_KEYS.to(0, {"key": hash_texts(rows["id"])})
+        is_wanted = (numbers(rows["place"]) == 0) & is_among(inbox[WANTED]["key"], rows["key"])
+        return FILTER_KEYS.to(0, {"key": numbers(rows["digest"])[is_wanted]})
 
-    def send(articles: Articles) -> Outbox:
-        offsets, hashes, keys = parser.sets(articles)
-        bands = minhash.sign(offsets, hashes, Banding.for_threshold(parser.config.threshold))[0]
-        sets = {"key": keys, "tokens": lists(offsets, hashes), "bound": np.full(len(keys), FULL_THETA), "bands": bands}
-        return LAYOUT.sets.by("key", parts, sets)
+    def send(articles: pa.RecordBatch) -> Outbox:
+        sets = comparison.sets(comparison.tokens(articles["text"]))
+        columns = {"tokens": lists(sets.offsets, sets.hashes), "bound": np.full(len(articles), FULL_THETA)}
+        return LAYOUT.sets.by("key", parts, columns | comparison.signature(sets))
 
-    return corpus.read(send, BloomFilter.of((members[MEMBERS] + wanted).gather(parts, choose)))
+    return texts.read(send, BloomFilter.of((members[MEMBERS] + wanted).gather(parts, choose)))
 
 
 def send_stored_pairs(parts: int, rows: pa.RecordBatch) -> Outbox:
@@ -57,7 +52,7 @@ def send_stored_pairs(parts: int, rows: pa.RecordBatch) -> Outbox:
     return LAYOUT.pairs.by("key_a", parts, columns_of(rows) | {"is_known": np.ones(len(rows), bool)})
 
 
-class _Members:
+class Members:
     """A part's articles, by set."""
 
     def __init__(self, inbox: Inbox) -> None:
@@ -79,19 +74,19 @@ class _Members:
         is_stale = sets < 0
         is_stale[~is_stale] = as_mask(pairs["is_known"])[~is_stale] & self.fresh[sets[~is_stale]]
         rows, sets = np.flatnonzero(~is_stale), sets[~is_stale]
-        for chosen, places in _repeated(np.where(self.copies[sets] > MOST_COPIES_PAIRED, 1, self.copies[sets])):
+        for chosen, places in repeated(np.where(self.copies[sets] > MOST_COPIES_PAIRED, 1, self.copies[sets])):
             yield pairs.take(rows[chosen]), self.ids.take(self.starts[sets[chosen]] + places), places == 0
 
     def identical_pairs(self) -> Iterator[pa.RecordBatch]:
         places = positions(self.copies)
         partners = np.where(np.repeat(self.copies > MOST_COPIES_PAIRED, self.copies), places > 0, places)
-        for later, earlier in _repeated(partners):
+        for later, earlier in repeated(partners):
             ids = {"id_a": self.ids.take(later - places[later] + earlier), "id_b": self.ids.take(later)}
             no_sets = dict.fromkeys(("set_1", "set_2"), pa.nulls(len(later), pa.int64()))
             yield PAIRS.batch(ids | no_sets | {"jaccard": np.ones(len(later))})
 
 
-def _repeated(times: Array) -> Iterator[tuple[Array, Array]]:
+def repeated(times: Array) -> Iterator[tuple[Array, Array]]:
     """Each index so many times, with a count from zero beside it, in batches of bounded size."""
     starts = np.unique(np.cumsum(times) // _BATCH_PAIRS, return_index=True)[1]
     for indices in np.split(np.arange(len(times)), starts[1:]):
@@ -99,20 +94,20 @@ def _repeated(times: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def article_pairs(members: Messages, set_pairs: Messages, parts: int) -> Messages:
-    """PAIRS, and the edges between their sets; kept."""
+    """PAIRS, and the LINKS and the edges between their sets; kept."""
     half = members[MEMBERS].gather(parts, functools.partial(_name_first, parts), set_pairs.stream(LAYOUT.pairs))
     return members[MEMBERS].gather(parts, functools.partial(_name_second, parts), half.stream(_HALF_NAMED)).keep()
 
 
 def _name_first(parts: int, inbox: Inbox) -> Outbox:
-    members = _Members(inbox)
+    members = Members(inbox)
     for batch in inbox.stream(LAYOUT.pairs):
         for pairs, ids, is_first in members.name(batch, "key_a"):
             yield from _HALF_NAMED.by("key_b", parts, columns_of(pairs) | {"id": ids, "is_first": is_first})
 
 
 def _name_second(parts: int, inbox: Inbox) -> Outbox:
-    members = _Members(inbox)
+    members = Members(inbox)
     for pairs in members.identical_pairs():
         yield from PAIRS.to(inbox.part, pairs)
     for batch in inbox.stream(_HALF_NAMED):
@@ -127,27 +122,5 @@ def _name_second(parts: int, inbox: Inbox) -> Outbox:
                 "set_2": pa.array(np.maximum(a, b), mask=~stands_for_sets),
             }
             yield from PAIRS.to(inbox.part, columns)
+            yield from LINKS.to(inbox.part, {"a": a[stands_for_sets], "b": b[stands_for_sets]})
             yield from send_edges(a[stands_for_sets], b[stands_for_sets], parts)
-
-
-def article_groups(members: Messages, pairs: Messages, parts: int, with_places: bool) -> tuple[Messages, Messages]:
-    """GROUPS, and PLACED if asked for."""
-
-    def label(inbox: Inbox) -> Outbox:
-        rows, labels = inbox[MEMBERS], inbox[LABELS]
-        columns = {"id": rows["id"], "group": labels_of(rows["key"], labels)}
-        is_filled, is_first = ~as_mask(rows["is_empty"]), numbers(rows["place"]) == 0
-        is_grouped = is_filled & ((numbers(rows["copies"]) > 1) | (find(labels["key"], rows["key"]) >= 0))
-        yield from _GROUPED.by("group", parts, _GROUPED.batch(columns).filter(is_grouped))
-        if with_places:
-            firsts = numbers(rows["digest"])[is_first][find(numbers(rows["key"])[is_first], rows["key"])]
-            yield from PLACED.by("first", parts, columns | {"first": firsts, "is_first": is_first & is_filled})
-
-    labelled = (members[MEMBERS] + components(pairs, parts)).gather(parts, label).keep()
-    return labelled[_GROUPED].gather(parts, _name_groups), labelled[PLACED]
-
-
-def _name_groups(inbox: Inbox) -> Outbox:
-    rows = inbox[_GROUPED].sort_by("id")
-    groups, firsts = dense_ids(rows["group"])
-    return GROUPS.to(inbox.part, {"id": rows["id"], "group_id": rows["id"].take(firsts[groups])})

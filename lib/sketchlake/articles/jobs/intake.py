@@ -4,27 +4,36 @@ import functools
 import logging
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.keys import hash_texts, numbers
+from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs import signing
 from sketchlake.articles.jobs.previous_run import PreviousRun
 from sketchlake.articles.jobs.reading import Corpus
+from sketchlake.articles.tables import ARTICLE_EXCERPTS, ARTICLE_GROUPS, ARTICLE_SIGNATURES, ARTICLE_TEXTS
+from sketchlake.config import ArticlesConfig
 from sketchlake.engine.channels import Outbox, count
 from sketchlake.engine.messages import Messages
+from sketchlake.errors import UserError
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.buckets import band_buckets
 from sketchlake.sources.accounting import Tally
 from sketchlake.sources.deduplication import deduplication_tally
 from sketchlake.sources.scan import scan
+from sketchlake.warehouse.reader import open_table
 from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.task_reading import read_files
+from sketchlake.warehouse.writer import FILES
 
 log = logging.getLogger(__name__)
 
-_FILTER_BITS = 512  # a key, since a signature passes if any of its bands does
+_FILTER_BITS = 512  # a key, since a signature passes if any of its bands or anchors does
 
 
 @dataclass(frozen=True)
@@ -33,29 +42,34 @@ class Intake:
     parts: int
     totals: Counter[str]
     tally: Tally
-    is_narrowed: bool  # whether it lacks the stored articles that are in no group and like no new one
+    is_narrowed: bool  # whether it lacks the stored articles that are in no result and like no new one
+    text_files: list[dict[str, Any]]  # FILES, yet to be committed
+    has_only_additions: bool  # whether those files lack the texts of the stored articles
 
 
-def take_in(run: Run, corpus: Corpus, previous: PreviousRun | None) -> Intake:
-    engine, settings = corpus.engine, corpus.parser.config
-    stored, unread = (previous.signatures.files, previous.files) if previous else ([], frozenset[str]())
-    is_narrowed = bool(
-        previous and unread and previous.method == "lsh" and not settings.related and settings.method != "exact"
-    )
+def take_in(run: Run, corpus: Corpus, comparison: Comparison, previous: PreviousRun | None, may_narrow: bool) -> Intake:
+    engine = corpus.engine
+    stored = previous[ARTICLE_SIGNATURES].files if previous else []
+    unread = previous.files if previous else frozenset[str]()
+    is_narrowed = bool(may_narrow and previous and _can_narrow(corpus.parser.config, previous))
     parts = _fewer_parts(corpus, previous) if previous and is_narrowed else corpus.parts
-    task = functools.partial(signing.sign_batches, corpus.parser, [] if unread else stored, parts)
+    recognised = [] if unread else stored
+    writer = run.writer(ARTICLE_TEXTS)
+    task = functools.partial(signing.sign_batches, corpus.parser, comparison, recognised, writer, parts)
     scanned = scan(engine, "articles", corpus.source, task, run.step, unread)
+    text_files = scanned.messages.collect(FILES)[0].to_pylist()
+    run.held.callback(_discard_uncommitted, run, text_files)
     with run.step("deduplicate", "Finding new, changed and removed articles"):
         bloom_filter = _concerned(scanned.messages, previous) if previous and is_narrowed else None
         known = read_files(
             engine, stored, list(signing.STORED.columns), functools.partial(_send_stored, bloom_filter, parts)
         )
         deduplicate = functools.partial(signing.deduplicate_ids, parts, bool(unread))
-        deduplicated = (scanned.messages + known).gather(parts, deduplicate).keep()
+        deduplicated = (scanned.messages.without(FILES) + known).gather(parts, deduplicate).keep()
         totals = deduplicated.totals()
     if previous and totals["rivals"]:
         log.info("A new file has the id of an earlier article, so every file is read.")
-        return take_in(run, corpus, replace(previous, files=frozenset()))
+        return take_in(run, corpus, comparison, replace(previous, files=frozenset()), may_narrow)
     tally = scanned.tally + deduplication_tally(totals)
     if previous and unread:
         tally += previous.tally
@@ -66,30 +80,45 @@ def take_in(run: Run, corpus: Corpus, previous: PreviousRun | None) -> Intake:
     )
     run.reject(scanned.rejects + losers, unread.__contains__)
     tally.report(corpus.source)
-    if totals["empty"]:
-        log.info("%d article(s) are empty, and match nothing.", totals["empty"])
-    return Intake(deduplicated, parts, totals, tally, is_narrowed)
+    return Intake(deduplicated, parts, totals, tally, is_narrowed, text_files, bool(unread))
+
+
+def _can_narrow(settings: ArticlesConfig, previous: PreviousRun) -> bool:
+    """Related lists, the exact method and furniture each depend on every article."""
+    is_banded = previous.method == "lsh" and settings.method != "exact"
+    return bool(previous.files) and is_banded and not settings.related and not previous.counts["furniture"]
+
+
+def _discard_uncommitted(run: Run, files: list[dict[str, Any]]) -> None:
+    """If it cannot, `maintain` deletes them later."""
+    with suppress(UserError, OSError):
+        table = open_table(run.warehouse, ARTICLE_TEXTS)
+        committed = {file.location.rpartition("/")[2] for file in (table.files if table else [])}
+        run.discard([file for file in files if file["path"] not in committed])
 
 
 def _fewer_parts(corpus: Corpus, previous: PreviousRun) -> int:
     """For the added files, about as many stored articles that are like them, and those in groups."""
     sizes = [(file.size, file.location in previous.files) for file in corpus.source.files]
     added = sum(size for size, is_old in sizes if not is_old) / sum(size for size, _ in sizes)
-    share = 2 * added + previous.groups.rows / max(previous.signatures.rows, 1)
+    share = 2 * added + previous[ARTICLE_GROUPS].rows / max(previous[ARTICLE_SIGNATURES].rows, 1)
     return min(corpus.parts, max(corpus.engine.cores, math.ceil(share * corpus.parts)))
 
 
 def _concerned(read: Messages, previous: PreviousRun) -> BloomFilter:
-    """The ids and the buckets of the new articles, and the ids of those in groups."""
+    """The ids, the buckets and the anchors of the new articles, and the ids of those in groups and excerpts."""
 
-    def send(rows: pa.RecordBatch) -> Outbox:
-        yield from FILTER_KEYS.to(0, {"key": hash_texts(rows["id"])})
-        if "bands" in rows.schema.names:
-            yield from FILTER_KEYS.to(0, {"key": band_buckets(rows["bands"])[1]})
+    def send_ids(rows: pa.RecordBatch) -> Outbox:
+        for ids in rows.columns:
+            yield from FILTER_KEYS.to(0, {"key": hash_texts(ids)})
 
-    return BloomFilter.of(
-        read.map(signing.READ, send) + read_files(read.engine, previous.groups.files, ["id"], send), _FILTER_BITS
-    )
+    def send_new(rows: pa.RecordBatch) -> Outbox:
+        for keys in (hash_texts(rows["id"]), band_buckets(rows["bands"])[1], anchors_of(rows)[1]):
+            yield from FILTER_KEYS.to(0, {"key": keys})
+
+    grouped = read_files(read.engine, previous[ARTICLE_GROUPS].files, ["id"], send_ids)
+    excerpts = read_files(read.engine, previous[ARTICLE_EXCERPTS].files, ["id", "within_id"], send_ids)
+    return BloomFilter.of(read.map(signing.READ, send_new) + grouped + excerpts, _FILTER_BITS)
 
 
 def _send_stored(concerned: BloomFilter | None, parts: int, rows: pa.RecordBatch) -> Outbox:
@@ -97,6 +126,8 @@ def _send_stored(concerned: BloomFilter | None, parts: int, rows: pa.RecordBatch
     if concerned:
         (owners, buckets), passes = band_buckets(rows["bands"]), concerned.passes(keys)
         passes[owners[concerned.passes(buckets)]] = True
+        offsets, anchors = anchors_of(rows)
+        passes[offsets.searchsorted(np.flatnonzero(concerned.passes(anchors)), "right") - 1] = True
         yield from count(articles=(~passes).sum(), empty=(numbers(rows["size"])[~passes] == 0).sum())
         rows, keys = rows.filter(passes), keys[passes]
     yield from signing.STORED.by(keys, parts, rows)

@@ -1,61 +1,52 @@
 """What the last run of `articles` left, if this one can build on it."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass
 
-from sketchlake.articles.jobs.reading import ArticleParser
-from sketchlake.articles.tables import ARTICLE_GROUPS, ARTICLE_PAIRS, ARTICLE_SIGNATURES, RELATED_ARTICLES
+from sketchlake.articles.identity import Identity
+from sketchlake.articles.tables import ARTICLE_CONTRACTS
 from sketchlake.sources.accounting import Tally
 from sketchlake.sources.additions import Inventory
-from sketchlake.text import tokens
+from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.run import Run
-
-TABLES = [ARTICLE_SIGNATURES, ARTICLE_PAIRS, ARTICLE_GROUPS, RELATED_ARTICLES]
-
-
-def identity_of(parser: ArticleParser) -> str:
-    """All that signatures and pairs depend on, beside the articles themselves."""
-    settings = parser.config
-    text = repr((tokens.VERSION, settings.shingle, settings.threshold, settings.tokens is None))
-    return hashlib.sha256(text.encode() + parser.common.tobytes()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class PreviousRun:
-    signatures: Snapshot
-    pairs: Snapshot
-    groups: Snapshot
+    tables: dict[str, Snapshot]
     method: str
     recall: float
-    related: int
+    counts: dict[str, int]
+    has_same_outputs: bool  # whether no key has changed that decides what is made of the pairs
     files: frozenset[str]  # all that it read, if none of them has changed since
-    rows: int  # that it read
-    faults: int  # among them
 
     @classmethod
-    def of(cls, run: Run, parser: ArticleParser, inventory: Inventory) -> "PreviousRun | None":
+    def of(cls, run: Run, identity: Identity, inventory: Inventory) -> "PreviousRun | None":
         """A run that died between its writes leaves a table ahead of `runs`, and then all is done again."""
         previous = run.previous()
-        identity, _, digest = previous["settings"].partition(":") if previous else ("", "", "")
-        if previous is None or identity != identity_of(parser):
+        stored = Identity.of_run(previous)
+        if previous is None or stored is None or stored.pairs != identity.pairs:
             return None
-        tables = [
-            table
-            for contract in TABLES
-            if (table := run.base(contract)) and table.is_as_of(previous["versions"][contract.name])
-        ]
-        if len(tables) < len(TABLES):
+        tables = {
+            contract.name: table
+            for contract in ARTICLE_CONTRACTS
+            if (table := run.base(contract)) and table.is_as_of(previous["versions"].get(contract.name, -1))
+        }
+        if len(tables) < len(ARTICLE_CONTRACTS):
             return None
-        (signatures, pairs, groups, _), counts = tables, previous["counts"]
-        files = inventory.files_of(digest)
-        rows = counts["read"], counts.get("faults", 0)
-        return cls(signatures, pairs, groups, previous["method"], previous["recall"], counts["related"], files, *rows)
+        has_same_outputs = stored.outputs == identity.outputs
+        files = inventory.files_of(stored.files)
+        return cls(tables, previous["method"], previous["recall"], previous["counts"], has_same_outputs, files)
+
+    def __getitem__(self, contract: Contract) -> Snapshot:
+        return self.tables[contract.name]
 
     @property
     def tally(self) -> Tally:
         """Of its files, for a run that leaves them unread. Their faults still count toward the limit."""
         reason = "in a file that has not changed"
-        skipped, rejected = Counter({reason: self.rows - self.faults}), Counter({reason: self.faults})
-        return Tally(self.rows, skipped, rejected, {reason: "any row of the `rejects` table"})
+        rows = self.counts["read"]
+        skipped = Counter({reason: rows - self.counts["faults"]})
+        rejected = Counter({reason: self.counts["faults"]})
+        return Tally(rows, skipped, rejected, {reason: "any row of the `rejects` table"})

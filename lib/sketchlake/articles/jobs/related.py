@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, lists, numbers, owners, unlist
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, lists, numbers, owners, unlist
 from sketchlake.arrays.processor import compiled
-from sketchlake.articles.jobs.duplicates import PLACED
-from sketchlake.articles.jobs.reading import Articles, Corpus
+from sketchlake.articles.comparison import Comparison
+from sketchlake.articles.jobs.groups import PLACED
+from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.articles.tables import RELATED_ARTICLES
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.top_k import ROWS, TopK
-from sketchlake.text.shingles import shingles
-from sketchlake.text.terms import terms
 
 LISTS = Channel.of("lists of articles", RELATED_ARTICLES.schema)
 _TERMS = Channel("terms", key=pa.int64(), terms=pa.large_list(pa.int64()), counts=pa.large_list(pa.uint8()))
@@ -35,13 +34,11 @@ _WORK_PER_ARTICLE, _WORK_IN_ALL = 50_000, 10**10
 _LONGEST_LIST = 20_000
 
 
-def related_lists(corpus: Corpus, placed: Messages, length: int) -> Messages:
+def related_lists(corpus: StoredTexts, placed: Messages, length: int) -> Messages:
     """LISTS, one for each article. Identical articles share the list of the first."""
     parts = corpus.parts
-    firsts = placed.map(
-        PLACED, lambda rows: FILTER_KEYS.to(0, {"key": hash_texts(rows["id"].filter(rows["is_first"]))})
-    )
-    read = corpus.read(functools.partial(_send_terms, parts), BloomFilter.of(firsts))
+    firsts = placed.map(PLACED, lambda rows: FILTER_KEYS.to(0, {"key": rows["first"]}))
+    read = corpus.read(functools.partial(_send_terms, corpus.comparison, parts), BloomFilter.of(firsts))
     described = (read + placed).gather(parts, functools.partial(_count_terms, parts)).keep()
     frequencies = described[_FREQUENCIES].gather(parts, functools.partial(_total_frequencies, parts))
     weigh = functools.partial(_weigh_terms, described.totals()["texts"], parts)
@@ -60,12 +57,10 @@ def _lists_of(top: TopK, entries: Messages) -> Messages:
     return entries.gather(top.parts, send).keep()
 
 
-def _send_terms(parts: int, articles: Articles) -> Outbox:
-    is_text = articles.token_lists is None
-    for rows, tokens in terms(articles.texts) if is_text else [(np.arange(len(articles)), articles.tokens())]:
-        offsets, hashes, counts = shingles(tokens, 1)
+def _send_terms(comparison: Comparison, parts: int, articles: pa.RecordBatch) -> Outbox:
+    for rows, (offsets, hashes, counts) in comparison.terms(articles["text"]):
         columns = {"terms": lists(offsets, hashes), "counts": lists(offsets, np.minimum(counts, 255).astype(np.uint8))}
-        yield from _TERMS.by("key", parts, columns | {"key": articles.digests[rows]})
+        yield from _TERMS.by("key", parts, columns | {"key": articles["digest"].take(rows)})
 
 
 def _count_terms(parts: int, inbox: Inbox) -> Outbox:

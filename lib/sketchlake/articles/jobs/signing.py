@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.buffers import Array, as_mask, offsets_of, pack
 from sketchlake.arrays.keys import (
     dense_ids,
     distinct_rows,
@@ -19,27 +19,30 @@ from sketchlake.arrays.keys import (
     numbers,
     positions,
 )
-from sketchlake.articles.jobs.reading import ArticleParser, Articles, Corpus
+from sketchlake.articles.comparison import Comparison, anchors_of
+from sketchlake.articles.jobs.reading import ArticleParser, Corpus
+from sketchlake.articles.jobs.texts import StoredTexts, pieces
 from sketchlake.articles.tables import ARTICLE_SIGNATURES
-from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.survey import SIGNATURES
-from sketchlake.sketches import minhash
 from sketchlake.sketches.estimate import contains
-from sketchlake.sketches.minhash import Banding
 from sketchlake.sources.accounting import REPEATED_ID, RowAccount, batch_lines
 from sketchlake.sources.deduplication import deduplicate
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.rejects import REJECTED
+from sketchlake.warehouse.writer import TableWriter
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
 STORED = Channel("stored", **_COLUMNS)  # by id, as the next two
 READ = Channel("read", **_COLUMNS, length=pa.int64())
 _RECOGNISED = Channel("recognised", id=pa.string(), digest=pa.int64(), length=pa.int64())
-CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by key, as the next
-# `place` orders a set's articles by id. A set is fresh if the stored pairs do not cover it.
+CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by `whole_key`, until the furniture is left out
+_DUE = Channel("due", **CURRENT.columns)
+_SIGNED_ANEW = Channel("signed anew", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")})
+# By key. `place` orders a set's articles by id. A set is fresh if the stored pairs do not cover it.
 MEMBERS = Channel(
     "members",
     key=pa.int64(),
@@ -49,6 +52,7 @@ MEMBERS = Channel(
     copies=pa.int32(),
     fresh=pa.bool_(),
     is_empty=pa.bool_(),
+    **{name: _COLUMNS[name] for name in ("size", "characters", "preference")},
 )
 _LOSERS = Channel("losers", digest=pa.int64())
 _SUSPECTS = Channel("suspects", digest=pa.int64(), **REJECTED.columns)
@@ -60,29 +64,76 @@ _MOST_RECOGNISED = 30_000_000
 
 
 def sign_batches(
-    parser: ArticleParser, stored: list[DataFile], parts: int, batches: Iterator[Batch], account: RowAccount
+    parser: ArticleParser,
+    comparison: Comparison,
+    stored: list[DataFile],
+    writer: TableWriter,
+    parts: int,
+    batches: Iterator[Batch],
+    account: RowAccount,
 ) -> Outbox:
-    banding = Banding.for_threshold(parser.config.threshold)
+    """It also writes the texts, from which the later stages read them."""
     files = stored if sum(file.rows for file in stored) <= _MOST_RECOGNISED else []
     known = np.sort(np.concatenate([np.empty(0, np.int64), *(file.read(["digest"])[0] for file in files)]))
-    for batch in batches:
-        articles = parser.parse(batch, account)
-        is_known = contains([known], articles.digests)
-        described = pa.record_batch(_describe(articles)).filter(is_known)
-        yield from _RECOGNISED.by(hash_texts(described["id"]), parts, described)
-        signed = READ.whole([_sign(parser, banding, piece) for piece in articles.where(~is_known).pieces()])
-        yield from READ.by(hash_texts(signed["id"]), parts, signed)
+    waiting: list[Message] = []
+
+    def texts() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            articles = parser.parse(batch, account)
+            is_known = contains([known], numbers(articles["digest"]))
+            recognised = _RECOGNISED.batch(articles).filter(is_known)
+            waiting.extend(_RECOGNISED.by(hash_texts(recognised["id"]), parts, recognised))
+            unknown = articles.filter(~is_known) if len(recognised) else articles
+            signed = READ.whole([_sign(comparison, piece) for piece in pieces(unknown)])
+            waiting.extend(READ.by(hash_texts(signed["id"]), parts, signed))
+            yield articles
+
+    for file in writer.write(texts()):
+        yield file
+        yield from waiting
+        waiting.clear()
 
 
-def _describe(articles: Articles) -> dict[str, Array]:
-    return {"id": articles.ids, "digest": articles.digests, "length": numbers(pc.binary_length(articles.texts))}
+def _sign(comparison: Comparison, articles: pa.RecordBatch) -> pa.RecordBatch:
+    tokens = comparison.whole_tokens(articles["text"])
+    signature = comparison.signature(comparison.sets(tokens))
+    whole = {
+        "whole_key": signature["key"],
+        "anchors": pack(*comparison.anchors(tokens)),
+        "characters": pc.utf8_length(articles["text"]).cast(pa.int32()),
+    }
+    return READ.batch(columns_of(articles) | signature | whole)
 
 
-def _sign(parser: ArticleParser, banding: Banding, articles: Articles) -> pa.RecordBatch:
-    offsets, hashes, keys = parser.sets(articles)
-    bands, audit = minhash.sign(offsets, hashes, banding)
-    sizes = np.diff(offsets).astype(np.int32)
-    return READ.batch(_describe(articles) | {"key": keys, "size": sizes, "audit": audit, "bands": bands})
+def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_new: bool) -> Messages:
+    """CURRENT by `key`, where the articles that have furniture, or had any, are signed anew."""
+    comparison = texts.comparison
+    parts = texts.parts
+
+    def choose(rows: pa.RecordBatch) -> Outbox:
+        offsets, anchors = anchors_of(rows)
+        has_furniture = np.diff(offsets_of(comparison.is_furniture(anchors))[offsets]) > 0
+        is_due = has_furniture | (numbers(rows["key"]) != numbers(rows["whole_key"]))
+        is_due &= is_furniture_new | ~as_mask(rows["unchanged"])
+        yield from FILTER_KEYS.to(0, {"key": numbers(rows["digest"])[is_due]})
+        yield from _DUE.by("digest", parts, rows.filter(is_due))
+        yield from CURRENT.by("key", parts, rows.filter(~is_due))
+
+    def sign(articles: pa.RecordBatch) -> Outbox:
+        signature = comparison.signature(comparison.sets(comparison.tokens(articles["text"])))
+        return _SIGNED_ANEW.by("digest", parts, signature | {"digest": articles["digest"]})
+
+    def replace(inbox: Inbox) -> Outbox:
+        rows = inbox[_DUE]
+        signed = distinct_rows(inbox[_SIGNED_ANEW], "digest")
+        signed = signed.take(find(signed["digest"], rows["digest"]))
+        was_unchanged = as_mask(rows["unchanged"])
+        unchanged = was_unchanged & (numbers(signed["key"]) == numbers(rows["key"]))
+        yield from count(outdated=was_unchanged.sum() - unchanged.sum())
+        yield from CURRENT.by("key", parts, columns_of(rows) | columns_of(signed) | {"unchanged": unchanged})
+
+    chosen = current.map(CURRENT, choose).keep()
+    return (texts.read(sign, BloomFilter.of(chosen)) + chosen[_DUE]).gather(parts, replace).keep() + chosen[CURRENT]
 
 
 def new_rows(batches: Iterator[pa.RecordBatch]) -> Outbox:
@@ -105,7 +156,7 @@ def deduplicate_ids(parts: int, only_additions: bool, inbox: Inbox) -> Outbox:
     yield from FILTER_KEYS.to(0, {"key": hash_texts(losing["id"])})
     unchanged = find(stored["digest"], rows["digest"]) >= 0
     was_there = find(hash_texts(stored["id"]), id_keys) >= 0
-    yield from CURRENT.by("key", parts, columns_of(rows) | {"unchanged": unchanged})
+    yield from CURRENT.by("whole_key", parts, columns_of(rows) | {"unchanged": unchanged})
     yield from count(
         articles=len(rows),
         new=(~was_there).sum(),
@@ -120,7 +171,7 @@ def deduplicate_ids(parts: int, only_additions: bool, inbox: Inbox) -> Outbox:
 
 def collapse_sets(inbox: Inbox) -> Outbox:
     """However many articles share a set, the join sees it once."""
-    rows = inbox[CURRENT]
+    rows = inbox[CURRENT].drop_columns("anchors")
     sets = dense_ids(rows["key"])[0]
     has_copies = np.bincount(sets)[sets] > 1
     rows = pa.concat_batches([rows.filter(~has_copies), rows.filter(has_copies).sort_by("id")])
@@ -139,13 +190,13 @@ def losing_rows(corpus: Corpus, unread: frozenset[str], deduplicated: Messages) 
     """REJECTED: the rows that lost their id to another, read again."""
     parts = corpus.parts
 
-    def send(articles: Articles) -> Outbox:
-        chosen = np.zeros(len(next(iter(articles.batch.columns.values()))), bool)
-        chosen[articles.rows] = True
-        lines, file = batch_lines(articles.batch, chosen)
+    def send(batch: Batch, articles: pa.RecordBatch) -> Outbox:
+        chosen = np.zeros(batch.rows, bool)
+        chosen[numbers(articles["row"])] = True
+        lines, file = batch_lines(batch, chosen)
         columns = {"source": ["articles"] * len(lines), "reason": [REPEATED_ID] * len(lines), "row": lines}
         return _SUSPECTS.by(
-            "digest", parts, columns | {"file": pa.repeat(file, len(lines)), "digest": articles.digests}
+            "digest", parts, columns | {"file": pa.repeat(file, len(lines)), "digest": articles["digest"]}
         )
 
     def choose(inbox: Inbox) -> Outbox:
@@ -155,14 +206,15 @@ def losing_rows(corpus: Corpus, unread: frozenset[str], deduplicated: Messages) 
     return (corpus.read(send, BloomFilter.of(deduplicated), unread) + deduplicated[_LOSERS]).gather(parts, choose)
 
 
-def common_shingles(corpus: Corpus, share: float) -> Array:
+def common_shingles(corpus: Corpus, comparison: Comparison, share: float) -> Array:
     """Those in over this share of the distinct sets, and in two or more. There are at most mean size / share."""
-    parser, parts = corpus.parser, 8 * corpus.parts
+    parts = 8 * corpus.parts
 
-    def send(articles: Articles) -> Outbox:
-        offsets, hashes, keys = parser.sets(articles)
-        sets = _SHINGLES.batch({"text": keys, "hashes": lists(offsets, hashes)}).filter(np.diff(offsets) > 0)
-        return _SHINGLES.by("text", parts, distinct_rows(sets, "text"))
+    def send(_: Batch, articles: pa.RecordBatch) -> Outbox:
+        for piece in pieces(articles):
+            offsets, hashes, keys = comparison.sets(comparison.whole_tokens(piece["text"]))
+            sets = _SHINGLES.batch({"text": keys, "hashes": lists(offsets, hashes)}).filter(np.diff(offsets) > 0)
+            yield from _SHINGLES.by("text", parts, distinct_rows(sets, "text"))
 
     def tally(inbox: Inbox) -> Outbox:
         sets = distinct_rows(inbox[_SHINGLES], "text")

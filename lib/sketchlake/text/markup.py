@@ -1,0 +1,55 @@
+"""Takes the HTML off a text, and leaves a plain text as it is.
+
+A parser would eat `<ann@example.org>` and `a<b and c>d`. So only a text with a tag that HTML has is parsed.
+"""
+
+import html.entities
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_BLOCKS = (
+    "address|article|aside|blockquote|body|br|button|caption|center|dd|details|div|dl|dt|figcaption|figure|footer|form|"
+    "h[1-6]|header|hr|html|img|label|li|main|nav|ol|option|p|pre|section|summary|table|td|th|title|tr|ul"
+)
+_INLINE = "a|abbr|b|big|cite|code|em|font|i|iframe|mark|ruby|s|script|small|span|strong|style|sub|sup|time|tt|u"
+# An end tag, a tag that needs none, or a start tag with an attribute.
+_TAG = rf"<(?i:/(?:{_BLOCKS}|{_INLINE})\s*>|(?:br|hr|p|li)\s*/?>|(?:{_BLOCKS}|{_INLINE})\s+[\w-]+=[^<>]*>)"
+_BLOCK_TAG = rf"<(?i:/?(?:{_BLOCKS})[\s/>])"
+_UNSEEN = ["head", "script", "style", "noscript", "template", "iframe", "rt", "rp"]
+# Without its semicolon, `&copy` may be part of a URL. Scrapers often leave a bare `&nbsp`.
+_ENTITY = r"&(?:#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[a-zA-Z][a-zA-Z0-9]{1,31};|nbsp)"
+
+
+def without_markup(texts: pa.Array) -> pa.Array:
+    """The texts must have no nulls."""
+    has_tags = pc.match_substring_regex(texts, _TAG)
+    has_entities = pc.and_not(pc.match_substring_regex(texts, _ENTITY), has_tags)
+    if has_tags.true_count:
+        # A block ends a word, and an inline tag such as <b> does not.
+        pages = pc.replace_substring_regex(texts.filter(has_tags), _BLOCK_TAG, "\n\\0")
+        texts = pc.replace_with_mask(texts, has_tags, pa.array(map(_seen_text, _strings(pages)), texts.type))
+    if has_entities.true_count:
+        decoded = (re.sub(_ENTITY, _character, text) for text in _strings(texts.filter(has_entities)))
+        texts = pc.replace_with_mask(texts, has_entities, pa.array(decoded, texts.type))
+    return texts
+
+
+def _strings(texts: pa.Array) -> list[str]:
+    """Parquet does not check that its strings are UTF-8."""
+    return [text.decode(errors="replace") for text in texts.cast(pa.large_binary()).to_pylist()]
+
+
+def _seen_text(page: str) -> str:
+    from selectolax.lexbor import LexborHTMLParser
+
+    tree = LexborHTMLParser(page)
+    tree.strip_tags(_UNSEEN)
+    lines = (tree.body.text() if tree.body else "").splitlines()
+    return "\n".join(filter(None, map(str.strip, lines)))
+
+
+def _character(entity: re.Match[str]) -> str:
+    is_known = entity[0][1] == "#" or entity[0][1:] in html.entities.html5
+    return html.unescape(entity[0]) if is_known else entity[0]
