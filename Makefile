@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles a module when it is first imported, and most installed ones never are.
 INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: demo setup test test-mysql lint compat yarn
+.PHONY: demo setup test test-mysql test-other-tools lint compat yarn
 
 demo: .venv/.installed
 	$(BIN)/sketchlake demo
@@ -17,6 +17,10 @@ test: setup
 test-mysql: setup
 	[ -x .tools/mysql/bin/mysqld ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/mysql -c conda-forge mysql-server=8
 	SKETCHLAKE_TEST_MYSQLD=$(CURDIR)/.tools/mysql/bin/mysqld $(BIN)/pytest -q tests/formats/test_databases.py
+
+# Spark's OPTIMIZE, ZORDER, VACUUM and ALTER on every table. `make test` gives every table those of delta-rs.
+test-other-tools: setup
+	SKETCHLAKE_TEST_EVERY_TABLE=1 $(BIN)/pytest -q tests/warehouse/test_other_tools.py
 
 lint: setup
 	$(BIN)/ruff check .

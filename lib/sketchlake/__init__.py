@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from pathlib import Path
 
     from sketchlake.lake import Lake
@@ -22,8 +23,8 @@ if "NUMBA_CACHE_DIR" not in os.environ and not any(
 __all__ = ["UserError", "open"]
 
 
-def open(config_path: str | Path = "sketchlake.toml") -> Lake:
-    """The commands that need no JVM, as methods."""
+def open(config_path: str | Path | Mapping[str, Any] = "sketchlake.toml") -> Lake:
+    """The commands, as methods. The config is a file, or a dict of its keys."""
     # Imported here because Spark's workers load this package too, and need none of it.
     from sketchlake.config_file import load_config
     from sketchlake.lake import Lake

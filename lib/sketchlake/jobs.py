@@ -3,6 +3,7 @@
 Each job's code is imported only when it runs, because some of it takes seconds to load.
 """
 
+import datetime
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +20,8 @@ Counts = dict[str, Any]
 Location = str | PathLike[str]
 
 _DATED = ("sketch", "overlap", "recommend", "cluster")
-_FLAGS = {"from_day": "from", "to_day": "to"}
+PYTHON_NAMES = {"from": "from_day", "to": "to_day"}  # of the options whose own names Python cannot use
+_FLAGS = {name: flag for flag, name in PYTHON_NAMES.items()}
 _POSITIONAL = ("expression", "tables")
 
 
@@ -76,7 +78,7 @@ def _places(run: Run) -> Counts:
 
 def _nearby_join(
     run: Run,
-    stops: Location,
+    stops: object,  # a path or a frame
     radius: float,
     trip: str | None = None,
     stop_id: str | None = None,
@@ -89,7 +91,16 @@ def _nearby_join(
     from sketchlake.places.jobs.join import nearby_join
     from sketchlake.places.stop_files import open_stops
 
-    opened = open_stops(fspath(stops), trip, stop_id, lat=lat, lon=lon, datum=datum, encoding=encoding, format=format)
+    opened = open_stops(
+        fspath(stops) if isinstance(stops, PathLike) else stops,
+        trip,
+        stop_id,
+        lat=lat,
+        lon=lon,
+        datum=datum,
+        encoding=encoding,
+        format=format,
+    )
     return nearby_join(run, *opened, radius)
 
 
@@ -117,6 +128,12 @@ def _erase(run: Run, ids: Location) -> Counts:
     return erase(run, fspath(ids))
 
 
+def _register(run: Run, schema: str) -> Counts:
+    from sketchlake.operations.register import register
+
+    return register(run, schema)
+
+
 JOBS: dict[str, Callable[..., Counts]] = {
     "sketch": _sketch,
     "export": _export,
@@ -130,13 +147,14 @@ JOBS: dict[str, Callable[..., Counts]] = {
     "publish": _publish,
     "maintain": _maintain,
     "erase": _erase,
+    "register": _register,
 }
 
 
 def run_job(config: Config, name: str, options: RunOptions, **arguments: Any) -> Counts:
     if name not in JOBS:
         raise UserError(f"There is no job {name!r}. {suggestion(name, [*JOBS, 'run'])}")
-    _check_arguments(name, arguments)
+    check_options(name, JOBS[name], arguments)
     with running(config, name, replace(options, arguments=_as_command(name, arguments))) as run:
         return JOBS[name](run, **arguments)
 
@@ -160,8 +178,10 @@ def run_all(
         yield name, run_job(config, name, own, **dates)
 
 
-def _check_arguments(name: str, arguments: Mapping[str, Any]) -> None:
-    _, *parameters = inspect.signature(JOBS[name]).parameters.values()
+def check_options(name: str, job: Callable[..., object], arguments: Mapping[str, Any]) -> None:
+    parameters = [
+        each for each in inspect.signature(job).parameters.values() if each.name not in ("run", "config", "options")
+    ]
     known = [parameter.name for parameter in parameters]
     for unknown in arguments.keys() - known:
         raise UserError(f"The job {name} has no option {unknown!r}. {suggestion(unknown, known)}")
@@ -179,5 +199,5 @@ def _as_command(name: str, arguments: Mapping[str, Any]) -> list[object]:
         elif value is True:
             words.append(flag)
         elif value is not None and value is not False:
-            words += [flag, value]
+            words += [flag, value if isinstance(value, str | int | float | datetime.date | PathLike) else "PATH"]
     return words

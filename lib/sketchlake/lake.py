@@ -9,25 +9,31 @@ from sketchlake.audiences.questions import overlaps as stored_overlaps
 from sketchlake.audiences.questions.listing import Segment
 from sketchlake.audiences.questions.queries import AudienceCount, Audiences
 from sketchlake.config import Config
+from sketchlake.contracts import CONTRACTS
 from sketchlake.days import ALL_DAYS, Day, DayRange
+from sketchlake.display import shows_tables
+from sketchlake.engine.seam import EngineName, EngineRequest
+from sketchlake.errors import UserError, suggestion
 from sketchlake.operations.listing import TableInfo, describe_tables
 from sketchlake.places.questions.nearby import Nearby, nearby
 from sketchlake.places.stops import Stop, Stops, route_of
 from sketchlake.places.store import PlaceStore
 from sketchlake.places.tables import PLACES
 from sketchlake.recommendations.questions import lists
-from sketchlake.warehouse.reader import Watched, no_table
+from sketchlake.warehouse.reader import Watched, no_table, result_table
+from sketchlake.warehouse.runs import failed_runs, finished_runs
 
 if TYPE_CHECKING:
     import datetime
+    from collections.abc import Mapping
     from pathlib import Path
 
+    import pyarrow as pa
     from pyspark.sql import SparkSession
 
     from sketchlake.audiences.clusters import Cluster
     from sketchlake.audiences.questions.profiles import Trait
     from sketchlake.audiences.saved import Saved
-    from sketchlake.engine.seam import EngineName
     from sketchlake.geo.datums import Datum
     from sketchlake.merchants.decisions import Decision
     from sketchlake.merchants.questions.catalog import RecordName
@@ -37,8 +43,9 @@ if TYPE_CHECKING:
     from sketchlake.merchants.questions.review import Doubt
 
 
+@shows_tables
 class Lake:
-    """The commands that need no JVM. Keep one open: it remembers what it read, and sees new job results.
+    """The commands, as methods. Keep one open: it remembers what it read, and sees new job results.
 
     Days are `datetime.date` or `YYYY-MM-DD`, and ranges include both ends. Mistakes raise `UserError`.
     """
@@ -55,18 +62,46 @@ class Lake:
         self,
         job: str = "run",
         *,
-        engine: EngineName = "auto",
+        sources: Mapping[str, Any] | None = None,
         spark: SparkSession | None = None,
+        engine: EngineName = "auto",
         run_id: str | None = None,
         allow_shrink: bool = False,
         **options: Any,
     ) -> dict[str, Any]:
-        """Run a job with its command's options, and return its counts."""
-        from sketchlake.engine.seam import EngineRequest
-        from sketchlake.jobs import run_job
+        """Run a job with its command's options, and return its counts. "run" gives those of each job, by name.
+
+        `sources` has frames of Spark, pandas, Polars or Arrow, which are read in place of those sources' paths. `spark`
+        is a session to run on, and is left as it was.
+        """
+        from sketchlake import jobs  # slow to import, and questions do not need these
+        from sketchlake.formats.frames import is_spark_frame
         from sketchlake.warehouse.run import RunOptions
 
-        return run_job(self.config, job, RunOptions(EngineRequest(engine, spark), run_id, allow_shrink), **options)
+        frames = dict(sources or {})
+        if job == "nearby-join" and "stops" in frames:
+            options["stops"] = frames.pop("stops")
+        given: list[Any] = [*frames.values(), options.get("stops")]
+        session = spark or next((frame.sparkSession for frame in given if is_spark_frame(frame)), None)
+        config = self.config.with_frames(frames) if frames else self.config
+        common = RunOptions(EngineRequest(engine, session), run_id, allow_shrink)
+        options = {jobs.PYTHON_NAMES.get(name, name): value for name, value in options.items()}
+        if job == "run":
+            jobs.check_options(job, jobs.run_all, options)
+            return dict(jobs.run_all(config, common, **options))
+        return jobs.run_job(config, job, common, **options)
+
+    def table(self, name: str) -> pa.Table:
+        """A whole table of the warehouse, in the order of its key if it has one."""
+        contracts = {contract.name: contract for contract in CONTRACTS}
+        if name not in contracts:
+            raise UserError(f"There is no table {name!r}. {suggestion(name, contracts)}")
+        rows = result_table(self.config.warehouse, contracts[name], "run").read()
+        return rows.sort_by([(column, "ascending") for column in key]) if (key := contracts[name].key) else rows
+
+    def runs(self, *, failed: bool = False, limit: int = 20) -> list[dict[str, Any]]:
+        """The finished runs, or the failed ones, newest first."""
+        return (failed_runs if failed else finished_runs)(self.config.warehouse)[:limit]
 
     def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
         """The users of a segment expression, with a 95% interval."""

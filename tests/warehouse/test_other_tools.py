@@ -1,5 +1,6 @@
 """Other tools compact, reorder, vacuum and alter our tables. No answer and no next run may change by it."""
 
+import os
 import shutil
 
 import numpy as np
@@ -142,15 +143,20 @@ def test_delta_rs_and_any_other_writer_change_nothing(demo, new_project, expecte
 
 
 def test_spark_changes_nothing(spark, demo, new_project, expected):
+    """Each command takes Spark seconds, so only `make test-other-tools` gives every table all of them."""
+    is_whole = bool(os.environ.get("SKETCHLAKE_TEST_EVERY_TABLE"))
+
     def maintain(tables):
         spark.conf.set("spark.databricks.delta.retentionDurationCheck.enabled", "false")
-        for number, (contract, path) in enumerate(tables):
-            scatter(contract, path)
-            spark.sql(f"OPTIMIZE delta.`{path}`" + (f" ZORDER BY ({sortable(contract)})" if number % 6 == 0 else ""))
-        for name in ("merchant_records", "runs"):  # each takes Spark seconds
-            table = f"delta.`{demo.folder}/warehouse/{name}`"
-            spark.sql(f"ALTER TABLE {table} ADD COLUMN note_of_ours STRING FIRST")
-            spark.sql(f"VACUUM {table} RETAIN 0 HOURS")
+        for contract, path in tables:
+            commands = ["OPTIMIZE {}"] * (is_whole or contract.name in ("merchant_records", "runs"))
+            if is_whole:
+                commands += [f"OPTIMIZE {{}} ZORDER BY ({sortable(contract)})", "VACUUM {} RETAIN 0 HOURS"]
+                commands += ["ALTER TABLE {} ADD COLUMN note_of_ours STRING FIRST"]
+            if commands:
+                scatter(contract, path)
+            for command in commands:
+                spark.sql(command.format(f"delta.`{path}`"))
 
     check(demo, new_project, expected, maintain)
 

@@ -23,7 +23,7 @@ def write_places(project, good, bad=0):
 
 def results(project):
     names = [each.name for each in CONTRACTS if each.name not in ("runs", "failed_runs", "rejects")]
-    return {name: project.table(name) for name in names}
+    return {name: repr(project.table(name)) for name in names}
 
 
 def while_it_stands_still(monkeypatch, action):

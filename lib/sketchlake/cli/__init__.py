@@ -41,6 +41,7 @@ _register(
     jobs.publish,
     jobs.maintain,
     jobs.erase,
+    jobs.register,
     jobs.run,
 )
 _register(

@@ -225,6 +225,17 @@ def erase(
     return show([{"table": name, "files rewritten": files} for name, files in rewritten.items()], as_json)
 
 
+def register(
+    schema: Annotated[str, typer.Option(metavar="NAME", help="Or CATALOG.NAME. It is created if it is new.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Enter the warehouse's tables in Spark's catalog."""
+    _show_counts("register", _run("register", config, engine, run_id, schema=schema), as_json)
+
+
 def run(
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,

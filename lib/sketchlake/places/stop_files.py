@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from sketchlake import storage
-from sketchlake.config import StopsConfig
+from sketchlake.config import GivenFrame, StopsConfig
 from sketchlake.errors import UserError
 from sketchlake.formats.geometries import VERTEX
 from sketchlake.places.stops import Route
@@ -29,14 +29,20 @@ class StopColumns:
 
 
 def open_stops(
-    path: str, trip: str | None = None, stop_id: str | None = None, **keys: str | None
+    path: object, trip: str | None = None, stop_id: str | None = None, **keys: str | None
 ) -> tuple[Source, StopColumns]:
-    """Columns that are not named are looked for by their usual names. `keys` are those of a source."""
+    """Columns that are not named are looked for by their usual names. `keys` are those of a source.
+
+    The path may be a frame.
+    """
     try:
         given = {key: value for key, value in keys.items() if value}
-        config = StopsConfig.model_validate({"path": storage.absolute(path, Path.cwd()), **given})
+        located = {"path": storage.absolute(path, Path.cwd())} if isinstance(path, str) else {}
+        config = StopsConfig.model_validate(located | given)
     except pydantic.ValidationError as invalid:
         raise UserError(f"stops: {invalid.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+    if not located:
+        config._given = GivenFrame("stops", path)
     present = present_columns(config, [*_TRIP_NAMES, *_ID_NAMES, VERTEX])
     if config.format == "kml" or config.path.lower().endswith(".kml"):
         present.discard("id")  # every placemark has this field, and few fill it
@@ -47,7 +53,9 @@ def open_stops(
         "stops", config, Request([name for name in (trip, stop_id, vertex) if name]), guesses=True
     )
     if point is None:
-        raise UserError(f"{config.path} has no geometry, and no columns `lat` and `lon`. Give it a header with those.")
+        raise UserError(
+            f"{config.origin} has no geometry, and no columns `lat` and `lon`. Give it a header with those."
+        )
     return source, StopColumns(point, trip, stop_id, source.untyped, vertex)
 
 

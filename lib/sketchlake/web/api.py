@@ -19,7 +19,7 @@ from sketchlake.operations.listing import TableInfo
 from sketchlake.places.tables import PLACES
 from sketchlake.sheets import csv_lines
 from sketchlake.warehouse.reader import result_table
-from sketchlake.warehouse.runs import failed_runs, finished_runs, rejects_by_reason
+from sketchlake.warehouse.runs import rejects_by_reason
 from sketchlake.web import articles
 
 router = APIRouter(prefix="/api")
@@ -229,13 +229,13 @@ def tables(lake: Opened) -> list[TableInfo]:
 @router.get("/runs")
 def runs(lake: Opened, limit: Limit = 20) -> list[dict[str, Any]]:
     """The finished runs, newest first."""
-    return finished_runs(lake.config.warehouse)[:limit]
+    return lake.runs(limit=limit)
 
 
 @router.get("/failed-runs")
 def failures(lake: Opened, limit: Limit = 20) -> list[dict[str, Any]]:
     """The runs that stopped with an error, newest first."""
-    return failed_runs(lake.config.warehouse)[:limit]
+    return lake.runs(failed=True, limit=limit)
 
 
 @router.get("/rejects")

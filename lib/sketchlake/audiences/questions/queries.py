@@ -19,6 +19,7 @@ from sketchlake.audiences.table_settings import checked_store
 from sketchlake.audiences.tables import SEGMENT_SKETCHES
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, DayRange, describe_days
+from sketchlake.display import OneRow
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.warehouse.reader import Watched
 
@@ -28,7 +29,7 @@ _TREND_DAYS = 92
 
 
 @dataclass(frozen=True)
-class AudienceCount:
+class AudienceCount(OneRow):
     expression: str
     users: int
     low: int  # low and high bound a 95% interval

@@ -83,7 +83,7 @@ def nearby_join(run: Run, source: Source, columns: StopColumns, radius: float) -
     scanned = scan(engine, "stops", source, send, run.step)
     run.reject(scanned.rejects)
     scanned.tally.report(source)
-    origin = hashlib.sha256(source.config.path.encode()).hexdigest()[:32]
+    origin = hashlib.sha256(source.config.origin.encode()).hexdigest()[:32]
     _refuse_collapse(run, origin, scanned.tally.accepted)
     _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
     _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)

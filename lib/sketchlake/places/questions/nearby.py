@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array
+from sketchlake.display import as_html
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.places.stops import Route
@@ -55,6 +56,9 @@ class Nearby(Sequence[Place]):
 
     def __iter__(self) -> Iterator[Place]:
         return iter(self._rows)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} places near {len(self.stops):,} stop(s)>"
