@@ -16,7 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.lake import Lake
-from sketchlake.web import api
+from sketchlake.web.routes import articles, audiences, merchants, places, runs
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,8 @@ def make_app(config: Config, token: str | None = None) -> FastAPI:
     # FastAPI's own pages of documentation load scripts from other sites.
     app = FastAPI(title="sketchlake", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
     app.state.lake = Lake(config)
-    app.include_router(api.router)
+    for product in (audiences, articles, merchants, places, runs):
+        app.include_router(product.router, prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     app.add_exception_handler(UserError, lambda _, error: JSONResponse({"error": str(error)}, 400))
 

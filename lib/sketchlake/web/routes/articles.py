@@ -1,0 +1,28 @@
+"""The routes for articles and recommendations."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from sketchlake.web import articles
+from sketchlake.web.routes.parameters import Limit, Opened
+
+router = APIRouter()
+
+
+@router.get("/articles")
+def some_articles(lake: Opened, pattern: str = "", limit: Limit = 30) -> list[str]:
+    """Ids that contain the pattern, those with duplicates first."""
+    return articles.find_ids(lake.config, pattern, limit)
+
+
+@router.get("/article")
+def article(lake: Opened, id: str) -> dict[str, Any]:
+    """An article's duplicates and its related list."""
+    return articles.neighbours(lake, id)
+
+
+@router.get("/article-texts")
+def article_texts(lake: Opened, id: Annotated[list[str], Query(max_length=200)]) -> dict[str, list[str]]:
+    """The start of each text column of these articles, read from their source."""
+    return articles.texts(lake.config, id)
