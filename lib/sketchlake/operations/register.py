@@ -3,6 +3,7 @@
 import logging
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from sketchlake import storage
 from sketchlake.contracts import CONTRACTS
@@ -58,7 +59,8 @@ def _refuse_other_tables(spark: Any, schema: str, prefix: str, locations: dict[s
     for name, location in sorted(locations.items()):
         described = {row[0]: row[1] for row in spark.sql(f"DESCRIBE TABLE EXTENDED {prefix}.{name}").collect()}
         entered = described.get("Location", "")
-        if storage.spark_path(location) not in (entered, storage.spark_path(storage.from_spark_uri(entered))):
+        own = storage.spark_path(location)
+        if re.sub("^file:/+", "file:/", unquote(entered)) not in (own, unquote(own)):
             problems.append(f"{schema}.{name} exists, and is not {location}. Drop it, or choose another --schema.")
     if problems:
         raise Mistakes(problems)
