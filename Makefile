@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles a module when it is first imported, and most installed ones never are.
-INSTALL := $(BIN)/pip install --quiet --no-compile
+# Nothing is compiled to bytecode, because most installed modules are never imported.
+PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
+# uv takes half of pip's time, but does not know of a package index that pip was configured with.
+INSTALL = $(if $(shell $(BIN)/pip config list | grep index),$(PIP_INSTALL),$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python)
 
 .PHONY: demo setup test test-mysql test-other-tools lint compat yarn
 
@@ -29,17 +31,21 @@ lint: setup
 
 # Every job on each version of Spark, and over Spark Connect.
 compat: setup .tools/spark-3.5 .tools/spark-4.0 .tools/spark-4.1
-	$(INSTALL) --dry-run . 'pyspark==3.5.*'
+	$(PIP_INSTALL) --dry-run . 'pyspark==3.5.*'
 	$(BIN)/pytest -q -m '' tests/engine --ignore tests/engine/test_yarn.py
 
 # Every job on a real YARN, in client and cluster mode. It needs Maven.
 yarn: setup .tools/yarn
 	$(BIN)/pytest -q -m yarn tests/engine
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	@echo "Installing into .venv, which takes about a minute..."
 	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) --constraint constraints.txt uv
+	@touch $@
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/.created
+	@echo "Installing into .venv, which takes up to a minute..."
 	$(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
