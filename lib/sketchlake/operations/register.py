@@ -44,7 +44,7 @@ def register(run: Run, schema: str) -> dict[str, int]:
         raise UserError(
             f"Cannot enter the tables in {schema}: {cause} The session needs Delta, and the right to create tables."
         ) from None
-    is_in_memory = spark.conf.get("spark.sql.catalogImplementation", "") == "in-memory" and "." not in schema
+    is_in_memory = spark.conf.get("spark.sql.catalogImplementation") == "in-memory" and "." not in schema
     if is_in_memory and run.options.engine.session is None:
         log.warning(
             "This Spark's catalog ends with its session. For one that lasts, set spark.sql.catalogImplementation=hive."

@@ -1,5 +1,6 @@
 """What other tools may have changed in a table: all that sketchlake cannot honour is refused by name."""
 
+from itertools import takewhile
 from typing import NoReturn
 
 import pyarrow as pa
@@ -49,11 +50,9 @@ def check_alterable(location: str, table: DeltaTable) -> None:
     """For any commit, even one that changes no row."""
     features = set(table.protocol().writer_features or []) - _WRITER_FEATURES
     if "clustering" in features:
-        _refuse(
-            location, "liquid clustering", "CLUSTER BY NONE", "DROP FEATURE clustering", "DROP FEATURE domainMetadata"
-        )
+        _refuse_clustering(location, table)
     if features:
-        # Row tracking and clustering rest on `domainMetadata`, so that can only be dropped last.
+        # Row tracking rests on `domainMetadata`, so that can only be dropped last.
         names = sorted(features, key=lambda name: (name == "domainMetadata", name))
         _refuse(location, f"the Delta feature {', '.join(names)}", *(f"DROP FEATURE {name}" for name in names))
 
@@ -76,9 +75,28 @@ def check_writable(location: str, table: DeltaTable, removes_rows: bool) -> None
             )
 
 
+def _refuse_clustering(location: str, table: DeltaTable) -> NoReturn:
+    """Delta cannot drop this feature, so the way out is the last version without it."""
+    since_restore = takewhile(lambda commit: commit.get("operation") != "RESTORE", table.history())
+    clustered = [commit["version"] for commit in since_restore if commit.get("operation") == "CLUSTER BY"]
+    version = min(clustered) - 1 if clustered else "<the last version without it>"
+    _refuse_with(
+        location,
+        "liquid clustering",
+        "SET spark.databricks.delta.restore.protocolDowngradeAllowed = true; "
+        f"RESTORE TABLE {_sql_name(location)} TO VERSION AS OF {version}",
+    )
+
+
 def _refuse(location: str, what: str, *alterations: str) -> NoReturn:
-    table = storage.spark_path(location).replace("`", "``")
-    statements = "; ".join(f"ALTER TABLE delta.`{table}` {each}" for each in alterations)
+    _refuse_with(location, what, "; ".join(f"ALTER TABLE {_sql_name(location)} {each}" for each in alterations))
+
+
+def _sql_name(location: str) -> str:
+    return "delta.`" + storage.spark_path(location).replace("`", "``") + "`"
+
+
+def _refuse_with(location: str, what: str, statements: str) -> NoReturn:
     raise UserError(
         f"{location} has been given {what}, which sketchlake cannot honour. In Spark SQL, run: {statements}"
     )
