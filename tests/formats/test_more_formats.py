@@ -12,10 +12,12 @@ from decimal import Decimal
 import fastavro
 import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from pyarrow import orc
 
 from sketchlake import UserError
-from sketchlake.config import SourceConfig
+from sketchlake.articles.opening import open_articles
+from sketchlake.config import ArticlesConfig, SourceConfig
 from sketchlake.sources.opening import open_source
 from sketchlake.sources.source import Batch, Request
 
@@ -85,7 +87,7 @@ def test_a_cloudfront_log_has_its_times_in_utc(project):
 
 
 def test_an_iis_log_may_change_its_fields(project):
-    lines = ["\ufeff#Software: IIS", "#Fields: c-ip sc-status", "10.0.0.1 200", "torn", "#Date: 2026-03-01"]
+    lines = ["\ufeff#Software: IIS", "#Fields: c-ip sc-status", "10.0.0.1 200 ", "torn", "#Date: 2026-03-01"]
     lines += ["#Fields: sc-status s-port c-ip", "- 80 10.0.0.2", ""]
     path = project.write("u_ex260301.log", "\r\n".join(lines))
     assert read(path, ["c-ip", "sc-status"]) == ([("10.0.0.1", "200"), ("10.0.0.2", None)], ["torn"])
@@ -162,3 +164,32 @@ def test_only_the_nested_fields_in_use_are_read(project, name):
     source = open_source("events", config, Request(["page"]))
     assert next(source.stored_batches()).columns["params"].to_pylist() == [[{"key": "page", "value": {"text": "/a"}}]]
     assert next(source.local_batches()).columns["page"].to_pylist() == ["/a"]
+
+
+def test_libsvm_with_where(project):
+    config = ArticlesConfig.model_validate(
+        {"path": str(project.write("a.svm", "1 3:1\n-1 4:1\n+1 5:2\n")), "where": "label > 0"}
+    )
+    [batch] = open_articles(config).local_batches()
+    assert pa.table(batch.columns).to_pydict() == {"line": ["1", "3"], "features": [["3"], ["5"]]}
+
+
+def test_a_delta_feature_that_only_spark_reads_is_named(project):
+    write_deltalake(project.folder / "t", pa.table({"uid": [1]}))
+    features = {"readerFeatures": ["typeWidening"], "writerFeatures": ["typeWidening"]}
+    protocol = {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+    project.write(f"t/_delta_log/{1:020}.json", json.dumps(protocol))
+    with pytest.raises(UserError, match=r"(?i)Only Spark reads .*typeWidening"):
+        read(project.folder / "t", ["uid"])
+
+
+def test_orc_and_a_stream_as_spark_writes_them(spark, project):
+    spark.createDataFrame([("u", MOMENT)], "uid string, ts timestamp").coalesce(1).write.orc(f"{project.folder}/in")
+    stream = spark.readStream.schema("uid string, ts timestamp").orc(f"{project.folder}/in").writeStream.format("orc")
+    stream = stream.option("checkpointLocation", f"{project.folder}/state").trigger(availableNow=True)
+    stream.start(f"{project.folder}/out").awaitTermination()
+    [written] = (project.folder / "out").glob("*.orc")
+    project.write("out/part-of-a-retried-task.orc", written.read_bytes())
+    [(uid, moment)] = read(project.folder / "out", ["uid", "ts"])[0]
+    assert (uid, moment.replace(tzinfo=None)) == ("u", MOMENT.astimezone().replace(tzinfo=None))
+    assert moment.utcoffset() is not None

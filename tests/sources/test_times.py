@@ -103,3 +103,8 @@ def test_days_equal_zoneinfos(zone, span):
     seconds = start + np.random.default_rng(0).integers(span, size=3000)
     expected = [day_number(datetime.fromtimestamp(second, ZoneInfo(zone)).date()) for second in seconds]
     assert to_days(pa.array(seconds * 1000), zone).tolist() == expected
+
+
+@pytest.mark.parametrize("stored", [["46082", "46082.99"], [46082, 46082], [46082.0, 46082.99]])
+def test_a_spreadsheets_day_number_is_a_local_date(stored):
+    assert to_days(pa.array(stored), "Asia/Tokyo").tolist() == [(date(2026, 3, 1) - date(1970, 1, 1)).days] * 2

@@ -19,6 +19,7 @@ from sketchlake.sql.evaluator import Clock, Evaluator
 from sketchlake.sql.inputs import TypedExpression
 from sketchlake.sql.spark_text import spark_sql
 from sketchlake.sql.types import spark_name, sql_type
+from sketchlake.sql.usual_hosts import usual_hosts
 from sketchlake.sql.values import NeedsSpark
 
 ZONE = "America/New_York"
@@ -230,6 +231,18 @@ def assert_equal_to_spark(texts, oracle):
             given = [table[name][row].as_py() for name in Condition(sql).columns()]
             differences.append(f"{sql} of {given} is {ours!r}, and in Spark {sparks!r}")
     assert not differences, "\n".join(differences)
+
+
+def test_the_quick_way_to_a_host_agrees_with_the_grammar():
+    rng = random.Random(0)
+    signs = [*"aaabbb1-..//?#%:@_ [é", "%4f", "com"]
+    urls = [
+        rng.choice(["https://"] * 9 + ["://", "a:/"]) + "".join(rng.choices(signs, k=rng.randrange(9)))
+        for _ in range(30_000)
+    ]
+    table = pa.table({"url": [None, *urls]})[1:]
+    assert len(usual_hosts(table["url"].combine_chunks()).drop_null()) > 2000
+    assert evaluate("try_parse_url(url, 'HOST')", table) == evaluate("try_parse_url(url || '', 'HOST')", table)
 
 
 @pytest.mark.parametrize("sql", listed(STOPPED))

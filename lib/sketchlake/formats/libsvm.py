@@ -38,6 +38,11 @@ class LibsvmSource(DirectSource):
         return _Reader(self.config.encoding, self.request.stored_columns)
 
 
+def _words(texts: pa.Array) -> pa.Array:
+    trimmed = pc.ascii_trim_whitespace(texts)
+    return pc.if_else(pc.equal(trimmed, ""), pa.scalar([], pa.list_(pa.string())), pc.ascii_split_whitespace(trimmed))
+
+
 @dataclass
 class _Reader(DirectReader):
     encoding: str
@@ -56,6 +61,6 @@ class _Reader(DirectReader):
                 label, features = parts.filter(is_sound).flatten()
                 features = pc.replace_substring_regex(pc.binary_join_element_wise(features, "", " "), _VALUES, "")
                 names = [f"{piece.parts}{number}" for number in before + 1 + np.flatnonzero(is_sound)]
-                batch = pa.record_batch([names, label, pc.ascii_split_whitespace(features)], schema=_SCHEMA)
+                batch = pa.record_batch([names, label, _words(features)], schema=_SCHEMA)
                 yield Batch(pick_columns(batch, file, found), file.location)
                 before += len(read)

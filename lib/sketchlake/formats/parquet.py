@@ -187,7 +187,10 @@ def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:
 
 
 def _batches(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    prefixes = tuple(f"{column}." for column in columns)
+    read = [leaf for path, leaf in _leaves(parquet).items() if f"{path}.".startswith(prefixes)]
     for number in groups:  # one at a time, because nested dictionaries cannot span them
         group = parquet.metadata.row_group(number)
-        rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)))
+        size = sum(group.column(leaf).total_uncompressed_size for leaf in read)
+        rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(size, 1)))
         yield from parquet.iter_batches(rows, [number], columns, use_threads=False)

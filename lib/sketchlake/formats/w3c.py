@@ -36,6 +36,14 @@ def _schema(names: list[str], file: InputFile) -> pa.Schema:
     return with_partitions(pa.schema(dict.fromkeys(names, pa.string())), file)
 
 
+def _with_plain_line_ends(block: bytes) -> bytes:
+    """Some versions of IIS end each line with a space."""
+    block = block.replace(b"\r", b"\n")
+    while b" \n" in block:
+        block = block.replace(b" \n", b"\n")
+    return block
+
+
 @dataclass
 class W3cSource(DirectSource):
     untyped = True
@@ -72,7 +80,7 @@ class _Reader(DirectReader):
         names = piece.parts
         with reading(piece.file.location):
             for block in blocks(piece, self.encoding, _BLOCK_BYTES, whole_lines=True):
-                for run in re.split(rb"\n(#.*)", b"\n" + block):
+                for run in re.split(rb"\n(#.*)", b"\n" + _with_plain_line_ends(block)):
                     if run.startswith(_FIELDS.encode()):
                         names = run.decode(errors="replace").removeprefix(_FIELDS).split()
                     elif run and not run.startswith(b"#") and not run.isspace():

@@ -105,21 +105,22 @@ def _prepare_derivations(section: str, source: Source) -> None:
 def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: SparkTyper | None = None) -> Plan:
     """The source's steps, once its columns are known to fit them. Without `in_spark`, it may raise NeedsSpark."""
     request = source.request
-    config = source.config
     if problems := _column_problems(source, schemas):
         raise Mistakes(problems)
-    clock = (
-        Clock(config.zone, config.date_order, config.time_column)
-        if isinstance(config, EventsConfig)
-        else Clock(config.zone)
-    )
-    plan = Plan.of(request, clock)
+    plan = Plan.of(request, _clock(source.config))
     if plan.steps and (schemas or in_spark):
         found = [_stored_types(schema, request.stored_columns) for schema in schemas]
         common = {name: _common_type([own[name] for own in found if name in own]) for name in request.stored_columns}
         for types in [*found, common]:
             plan.check(request, common | types, in_spark)
     return plan
+
+
+def _clock(config: SourceConfig) -> Clock:
+    if not isinstance(config, EventsConfig):
+        return Clock(config.zone)
+    names = config.time if isinstance(config.time, list) else filter(None, [config.time])
+    return Clock(config.zone, config.date_order, tuple(names))
 
 
 def _stored_types(schema: pa.Schema, names: list[str]) -> dict[str, pa.DataType]:

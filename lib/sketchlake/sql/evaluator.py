@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.errors import UserError
+from sketchlake.sources.columns import match_name
 from sketchlake.sources.ids import as_text, is_text, plain
 from sketchlake.sources.times import to_instants
 from sketchlake.sql.conditions import Condition
-from sketchlake.sql.inputs import Input, TypedExpression
+from sketchlake.sql.inputs import Input, Reading, TypedExpression
 from sketchlake.sql.translation import translate
 from sketchlake.sql.types import BOOLEAN, TEXT, sql_type
 from sketchlake.sql.values import Value, cast_text, converted
@@ -59,7 +60,7 @@ class Clock:
 
     zone: str = "UTC"
     date_order: str | None = None
-    time_column: str | None = None  # the job rejects the rows whose time it cannot read, so they need not stop it
+    time_columns: tuple[str, ...] = ()  # the job rejects the rows whose time it cannot read, so they need not stop it
 
 
 @dataclass
@@ -119,7 +120,11 @@ class Evaluator:
 
     def supplied(self, wanted: Input, column: pa.Array) -> pa.Array:
         """The column as the expression takes it."""
-        if wanted.is_time_text:
+        if wanted.reading == Reading.USUAL_HOSTS:
+            from sketchlake.sql.usual_hosts import usual_hosts  # imports Numba
+
+            return usual_hosts(as_text(plain(column)))
+        if wanted.reading in (Reading.TIMES, Reading.TRIED_TIMES):
             return self._times(wanted, as_text(plain(column)))
         if pa.types.is_nested(wanted.type):
             return column
@@ -130,7 +135,11 @@ class Evaluator:
     def _times(self, wanted: Input, text: pa.Array) -> pa.Array:
         """As with numbers, text without a digit is a missing value, and so is a placeholder of zeros."""
         instants = to_instants(text, self.clock.zone, self.clock.date_order)
-        if instants.null_count > text.null_count and not wanted.is_lenient and wanted.column != self.clock.time_column:
+        if (
+            instants.null_count > text.null_count
+            and wanted.reading == Reading.TIMES
+            and not match_name(wanted.column, self.clock.time_columns)
+        ):
             unread = text.filter(instants.is_null())
             if len(unread := unread.filter(pc.match_substring_regex(unread, "[1-9]"))):
                 raise UserError(

@@ -1,6 +1,7 @@
 """The columns that an expression is given, under names that are safe in any SQL."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,11 +12,19 @@ from sketchlake.sql.text_uses import TextUses
 from sketchlake.sql.types import INSTANT, TEXT
 
 
+class Reading(Enum):
+    """What is made of a column before the expression gets it."""
+
+    AS_STORED = auto()
+    TIMES = auto()  # of text in any form that a log's time may have
+    TRIED_TIMES = auto()  # the same, but text that is no time is null, and does not stop the run
+    USUAL_HOSTS = auto()
+
+
 class Input(NamedTuple):
     column: str
     type: pa.DataType
-    is_time_text: bool = False  # text that is read as times beforehand, in every form that a log's time may have
-    is_lenient: bool = False  # whether text that is no time is null, and does not stop the run
+    reading: Reading = Reading.AS_STORED
 
 
 class TypedExpression:
@@ -34,8 +43,14 @@ class TypedExpression:
         kind = self.uses.types[name]
         if kind == TEXT and self.uses.is_used_as_time(node):
             is_tried = isinstance(node.parent, exp.TryCast) and bool(node.parent.args.get("safe"))
-            return Input(name, INSTANT, is_time_text=True, is_lenient=is_tried)
+            return Input(name, INSTANT, Reading.TRIED_TIMES if is_tried else Reading.TIMES)
         return Input(name, kind)
 
     def name_of(self, node: exp.Column) -> str:
-        return f"c{self.inputs.index(self.input_of(node))}"
+        return self.name_for(self.input_of(node))
+
+    def name_for(self, wanted: Input) -> str:
+        """It becomes an input if it is none yet."""
+        if wanted not in self.inputs:
+            self.inputs.append(wanted)
+        return f"c{self.inputs.index(wanted)}"

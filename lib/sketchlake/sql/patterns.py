@@ -103,7 +103,6 @@ _TAIL = rf"(?:\?{_ANY}*)?(?:#{_ANY}*)?"
 _AUTHORITY = rf"(?:{_SERVER}|{_characters('$,;:@&=+')}+)"
 _ROOTED = rf"(?://{_AUTHORITY}(?:/{_PATH}*)?|///{_PATH}*|/(?:{_characters(';:@&=+$,')}{_PATH}*)?)"
 
-USUAL_URL = rf"{_SCHEME}://{_HOST}/{_PATH}*{_TAIL}"  # its host stands between the second slash and the third
 URL_WITH_HOST = rf"(?:{_SCHEME}:)?//{_SERVER}(?:/{_PATH}*)?{_TAIL}"
 URL_WITH_PATH = (
     rf"(?:(?:{_SCHEME}:)?{_ROOTED}|{_characters(';@&=+$,')}+(?:/{_PATH}*)?|){_TAIL}"

@@ -166,9 +166,7 @@ def _try_parse_url(url: Value, part: Value, key: Value | None = None) -> Value:
             raise NeedsSpark
         pair = f"'(?:&|^){_text_of(key)}=([^&]*)'"
         taken = f"CASE WHEN regexp_matches({query}, {pair}) THEN regexp_extract({query}, {pair}, 1) END"
-    usual = f"WHEN regexp_full_match({url}, {quoted(patterns.USUAL_URL)}) THEN split_part({url}, '/', 3)"
-    shortcut = usual if _text_of(part) == "HOST" else ""  # three times as fast
-    return Value(f"CASE {shortcut} WHEN regexp_full_match({url}, {quoted(valid)}) THEN {taken} END", TEXT)
+    return Value(f"CASE WHEN regexp_full_match({url}, {quoted(valid)}) THEN {taken} END", TEXT)
 
 
 def _parse_url(url: Value, *arguments: Value) -> Value:

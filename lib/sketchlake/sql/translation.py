@@ -1,5 +1,6 @@
 """Writes a Spark SQL expression in DuckDB's SQL, node by node, and works out the type of each."""
 
+import itertools
 import re
 from collections.abc import Callable
 
@@ -8,10 +9,10 @@ from sqlglot import exp
 
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import is_list, match_name
-from sketchlake.sql import numbers
+from sketchlake.sql import nested, numbers
 from sketchlake.sql.casts import TIME_FUNCTIONS, cast, time_function
 from sketchlake.sql.conditions import column_name, function_name
-from sketchlake.sql.inputs import TypedExpression
+from sketchlake.sql.inputs import Input, Reading, TypedExpression
 from sketchlake.sql.text_functions import text_function, whole_number_of
 from sketchlake.sql.text_uses import EXACT, ISO_TIME, ORDERINGS, PLAIN_NUMBER
 from sketchlake.sql.types import BOOLEAN, DOUBLE, INSTANT, INTEGER, TEXT, duckdb_name, is_number
@@ -39,6 +40,7 @@ class _Translator:
         self._expression = expression
         self._zone = zone
         self._variables: dict[str, Value] = {}  # of the lambdas around the current node
+        self._lambdas = itertools.count()
 
     def value(self, node: exp.Expr) -> Value:
         try:
@@ -68,7 +70,7 @@ class _Translator:
             case exp.And() | exp.Or():
                 return self._connected(node)
             case exp.Not():
-                return Value(f"(NOT {self._test(node.this)})", BOOLEAN)
+                return _negated(self._test(node.this))
             case exp.Is(expression=exp.Null()):
                 return _negated_if_asked(node, Value(f"({self.value(node.this)} IS NULL)", BOOLEAN))
             case exp.Is(expression=exp.Boolean()):
@@ -85,9 +87,9 @@ class _Translator:
             case exp.Cast():
                 return cast(self.value(node.this), node, self._zone)
             case exp.Dot(expression=exp.Identifier()):
-                return _field(self.value(node.this), node.expression.name)
+                return nested.field(self.value(node.this), node.expression.name)
             case exp.Bracket(expressions=[index]) if "source_offset" not in node.args:
-                return self._element("[]", self.value(node.this), self.value(index))
+                return nested.element("[]", self.value(node.this), self.value(index))
             case exp.Neg():
                 return _negative(self.value(node.this))
             case exp.Anonymous():
@@ -195,7 +197,7 @@ class _Translator:
             case ("isnull" | "isnotnull", [tested]):
                 return Value(f"({tested} IS {'' if name == 'isnull' else 'NOT '}NULL)", BOOLEAN)
             case ("get" | "element_at" | "try_element_at", [container, index]):
-                return self._element(name, container, index)
+                return nested.element(name, container, index)
             case ("array", [_, *_]):
                 alike = unified(arguments, self._zone)
                 return Value(f"[{', '.join(map(str, alike))}]", pa.list_(alike[0].type))
@@ -206,9 +208,13 @@ class _Translator:
             case ("size" | "cardinality" | "array_size", [array]) if is_list(array.type):
                 return Value(f"len({array})", INTEGER)
             case ("array_contains", [array, sought]) if is_list(array.type):
-                return self._any(array, lambda item: self._equal(item, sought), sought)
+                item = self._item_of(array)
+                return nested.any_item(array, item, self._equal(item, sought), sought)
             case (_, [argument]) if name in TIME_FUNCTIONS:
                 return time_function(name, argument, self._zone)
+            case ("parse_url" | "try_parse_url", [_, Value(constant="HOST")]) if isinstance(nodes[0], exp.Column):
+                usual = self._expression.name_for(Input(column_name(nodes[0]), TEXT, Reading.USUAL_HOSTS))
+                return Value(f"coalesce({usual}, {text_function(name, arguments)})", TEXT)
         return text_function(name, arguments)
 
     def _equal(self, item: Value, sought: Value) -> Value:
@@ -219,60 +225,26 @@ class _Translator:
         left, right = unified([item, sought], self._zone)
         return Value(f"({left} = {right})", BOOLEAN)
 
-    def _element(self, name: str, container: Value, index: Value) -> Value:
-        if container.type == NULL.type:
-            return NULL
-        if pa.types.is_struct(container.type) and name == "[]" and isinstance(index.constant, str):
-            return _field(container, index.constant)
-        if pa.types.is_map(container.type) and name != "get":
-            return Value(f"({container})[{expect(index, container.type.key_type)}]", container.type.item_type)
-        if not is_list(container.type):
-            raise NeedsSpark
-        number = whole_number_of(index)
-        counts_from_one = name.endswith("element_at")
-        if number == 0 if counts_from_one else number < 0:
-            raise NeedsSpark
-        place = number if counts_from_one else number + 1
-        element = f"({container})[{place}]"
-        if name in ("[]", "element_at"):
-            stop = f"error('an array has no element {number}. Use get or try_element_at, which give null for it.')"
-            element = f"CASE WHEN len({container}) < {abs(place)} THEN {stop} ELSE {element} END"
-        return Value(element, container.type.value_type)
-
     def _for_each(self, name: str, array: Value, function: exp.Expr) -> Value:
         if array.type == NULL.type:
             return NULL
         if not (is_list(array.type) and isinstance(function, exp.Lambda) and len(function.expressions) == 1):
             raise NeedsSpark
-
-        def applied(item: Value) -> Value:
-            outer = self._variables
-            self._variables = outer | {function.expressions[0].name.lower(): item}
-            result = self.value(function.this)
-            self._variables = outer
-            return result if name == "transform" else expect(result, BOOLEAN)
-
-        if name == "exists":
-            return self._any(array, applied)
-        if name == "forall":
-            return Value(f"(NOT {self._any(array, lambda item: Value(f'(NOT {applied(item)})', BOOLEAN))})", BOOLEAN)
         item = self._item_of(array)
-        result = applied(item)
+        outer = self._variables
+        self._variables = outer | {function.expressions[0].name.lower(): item}
+        result = self.value(function.this) if name == "transform" else self._test(function.this)
+        self._variables = outer
+        if name == "exists":
+            return nested.any_item(array, item, result)
+        if name == "forall":
+            return _negated(nested.any_item(array, item, _negated(result)))
         kind = array.type if name == "filter" else pa.list_(result.type)
         return Value(f"list_{name}({array}, lambda {item}: {result})", kind)
 
     def _item_of(self, array: Value) -> Value:
-        return Value(f"item{len(self._variables)}", array.type.value_type)
+        return Value(f"item{next(self._lambdas)}", array.type.value_type)
 
-    def _any(self, array: Value, test: Callable[[Value], Value], sought: Value | None = None) -> Value:
-        """True if it holds for an item. Otherwise null if it is unknown for one, and else false."""
-        item = self._item_of(array)
-        ranks = (
-            f"list_transform({array}, lambda {item}: CASE {test(item)} WHEN true THEN 2 WHEN false THEN 0 ELSE 1 END)"
-        )
-        found = f"[false, NULL, true][list_max(list_append({ranks}, 0)) + 1]"
-        is_known = f"{array} IS NOT NULL" + (f" AND {sought} IS NOT NULL" if sought else "")
-        return Value(f"CASE WHEN {is_known} THEN {found} END", BOOLEAN)
 
 
 def _name_for_users(node: exp.Expr) -> str:
@@ -285,8 +257,12 @@ def _unescaped(escape: re.Match[str]) -> str:
     return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else _ESCAPES.get(escape[1], escape[1])
 
 
+def _negated(test: Value) -> Value:
+    return Value(f"(NOT {test})", BOOLEAN)
+
+
 def _negated_if_asked(node: exp.Expr, test: Value) -> Value:
-    return Value(f"(NOT {test})", BOOLEAN) if node.args.get("negate") else test
+    return _negated(test) if node.args.get("negate") else test
 
 
 def _negative(number: Value) -> Value:
@@ -297,16 +273,3 @@ def _negative(number: Value) -> Value:
     return Value(f"(-{number})", number.type, -number.constant if isinstance(number.constant, int) else None)
 
 
-def _field(owner: Value, name: str) -> Value:
-    """Of a struct, of each struct in an array, or the value under a map's key."""
-    if owner.type == NULL.type:
-        return NULL
-    if is_list(owner.type):
-        each = _field(Value("item", owner.type.value_type), name)
-        return Value(f"list_transform({owner}, lambda item: {each})", pa.list_(each.type))
-    if pa.types.is_map(owner.type) and owner.type.key_type == TEXT:
-        return Value(f"({owner})[{text_constant(name)}]", owner.type.item_type)
-    found = pa.types.is_struct(owner.type) and match_name(name, [field.name for field in owner.type])
-    if not found:
-        raise NeedsSpark
-    return Value(f"struct_extract({owner}, {text_constant(found)})", owner.type.field(found).type)
