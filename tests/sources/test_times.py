@@ -107,4 +107,4 @@ def test_days_equal_zoneinfos(zone, span):
 
 @pytest.mark.parametrize("stored", [["46082", "46082.99"], [46082, 46082], [46082.0, 46082.99]])
 def test_a_spreadsheets_day_number_is_a_local_date(stored):
-    assert to_days(pa.array(stored), "Asia/Tokyo").tolist() == [(date(2026, 3, 1) - date(1970, 1, 1)).days] * 2
+    assert to_days(pa.array(stored), "Asia/Tokyo").tolist() == [MARCH_1] * 2

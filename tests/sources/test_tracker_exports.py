@@ -97,7 +97,7 @@ def test_a_changed_computed_column_is_not_mixed_with_the_old_and_bad_lines_are_c
         ("lower(uri)", "no column 'uri'"),
         ("lower(", "not valid"),
         ("nothing(url)", "cannot evaluate"),
-        ("split(url, 'a')", "single value"),
+        ("array(array(url))", "single value"),
     ):
         project.configure(more=f'columns = {{ site = "{sql}" }}')
         assert message in project("sketch", status=2).err

@@ -47,9 +47,7 @@ def element(name: str, container: Value, index: Value) -> Value:
 
 def any_item(array: Value, item: Value, test: Value, sought: Value | None = None) -> Value:
     """True if the test holds for an item. Otherwise null if it is unknown for one, and else false."""
-    ranks = (
-        f"list_transform({array}, lambda {item}: CASE {test} WHEN true THEN 2 WHEN false THEN 0 ELSE 1 END)"
-    )
+    ranks = f"list_transform({array}, lambda {item}: CASE {test} WHEN true THEN 2 WHEN false THEN 0 ELSE 1 END)"
     found = f"[false, NULL, true][list_max(list_append({ranks}, 0)) + 1]"
     is_known = f"{array} IS NOT NULL" + (f" AND {sought} IS NOT NULL" if sought else "")
     return Value(f"CASE WHEN {is_known} THEN {found} END", BOOLEAN)

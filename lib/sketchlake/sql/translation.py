@@ -2,13 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Callable
 
 import pyarrow as pa
 from sqlglot import exp
 
 from sketchlake.errors import UserError
-from sketchlake.sources.columns import is_list, match_name
+from sketchlake.sources.columns import is_list
 from sketchlake.sql import nested, numbers
 from sketchlake.sql.casts import TIME_FUNCTIONS, cast, time_function
 from sketchlake.sql.conditions import column_name, function_name
@@ -246,7 +245,6 @@ class _Translator:
         return Value(f"item{next(self._lambdas)}", array.type.value_type)
 
 
-
 def _name_for_users(node: exp.Expr) -> str:
     if isinstance(node, exp.Binary | exp.Literal) and not isinstance(node, exp.Func):
         return node.sql("spark", normalize_functions="lower").replace("call ", "")
@@ -271,5 +269,3 @@ def _negative(number: Value) -> Value:
     if not is_number(number.type):
         raise NeedsSpark
     return Value(f"(-{number})", number.type, -number.constant if isinstance(number.constant, int) else None)
-
-
