@@ -70,6 +70,15 @@ def _articles(run: Run, full: bool = False) -> Counts:
     return articles(run, full)
 
 
+def _dedupe(run: Run, out: Location) -> Counts:
+    from sketchlake.articles.jobs.cleaned_corpus import CleanedCorpus
+    from sketchlake.articles.jobs.dedupe import dedupe
+
+    corpus = CleanedCorpus(run.config, fspath(out))
+    run_job(run.config, "articles", run.options)
+    return dedupe(run, corpus)
+
+
 def _places(run: Run) -> Counts:
     from sketchlake.places.jobs.places import places
 
@@ -141,6 +150,7 @@ JOBS: dict[str, Callable[..., Counts]] = {
     "recommend": _recommend,
     "cluster": _cluster,
     "articles": _articles,
+    "dedupe": _dedupe,
     "places": _places,
     "nearby-join": _nearby_join,
     "merchants": _merchants,

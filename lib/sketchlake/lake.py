@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from sketchlake.articles.questions import neighbours
+from sketchlake.articles.questions.queries import TextQueries
 from sketchlake.audiences.questions import overlaps as stored_overlaps
 from sketchlake.audiences.questions.listing import Segment
 from sketchlake.audiences.questions.queries import AudienceCount, Audiences
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import SparkSession
 
+    from sketchlake.articles.questions.archive import TextMatch
     from sketchlake.audiences.clusters import Cluster
     from sketchlake.audiences.questions.profiles import Trait
     from sketchlake.audiences.saved import Saved
@@ -53,6 +55,7 @@ class Lake:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._audiences = Audiences(config)
+        self._texts = TextQueries(config)
         self._places = Watched(
             config.warehouse, PLACES, lambda table: PlaceStore(table or no_table(config.warehouse, PLACES, "places"))
         )
@@ -154,11 +157,22 @@ class Lake:
     def recommendations(self, item: str | int) -> list[lists.Recommendation]:
         return lists.recommendations(self.config.warehouse, str(item))
 
-    def related(self, article: str | int) -> list[neighbours.RelatedArticle]:
-        return neighbours.related(self.config.warehouse, str(article))
+    def related(self, article: str | int | None = None, *, text: str | None = None) -> list[neighbours.RelatedArticle]:
+        """Of a stored article, or of a text that is not stored."""
+        neighbours.check_one_of(article, text)
+        return neighbours.related(self.config.warehouse, str(article)) if text is None else self._texts.related(text)
 
-    def duplicates(self, article: str | int) -> list[str]:
-        """The other ids of an article's group."""
+    @overload
+    def duplicates(self, article: str | int) -> list[str]: ...
+
+    @overload
+    def duplicates(self, *, text: str) -> list[TextMatch]: ...
+
+    def duplicates(self, article: str | int | None = None, *, text: str | None = None) -> list[str] | list[TextMatch]:
+        """The other ids of an article's group, or the articles that match a text that is not stored."""
+        neighbours.check_one_of(article, text)
+        if text is not None:
+            return self._texts.duplicates(text)
         return neighbours.duplicates(self.config.warehouse, str(article))
 
     def nearby(

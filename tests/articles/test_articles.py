@@ -83,8 +83,11 @@ def test_added_files_alone_are_read_and_give_what_a_full_run_does(new_project, m
     def check(outcome):
         counts = full("articles", "--full", "--json").rows[0]
         assert outcome.rows[0] | {"new": 0, "changed": 0} == counts | {"new": 0}
-        for table in ("article_pairs", "article_groups", "article_signatures", "related_articles"):
+        for table in ("article_pairs", "article_groups", "article_signatures", "article_excerpts"):
             assert updated.table(table) == full.table(table)
+        assert [row["id"] for row in updated.table("related_articles")] == [
+            row["id"] for row in full.table("related_articles")
+        ]
         assert [row["row"] for row in updated.table("rejects")] == [row["row"] for row in full.table("rejects")] != []
 
     add("m", old, [None, ids[0]])

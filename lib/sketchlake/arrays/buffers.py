@@ -35,3 +35,9 @@ def offsets_of(sizes: Array) -> Array:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+def items_of(values: pa.Array, dtype: type[np.generic]) -> tuple[Array, Array]:
+    """The reverse of `pack`: the offsets, from zero, and the items."""
+    offsets, data = unpack(values)
+    return (offsets - offsets[0]) // np.dtype(dtype).itemsize, data[offsets[0] : offsets[-1]].view(dtype)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, offsets_of, unpack
+from sketchlake.arrays.buffers import Array, items_of, offsets_of
 from sketchlake.arrays.keys import numbers, owners
 from sketchlake.config import ArticlesConfig
 from sketchlake.sketches import minhash
@@ -118,5 +118,4 @@ def _tied_to_furniture(whole: Tokens, is_removed: Array, is_remnant: Array) -> T
 
 def anchors_of(signatures: pa.RecordBatch) -> tuple[Array, Array]:
     """The offsets, from zero, and the hashes in their `anchors` column."""
-    offsets, data = unpack(signatures["anchors"])
-    return (offsets - offsets[0]) // 8, data[offsets[0] : offsets[-1]].view(np.int64)
+    return items_of(signatures["anchors"], np.int64)

@@ -87,6 +87,33 @@ ARTICLE_TEXTS = Contract(
     prose=("text",),
 )
 
+ARTICLE_VECTORS = Contract(
+    "article_vectors",
+    grain="One row for each distinct text: what it is matched on for related lists.",
+    columns=[
+        ("id", pa.string(), "The first article with the text"),
+        ("digest", pa.int64(), "As in `article_signatures`"),
+        ("group", pa.int64(), "A hash of its `group_id`, or of its own id"),
+        ("terms", pa.binary(), "The 64-bit hashes of its terms"),
+        ("weights", pa.binary(), "Their 16-bit weights"),
+        ("neighbours", pa.binary(), "Its `group`, and then those of its nearest articles"),
+        ("neighbour_weights", pa.binary(), "Their 16-bit weights"),
+    ],
+    key=("id",),
+    distinct=("id", "digest", "group", "terms", "weights", "neighbours", "neighbour_weights"),
+)
+
+ARTICLE_TERMS = Contract(
+    "article_terms",
+    grain="One row for each term that two or more distinct texts have.",
+    columns=[
+        ("term", pa.int64(), "Its hash"),
+        ("articles", pa.int64(), "The texts that have had it since all the related lists were last made"),
+    ],
+    key=("term",),
+    distinct=("term",),
+)
+
 ARTICLE_FURNITURE = Contract(
     "article_furniture",
     grain="One row for each hash that is left out when texts are compared.",
@@ -103,6 +130,8 @@ ARTICLE_CONTRACTS = [
     ARTICLE_GROUPS,
     ARTICLE_EXCERPTS,
     RELATED_ARTICLES,
+    ARTICLE_VECTORS,
+    ARTICLE_TERMS,
     ARTICLE_TEXTS,
     ARTICLE_FURNITURE,
     ARTICLE_SIGNATURES,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import audiences, init, jobs, merchants, output, places, project, similarity
+from sketchlake.cli import articles, audiences, init, jobs, merchants, output, places, project, similarity
 from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
 
@@ -35,6 +35,7 @@ _register(
     jobs.recommend,
     jobs.cluster,
     jobs.articles,
+    jobs.dedupe,
     jobs.places,
     jobs.nearby_join,
     jobs.merchants,
@@ -54,8 +55,8 @@ _register(
     similarity.clusters,
     similarity.overlaps,
     similarity.recommendations,
-    similarity.related,
-    similarity.duplicates,
+    articles.related,
+    articles.duplicates,
     places.nearby,
     project.tables,
     project.runs,

@@ -123,6 +123,18 @@ def articles(
     _show_counts("articles", _run("articles", config, engine, run_id, allow_shrink, full=full), as_json)
 
 
+def dedupe(
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .parquet, .csv or .jsonl file, or else a Delta table.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Write the articles' rows, with all their columns, without the duplicates."""
+    _show_counts("dedupe", _run("dedupe", config, engine, run_id, allow_shrink, out=out) | {"out": out}, as_json)
+
+
 def places(
     config: ConfigFile = DEFAULT_CONFIG,
     allow_shrink: AllowShrink = False,

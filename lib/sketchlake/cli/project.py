@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import audiences, jobs, merchants, places, similarity
+from sketchlake.cli import articles, audiences, jobs, merchants, places, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
@@ -104,9 +104,9 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     print("\nRecommended with the teapot:\n")
     similarity.recommendations("teapot", config)
     print("\nThe near-duplicates of the article weather-1, and its related articles:\n")
-    similarity.duplicates("weather-1", config)
+    articles.duplicates("weather-1", config=config)
     print()
-    similarity.related("weather-1", config)
+    articles.related("weather-1", config=config)
     print("\nThe nearest cafés to two stops in Oslo and Moss:\n")
     places.nearby(["59.9139,10.7522", "59.4340,10.6577"], 500, config, limit=5, where="kind = 'café'")
     print("\nEach platform's share of the merchants, and two records that are one shop:\n")

@@ -11,35 +11,12 @@ from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
 
-ArticleId = Annotated[str, typer.Argument(metavar="ID")]
-
 
 def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """List the clusters, largest first."""
     from sketchlake.audiences.clusters import Clusters
 
     show_found(Clusters(load_config(config)).listed(), as_json, "There are none yet. Run `sketchlake cluster`.")
-
-
-def related(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show an article's related articles, best first."""
-    from sketchlake.articles.questions import neighbours
-
-    show_found(neighbours.related(load_config(config).warehouse, article), as_json, "No article is related to it.")
-
-
-def duplicates(article: ArticleId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show the other articles of an article's group of near-duplicates."""
-    from sketchlake.articles.questions import neighbours
-
-    warehouse = load_config(config).warehouse
-    found = [{"id": other} for other in neighbours.duplicates(warehouse, article)]
-    is_known = found or neighbours.has_article(warehouse, article)
-    show_found(
-        found,
-        as_json,
-        f"The article {article!r} is in no group." if is_known else f"No article has the id {article!r}.",
-    )
 
 
 def overlaps(

@@ -19,6 +19,7 @@ from sketchlake.sql.evaluator import connection
 from sketchlake.sql.values import quoted
 
 BAD_RECORD = "record is not a JSON object of the usual shape, in the file's encoding"
+WHOLE_RECORD = "_sketchlake_record"  # a column that a job may ask for: each object as it is written
 _BLOCK_BYTES = 8 << 20
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
 _LONGEST_REJECT = 1 << 16
@@ -48,7 +49,11 @@ class JsonReader(DirectReader):
                     bad = block.written.filter(is_bad).to_pylist()
                     lines = [text[:_LONGEST_REJECT].decode(errors="replace").rstrip() for text in bad]
                     yield Malformed(lines, file.location, BAD_RECORD)
-                held.append(pa.RecordBatch.from_struct_array(rows.filter(~is_bad) if is_bad.any() else rows))
+                parsed = pa.RecordBatch.from_struct_array(rows)
+                if WHOLE_RECORD in self.columns:
+                    whole = pa.array(map(_as_unicode, block.exact.to_pylist()), pa.string())
+                    parsed = parsed.set_column(self.schema.get_field_index(WHOLE_RECORD), WHOLE_RECORD, whole)
+                held.append(parsed.filter(~is_bad) if is_bad.any() else parsed)
                 if sum(map(len, held)) >= _BATCH_ROWS or sum(each.nbytes for each in held) >= _BATCH_BYTES:
                     yield batch()
         if held:

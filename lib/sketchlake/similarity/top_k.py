@@ -58,8 +58,8 @@ class TopK:
     least_dot: int = 1
     longest_list: int | None = None  # a feature proposes only so many rows, those in which it weighs most
 
-    def send_lists(self, features: Array, rows: Array, weights: Array) -> Outbox:
-        """From a task that holds every entry of its features, each once."""
+    def send_lists(self, features: Array, rows: Array, weights: Array, asks: Array | None = None) -> Outbox:
+        """From a task that holds every entry of its features, each once. Only the entries that ask get matches."""
         ids, firsts = dense_ids(features)
         order, offsets = group(ids, len(firsts))
         sizes = np.diff(offsets)
@@ -67,7 +67,9 @@ class TopK:
         offsets, rows, weights = offsets_of(sizes), rows[order], weights[order]
         feature, homes = owners(offsets), part_of(rows, self.parts)
         listed = self._proposed(offsets, rows, weights)
-        by_home, starts = group(homes, self.parts)
+        if asks is not None:
+            homes[~asks[order]] = self.parts
+        by_home, starts = group(homes, self.parts + 1)
         for part in range(self.parts):
             asking = by_home[starts[part] : starts[part + 1]]
             askers = np.bincount(feature[asking], minlength=len(sizes))

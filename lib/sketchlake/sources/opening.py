@@ -110,7 +110,7 @@ def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: Spark
     plan = Plan.of(request, _clock(source.config))
     if plan.steps and (schemas or in_spark):
         found = [_stored_types(schema, request.stored_columns) for schema in schemas]
-        common = {name: _common_type([own[name] for own in found if name in own]) for name in request.stored_columns}
+        common = {name: common_type([own[name] for own in found if name in own]) for name in request.stored_columns}
         for types in [*found, common]:
             plan.check(request, common | types, in_spark)
     return plan
@@ -127,7 +127,7 @@ def _stored_types(schema: pa.Schema, names: list[str]) -> dict[str, pa.DataType]
     return {name: sql_type(column.value_type) for name in names if (column := find_column(schema, name))}
 
 
-def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
+def common_type(kinds: list[pa.DataType]) -> pa.DataType:
     """Of a column whose type differs between files. Every single value can be text."""
     try:
         schemas = [pa.schema({"column": kind}) for kind in [pa.null(), *kinds]]
@@ -208,14 +208,14 @@ def _column_problems(source: Source, schemas: dict[pa.Schema, str]) -> list[str]
         lacking = [place for place, column in found.items() if column is None]
         types = [column.value_type for column in found.values() if column]
         if lacking and not types:
-            if not (source.may_have(name) or _is_on_other_days(source, name)):
+            if not (name in request.carried or source.may_have(name) or _is_on_other_days(source, name)):
                 problems.append(f"the input has no column {name!r}. {suggestion(name, known)}")
         elif lacking and name in request.required:
             problems.append(f"{lacking[0]} has no column {name!r}. Mend it, or leave it out of `path`.")
         elif name in request.lists:
             if unfit := [kind for kind in types if not is_list_of_values(kind)]:
                 problems.append(f"column {name!r} is a {unfit[0]}. Name an array of single values.")
-        elif name in request.columns:
+        elif name in request.required + request.labels:
             fit = [kind for kind in types if request.may_be_list(name) and is_list_of_values(kind)]
             if unfit := [kind for kind in types if not is_single_value(kind) and kind not in fit]:
                 problems.append(f"column {name!r} is a {unfit[0]}. Name a column of single values, or a field in it.")

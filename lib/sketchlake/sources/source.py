@@ -43,6 +43,7 @@ class Request:
 
     required: list[str]  # every file must have these
     labels: list[str] = field(default_factory=list)  # few distinct values; null in a file without them
+    carried: list[str] = field(default_factory=list)  # whole, of any type; null in a file without them
     has_prose: bool = False
     lists: list[str] = field(default_factory=list)  # those of the required that hold lists
     conditions: dict[str, Condition] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class Request:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(self.required + self.labels))
+        return list(dict.fromkeys(self.required + self.labels + self.carried))
 
     @property
     def used_columns(self) -> list[str]:
@@ -166,7 +167,7 @@ class Source(ABC):
     @property
     def field_names(self) -> frozenset[str] | None:
         """All that a nested field must be named to be needed. None if Spark evaluates, which may use any field."""
-        if self.sql_for_spark:
+        if self.sql_for_spark or self.request.carried:
             return None
         request = self.request
         expressions = [*request.computed.values(), *request.conditions.values(), request.where]

@@ -32,6 +32,8 @@ _UNSPACED = [
 ]
 # OpenCC chooses these by the word that they are in, so it leaves the character alone when it sees only that.
 _VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
+_UNSPACED_CLASS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _UNSPACED)
+PIECE = rf"[{_UNSPACED_CLASS}]|[^\s{_UNSPACED_CLASS}]+"  # no token starts in one piece of a text and ends in another
 _BLOCK = 256  # code points are looked up in unicodedata a block at a time, when first met
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 

@@ -31,6 +31,11 @@ def group_bounds(file: DataFile, column: str, encode: Callable[[Bounds], Encoded
     return _CACHE.get((file.location, column, encode), find, lambda found: _BYTES_A_BOUND * (found[1] + 1))[0]
 
 
+def count_rows(file: DataFile) -> list[int]:
+    """Of each row group."""
+    return [group.num_rows for group in _groups(file)]
+
+
 def read_groups(
     file: DataFile, groups: Sequence[int], columns: Sequence[str], most_bytes: int = 8 << 20
 ) -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sketchlake.articles.comparison import Comparison
 from sketchlake.articles.identity import Identity
-from sketchlake.articles.jobs import duplicates, signing
+from sketchlake.articles.jobs import by_words, duplicates, signing
 from sketchlake.articles.jobs.anchors import shared_anchors
 from sketchlake.articles.jobs.excerpts import EXCERPTS, article_excerpts
 from sketchlake.articles.jobs.furniture import find_furniture
@@ -28,7 +28,9 @@ from sketchlake.articles.tables import (
     ARTICLE_GROUPS,
     ARTICLE_PAIRS,
     ARTICLE_SIGNATURES,
+    ARTICLE_TERMS,
     ARTICLE_TEXTS,
+    ARTICLE_VECTORS,
     RELATED_ARTICLES,
 )
 from sketchlake.config import required
@@ -49,7 +51,8 @@ from sketchlake.warehouse.writer import FILES
 log = logging.getLogger(__name__)
 
 _PART_BYTES = 256 << 20
-_KEPT_COUNTS = ("duplicates", "furniture")  # a run that changes nothing repeats them
+_MOST_DRIFT = 0.2  # Once this share of the articles has changed, all related lists are made again.
+_KEPT_COUNTS = ("duplicates", "furniture", "drift")  # a run that changes nothing repeats them
 _FURNITURE = Channel.of("furniture", ARTICLE_FURNITURE.schema)
 
 
@@ -113,9 +116,11 @@ class _Job:
             log.info("The method has changed, so every article is joined again.")
             return replace(self, previous=None).perform()
         joined = self._join(compared.texts, members, survey, method)
-        results, counts = self._results(compared, members, joined.pairs)
+        drift = self._drift(intake, compared)
+        results, counts = self._results(compared, members, joined.pairs, None if drift is None else previous)
+        counts |= {"furniture": furniture, "drift": drift or 0}
         self._write(intake, compared, results)
-        return self._finish(intake, method, joined.recall, joined.counts | counts | {"furniture": furniture})
+        return self._finish(intake, method, joined.recall, joined.counts | counts)
 
     def _refuse_collapse(self, filled: int) -> None:
         if previous := self.run.previous():
@@ -154,8 +159,16 @@ class _Job:
         with self.run.step("join", "Finding near-duplicates"):
             return join.run(members, survey, functools.partial(duplicates.fetch_sets, texts, members), known)
 
+    def _drift(self, intake: Intake, compared: _Compared) -> int | None:
+        """The changes since all related lists were made, or None if this run must make them all."""
+        if not (self.previous and self.previous.has_same_outputs):
+            return None
+        changes = sum(intake.totals[name] for name in ("new", "changed", "removed"))
+        drift = self.previous.counts["drift"] + changes + compared.current.totals()["outdated"]
+        return drift if drift <= _MOST_DRIFT * intake.totals["articles"] else None
+
     def _results(
-        self, compared: _Compared, members: Messages, set_pairs: Messages
+        self, compared: _Compared, members: Messages, set_pairs: Messages, stored_lists: PreviousRun | None
     ) -> tuple[list[Write], dict[str, int]]:
         texts = compared.texts
         settings = self.comparison.settings
@@ -169,16 +182,18 @@ class _Job:
                 excerpts = article_excerpts(texts, members, compared.shared, labels)
         if settings.related:
             with self.run.step("related", "Finding related articles"):
-                lists = related_lists(texts, groups[PLACED], settings.related)
+                lists = related_lists(texts, groups[PLACED], stored_lists)
         furniture = Messages.of_driver(texts.engine, _FURNITURE.to(0, texts.comparison.rows()))
         writes = [
             self._rows(ARTICLE_PAIRS, pairs, duplicates.PAIRS),
             self._rows(ARTICLE_GROUPS, groups, GROUPS),
             self._rows(ARTICLE_EXCERPTS, excerpts, EXCERPTS),
             self._rows(RELATED_ARTICLES, lists, LISTS),
+            self._rows(ARTICLE_VECTORS, lists, by_words.VECTORS),
+            self._rows(ARTICLE_TERMS, lists, by_words.TERMS),
             self._rows(ARTICLE_FURNITURE, furniture, _FURNITURE),
         ]
-        return writes, {"duplicates": groups.totals()["duplicates"]}
+        return writes, {"duplicates": groups.totals()["duplicates"], "lists_made": lists.totals()["lists_made"]}
 
     def _write(self, intake: Intake, compared: _Compared, results: list[Write]) -> None:
         run = self.run

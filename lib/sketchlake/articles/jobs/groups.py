@@ -19,8 +19,8 @@ from sketchlake.similarity.components import LABELS, labels_of
 from sketchlake.sources import times
 
 GROUPS = Channel.of("groups", ARTICLE_GROUPS.schema)
-# Every article, by `first`: the digest of the first article with its set. `group` is the hash of its group's id.
-PLACED = Channel("placed", first=pa.int64(), id=pa.string(), group=pa.int64(), is_first=pa.bool_())
+# Every article, by `first`: the hash of the id of the first article with its set. `group` is that of its `group_id`.
+PLACED = Channel("placed", first=pa.int64(), id=pa.string(), digest=pa.int64(), group=pa.int64(), is_first=pa.bool_())
 _GROUPED = Channel(
     "grouped", **PLACED.columns, **{name: MEMBERS.columns[name] for name in ("key", "characters", "preference")}
 )
@@ -42,7 +42,7 @@ def _label(parts: int, with_places: bool, inbox: Inbox) -> Outbox:
     is_first = numbers(rows["place"]) == 0
     is_grouped = is_filled & ((numbers(rows["copies"]) > 1) | (find(labels["key"], rows["key"]) >= 0))
     own = {
-        "first": numbers(rows["digest"])[is_first][find(numbers(rows["key"])[is_first], rows["key"])],
+        "first": hash_texts(rows["id"])[is_first][find(numbers(rows["key"])[is_first], rows["key"])],
         "is_first": is_first & is_filled,
         "group": labels_of(rows["key"], labels),
     }

@@ -1,143 +1,141 @@
-"""Related articles, by two top-k joins: neighbours by their words, and then articles that share neighbours.
+"""Related lists. A run makes them for the articles that are due, and offers the new ones to the stored lists.
 
-The second puts more articles of one subject in a list than TF-IDF cosine alone does. See docs/articles.md.
+An article is due if it is new, has changed, or has moved to another group. A stored list is made again if it names an
+article that is due or gone. Everything here goes by the hash of an article's id.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, lists, numbers, owners, unlist
-from sketchlake.arrays.processor import compiled
-from sketchlake.articles.comparison import Comparison
+from sketchlake.arrays.buffers import Array, as_mask, offsets_of
+from sketchlake.arrays.keys import dense_ids, find, group, hash_texts, is_among, numbers, owners, positions, unique
+from sketchlake.articles.jobs import by_embedding, by_words
+from sketchlake.articles.jobs.by_words import ARTICLES, TERMS, VECTORS
 from sketchlake.articles.jobs.groups import PLACED
+from sketchlake.articles.jobs.previous_run import PreviousRun
 from sketchlake.articles.jobs.texts import StoredTexts
-from sketchlake.articles.tables import RELATED_ARTICLES
-from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.articles.tables import ARTICLE_TERMS, ARTICLE_VECTORS, RELATED_ARTICLES
+from sketchlake.engine.channels import COUNTS, Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
-from sketchlake.similarity.top_k import ROWS, TopK
+from sketchlake.warehouse.contract import Contract
+from sketchlake.warehouse.task_reading import read_files
 
 LISTS = Channel.of("lists of articles", RELATED_ARTICLES.schema)
-_TERMS = Channel("terms", key=pa.int64(), terms=pa.large_list(pa.int64()), counts=pa.large_list(pa.uint8()))
-_FREQUENCIES = Channel("frequencies", term=pa.int64(), articles=pa.int64(), part=pa.int32())
-_ENTRIES = Channel("weighted", feature=pa.int64(), row=pa.int64(), weight=pa.int16())
-_RANKED = Channel("ranked", key=pa.int64(), **{name: LISTS.columns[name] for name in ("related", "scores")})
+_STORED_LISTS = Channel(
+    "stored lists", key=pa.int64(), related=LISTS.columns["related"], scores=LISTS.columns["scores"]
+)
+_MATCHES = Channel("matches", key=pa.int64(), other=pa.string(), score=pa.float64())
+_OFFERS = Channel("offers", **_MATCHES.columns)
+_OLD = Channel("old groups", key=pa.int64())
+_STANDING = Channel("standing", **ARTICLES.columns)
 
-_UNIT = 1 << 14  # the length of a vector, whose weights are integers
-_NEIGHBOURS = 20
-# An article is matched on its rarest terms, until they occur in so many articles together. That keeps the time linear,
-# and a corpus that is small enough for the second figure in all is matched on every term.
-_WORK_PER_ARTICLE, _WORK_IN_ALL = 50_000, 10**10
-_LONGEST_LIST = 20_000
-
-
-def related_lists(corpus: StoredTexts, placed: Messages, length: int) -> Messages:
-    """LISTS, one for each article. Identical articles share the list of the first."""
-    parts = corpus.parts
-    firsts = placed.map(PLACED, lambda rows: FILTER_KEYS.to(0, {"key": rows["first"]}))
-    read = corpus.read(functools.partial(_send_terms, corpus.comparison, parts), BloomFilter.of(firsts))
-    described = (read + placed).gather(parts, functools.partial(_count_terms, parts)).keep()
-    frequencies = described[_FREQUENCIES].gather(parts, functools.partial(_total_frequencies, parts))
-    weigh = functools.partial(_weigh_terms, described.totals()["texts"], parts)
-    entries = (described[_TERMS] + frequencies).gather(parts, weigh)
-    by_words = TopK(max(length, _NEIGHBOURS), parts, is_jaccard=False, longest_list=_LONGEST_LIST)
-    entries = by_words.run(_lists_of(by_words, entries), described, functools.partial(_weigh_neighbours, parts))
-    by_neighbours = TopK(length, parts, is_jaccard=False, longest_list=_WORK_PER_ARTICLE // by_words.k)
-    ranked = by_neighbours.run(_lists_of(by_neighbours, entries), described, functools.partial(_as_lists, parts))
-    return (ranked + placed).gather(parts, _for_every_article).keep()
+_FILTER_BITS = 1024
+_OFFERS_A_PLACE = 5  # A new article is offered to so many times as many articles as its own list holds.
 
 
-def _lists_of(top: TopK, entries: Messages) -> Messages:
-    def send(inbox: Inbox) -> Outbox:
-        return top.send_lists(*(column.to_numpy() for column in inbox[_ENTRIES].columns))
+def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | None) -> Messages:
+    """LISTS, one for each article, with the VECTORS and TERMS that the next run needs. Copies share one list."""
+    engine = texts.engine
+    parts = texts.parts
+    settings = texts.comparison.settings
 
-    return entries.gather(top.parts, send).keep()
+    def stored(contract: Contract, send: Callable[[pa.RecordBatch], Outbox]) -> Messages:
+        return read_files(engine, previous[contract].files if previous else [], contract.schema.names, send)
 
-
-def _send_terms(comparison: Comparison, parts: int, articles: pa.RecordBatch) -> Outbox:
-    for rows, (offsets, hashes, counts) in comparison.terms(articles["text"]):
-        columns = {"terms": lists(offsets, hashes), "counts": lists(offsets, np.minimum(counts, 255).astype(np.uint8))}
-        yield from _TERMS.by("key", parts, columns | {"key": articles["digest"].take(rows)})
-
-
-def _count_terms(parts: int, inbox: Inbox) -> Outbox:
-    placed, described = inbox[PLACED], distinct_rows(inbox[_TERMS], "key")
-    placed = placed.filter(placed["is_first"])
-    described = described.filter(find(placed["first"], described["key"]) >= 0)
-    rows = {"key": placed["first"], "name": placed["id"], "group": placed["group"]}
-    yield from ROWS.to(inbox.part, rows | {"size": np.full(len(placed), _UNIT**2)})
-    yield from _TERMS.to(inbox.part, described)
-    yield from count(texts=len(described))
-    hashes = numbers(described["terms"].flatten())
-    ids, firsts = dense_ids(hashes)
-    own = {"term": hashes[firsts], "articles": np.bincount(ids), "part": np.full(len(firsts), inbox.part, np.int32)}
-    yield from _FREQUENCIES.by("term", parts, own)
-
-
-def _total_frequencies(parts: int, inbox: Inbox) -> Outbox:
-    """Back to the parts that have the term, unless only one article has it."""
-    rows = inbox[_FREQUENCIES]
-    ids = dense_ids(rows["term"])[0]
-    totals = np.bincount(ids, numbers(rows["articles"])).astype(np.int64)[ids]
-    rows = rows.set_column(1, "articles", pa.array(totals)).filter(totals > 1)
-    return _FREQUENCIES.split(numbers(rows["part"]), parts, rows)
+    vectors = stored(ARTICLE_VECTORS, lambda rows: VECTORS.by(hash_texts(rows["id"]), parts, rows))
+    compared = (placed[PLACED] + vectors).gather(parts, _compare_with_stored).keep()
+    send_lists = functools.partial(_send_sound_lists, BloomFilter.of(compared, _FILTER_BITS), parts)
+    articles = (compared[_STANDING] + stored(RELATED_ARTICLES, send_lists)).gather(parts, _choose_askers).keep()
+    terms = stored(ARTICLE_TERMS, lambda rows: TERMS.by("term", parts, rows))
+    described = by_words.describe(texts, articles, compared[VECTORS], terms)
+    length = settings.related * (_OFFERS_A_PLACE if previous else 1)
+    old_groups = (
+        BloomFilter.of(compared.map(_OLD, lambda rows: FILTER_KEYS.to(0, rows)), _FILTER_BITS) if previous else None
+    )
+    send = functools.partial(_send_matches, settings.related, parts, old_groups)
+    if settings.embedding:
+        vectors = described
+        matches = by_embedding.best(texts, articles, length, send)
+    else:
+        vectors = by_words.with_neighbours(articles, described, settings.related, parts)
+        matches = by_words.best(articles, vectors, length, parts, send)
+    merge = functools.partial(_for_every_article, settings.related)
+    lists = (matches + placed[PLACED] + articles[_STORED_LISTS]).gather(parts, merge).keep()
+    return lists + vectors[VECTORS] + described[TERMS] + articles[COUNTS]
 
 
-def _weigh_terms(texts: int, parts: int, inbox: Inbox) -> Outbox:
-    known, described = inbox[_FREQUENCIES], inbox[_TERMS]
-    frequencies = np.append(numbers(known["articles"]), 0)  # for the terms that are not found
-    rarities = np.where(frequencies > 0, 1 + np.log((texts + 1) / (frequencies + 1)), 0)
-    offsets, hashes = unlist(described["terms"])
-    budget = max(_WORK_PER_ARTICLE, _WORK_IN_ALL // max(texts, 1))
-    counts = unlist(described["counts"], np.uint8)[1]
-    weights = _term_weights(offsets, find(known["term"], hashes), counts, frequencies, rarities, budget)
-    used = np.flatnonzero(weights)
-    rows = numbers(described["key"])[owners(offsets)[used]]
-    return _ENTRIES.by("feature", parts, {"feature": hashes[used], "row": rows, "weight": weights[used]})
+def _compare_with_stored(inbox: Inbox) -> Outbox:
+    """The articles that stand for their sets, the stored vectors that still hold, and the keys of the others."""
+    firsts = inbox[PLACED]
+    firsts = firsts.filter(firsts["is_first"])
+    stored = inbox[VECTORS]
+    stored_keys = hash_texts(stored["id"])
+    places = find(firsts["first"], stored_keys)
+    holds = places >= 0
+    for name in ("digest", "group"):
+        holds[holds] = numbers(firsts[name])[places[holds]] == numbers(stored[name])[holds]
+    yield from VECTORS.to(inbox.part, stored.filter(holds))
+    yield from FILTER_KEYS.to(0, {"key": stored_keys[~holds]})
+    yield from _OLD.to(inbox.part, {"key": unique(numbers(stored["group"])[holds])})
+    is_due = find(stored_keys[holds], firsts["first"]) < 0
+    own = {"key": firsts["first"], "name": firsts["id"], "is_due": is_due, "asks": is_due}
+    yield from _STANDING.to(inbox.part, columns_of(firsts) | own)
 
 
-@compiled
-def _term_weights(offsets: Array, ids: Array, counts: Array, frequencies: Array, rarities: Array, budget: int) -> Array:
-    """TF-IDF of unit length, where a term's count saturates quickly. Zero for a term that is not matched on."""
-    weights = np.zeros(len(ids), np.int16)
-    for row in range(len(offsets) - 1):
-        own = slice(offsets[row], offsets[row + 1])
-        exact, spread = rarities[ids[own]] * counts[own] / (counts[own] + 0.5), frequencies[ids[own]]
-        length, commonest = np.sqrt((exact**2).sum()), spread.max() if len(spread) else 0
-        if spread.sum() > budget:
-            ordered = np.sort(spread[spread > 0])
-            commonest = ordered[max(0, int(np.searchsorted(np.cumsum(ordered), budget)) - 1)]
-        for i in range(len(exact)):
-            if 0 < spread[i] <= commonest:
-                weights[offsets[row] + i] = max(1, int(exact[i] / length * _UNIT))
-    return weights
+def _send_sound_lists(outdated: BloomFilter, parts: int, lists: pa.RecordBatch) -> Outbox:
+    is_sound = np.ones(len(lists), bool)
+    rows = owners(offsets_of(numbers(lists["related"].value_lengths())))
+    is_sound[rows[outdated.passes(hash_texts(lists["related"].flatten()))]] = False
+    lists = lists.filter(is_sound)
+    return _STORED_LISTS.by("key", parts, columns_of(lists) | {"key": hash_texts(lists["id"])})
 
 
-def _weigh_neighbours(parts: int, best: pa.RecordBatch) -> Outbox:
-    """An article's features are now groups: half of its vector is its own, and half its neighbours'."""
-    ids, firsts = dense_ids(best["key"])
-    scores = best["score"].to_numpy()
-    weights = np.concatenate([np.ones(len(firsts)), scores / np.sqrt(np.bincount(ids, scores**2))[ids]])
-    entries = {
-        "feature": np.concatenate([numbers(best["group"])[firsts], numbers(best["other_group"])]),
-        "row": np.concatenate([numbers(best["key"])[firsts], numbers(best["key"])]),
-        "weight": np.maximum(1, weights * _UNIT / np.sqrt(2)).astype(np.int16),
-    }
-    return _ENTRIES.by("feature", parts, entries)
+def _choose_askers(inbox: Inbox) -> Outbox:
+    articles = inbox[_STANDING]
+    lists = inbox[_STORED_LISTS]
+    asks = as_mask(articles["is_due"]) | (find(lists["key"], articles["key"]) < 0)
+    yield from ARTICLES.to(inbox.part, columns_of(articles) | {"asks": asks})
+    yield from _STORED_LISTS.to(inbox.part, lists.filter(is_among(numbers(articles["key"])[~asks], lists["key"])))
+    yield from by_words.send_rows(articles, inbox.part)
+    yield from count(lists_made=asks.sum())
 
 
-def _as_lists(parts: int, best: pa.RecordBatch) -> Outbox:
-    ids, firsts = dense_ids(best["key"])
-    offsets = offsets_of(np.bincount(ids)).astype(np.int32)
-    related, scores = (pa.ListArray.from_arrays(offsets, best[name]) for name in ("other", "score"))
-    return _RANKED.by("key", parts, {"key": best["key"].take(firsts), "related": related, "scores": scores})
+def _send_matches(length: int, parts: int, old_groups: BloomFilter | None, best: pa.RecordBatch) -> Outbox:
+    yield from _MATCHES.by("key", parts, best.filter(numbers(best["rank"]) <= length))
+    if old_groups:  # A score is the same both ways. No stored list holds a new group, so it can be offered.
+        is_offered = (numbers(best["key"]) == numbers(best["group"])) & ~old_groups.passes(best["group"])
+        best = best.filter(is_offered)
+        offers = {"key": hash_texts(best["other"]), "other": best["name"], "score": best["score"]}
+        yield from _OFFERS.by("key", parts, offers)
 
 
-def _for_every_article(inbox: Inbox) -> Outbox:
-    placed, ranked = inbox[PLACED].sort_by("id"), inbox[_RANKED]
-    places = find(ranked["key"], placed["first"]) + 1
-    ranked = pa.concat_batches([_RANKED.batch({"key": [0], "related": [[]], "scores": [[]]}), ranked]).take(places)
-    return LISTS.to(inbox.part, {"id": placed["id"], "related": ranked["related"], "scores": ranked["scores"]})
+def _for_every_article(length: int, inbox: Inbox) -> Outbox:
+    stored = inbox[_STORED_LISTS]
+    keys = np.repeat(numbers(stored["key"]), numbers(stored["related"].value_lengths()))
+    kept = _MATCHES.batch({"key": keys, "other": stored["related"].flatten(), "score": stored["scores"].flatten()})
+    offers = inbox[_OFFERS]
+    offers = offers.filter(is_among(stored["key"], offers["key"]))
+    matches = inbox[_MATCHES]
+    if len(stored):
+        updated = _in_order(pa.concat_batches([kept, offers]), is_among(offers["key"], keys), length)
+        matches = pa.concat_batches([matches, updated])
+    placed = inbox[PLACED].sort_by("id")
+    ids, firsts = dense_ids(matches["key"])
+    order, offsets = group(ids, len(firsts))
+    offsets = np.append(0, offsets).astype(np.int32)  # the first list is empty
+    places = find(numbers(matches["key"])[firsts], placed["first"]) + 1
+    related, scores = (pa.ListArray.from_arrays(offsets, matches[name].take(order)) for name in ("other", "score"))
+    return LISTS.to(inbox.part, {"id": placed["id"], "related": related.take(places), "scores": scores.take(places)})
+
+
+def _in_order(matches: pa.RecordBatch, has_offer: Array, length: int) -> pa.RecordBatch:
+    """The stored matches come first, and `has_offer` tells which of them are in a list that may change."""
+    is_changing = np.append(has_offer, np.ones(len(matches) - len(has_offer), bool))
+    changing = matches.filter(is_changing)
+    changing = changing.sort_by([("key", "ascending"), ("score", "descending"), ("other", "ascending")])
+    is_listed = positions(np.bincount(dense_ids(changing["key"])[0])) < length
+    return pa.concat_batches([matches.filter(~is_changing), changing.filter(is_listed)])

@@ -1,6 +1,6 @@
 """Reads the texts again from `article_texts`, which costs less than keeping or shuffling what is made from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -33,11 +33,13 @@ class StoredTexts:
     comparison: Comparison
     parts: int  # of the job's channels
 
-    def read(self, send: Callable[[pa.RecordBatch], Outbox], only: BloomFilter, column: str = "text") -> Messages:
-        """`send` gets `digest` and the column: of the rows whose digest is in the filter, and of a few others."""
+    def read(
+        self, send: Callable[[pa.RecordBatch], Outbox], only: BloomFilter, columns: Sequence[str] = ("text",)
+    ) -> Messages:
+        """`send` gets `digest` and the columns: of the rows whose digest is in the filter, and of a few others."""
 
         def send_chosen(rows: pa.RecordBatch) -> Outbox:
             chosen = rows.take(np.flatnonzero(only.passes(rows["digest"])))
-            return chain.from_iterable(map(send, pieces(chosen))) if column == "text" else send(chosen)
+            return chain.from_iterable(map(send, pieces(chosen))) if "text" in columns else send(chosen)
 
-        return read_files(self.engine, self.files, ["digest", column], send_chosen)
+        return read_files(self.engine, self.files, ["digest", *columns], send_chosen)

@@ -14,6 +14,11 @@ class RelatedArticle:
     score: float
 
 
+def check_one_of(article: object, text: str | None) -> None:
+    if (article is None) == (text is None):
+        raise UserError("Give either an article's id or a text.")
+
+
 def related(warehouse: str, article: str) -> list[RelatedArticle]:
     rows = result_table(warehouse, RELATED_ARTICLES, "articles").select({"id": article})
     if not rows:

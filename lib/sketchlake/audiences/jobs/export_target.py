@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from fnmatch import fnmatchcase
 
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -14,7 +13,8 @@ from sketchlake import storage
 from sketchlake.config import Config
 from sketchlake.contracts import CONTRACTS
 from sketchlake.errors import UserError
-from sketchlake.sources.files import InputFile, base_folder, is_delta_table
+from sketchlake.sources.files import InputFile, is_delta_table
+from sketchlake.sources.output_paths import check_apart
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.runs import failed_runs, finished_runs
@@ -35,20 +35,9 @@ def check_target(config: Config, target: InputFile) -> None:
             ".parquet, or leave the ending off for a Delta table."
         )
     tables = [f"{config.warehouse}/{contract.name}" for contract in CONTRACTS]
-    if any(_is_part_of(target.location, is_file, place) for place in (*config.input_paths(), *tables)):
-        raise UserError(f"{target.location} is part of an input or of a warehouse table. Choose another --out.")
+    check_apart(target.location, is_file, [*config.input_paths(), *tables])
     if not _is_replaceable(config.warehouse, target, is_file):
         raise UserError(f"{target.location} exists and is not an earlier export. Choose another --out, or delete it.")
-
-
-def _is_part_of(location: str, is_file: bool, path: str) -> bool:
-    """Whether reading the path, which may be a glob, would meet the export."""
-    pattern = path.replace("**/", "*")
-    if storage.is_within(location, path) or fnmatchcase(location, pattern) or fnmatchcase(location, f"{pattern}/*"):
-        return True
-    if is_file or not re.search(r"[*?\[].*/|\*\*", path):
-        return False
-    return storage.is_within(location, base_folder(path))  # a glob over folders would look into the Delta table
 
 
 def _is_replaceable(warehouse: str, target: InputFile, is_file: bool) -> bool:

@@ -3,11 +3,16 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from pydantic import BaseModel
 
 from sketchlake.web import articles
 from sketchlake.web.routes.parameters import Limit, Opened
 
 router = APIRouter()
+
+
+class NewText(BaseModel):
+    text: str
 
 
 @router.get("/articles")
@@ -26,3 +31,15 @@ def article(lake: Opened, id: str) -> dict[str, Any]:
 def article_texts(lake: Opened, id: Annotated[list[str], Query(max_length=200)]) -> dict[str, list[str]]:
     """The start of each text column of these articles, read from their source."""
     return articles.texts(lake.config, id)
+
+
+@router.post("/duplicates")
+def duplicates_of_text(lake: Opened, body: NewText) -> list[dict[str, Any]]:
+    """The stored articles that are near-duplicates of a text, hold it or stand within it."""
+    return list(map(vars, lake.duplicates(text=body.text)))
+
+
+@router.post("/related")
+def related_to_text(lake: Opened, body: NewText) -> list[dict[str, Any]]:
+    """The stored articles that are related to a text, best first."""
+    return list(map(vars, lake.related(text=body.text)))

@@ -1,0 +1,6 @@
+"""`sketchlake dedupe`, for spark-submit."""
+
+from sketchlake.cli import job
+
+if __name__ == "__main__":
+    job("dedupe")
