@@ -49,10 +49,10 @@ def test_jobs_and_questions_give_what_they_do_on_a_local_disk(store, demo):
     config = demo.write("s3.toml", text if packages else text.replace("buyers =", "# buyers ="))
     done = submit(*packages, "jobs/run_all.py", "-c", config, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
-    done = submit(
-        "jobs/export_segment.py", "site:shop.example", "--out", "s3://lake/out/users.csv", "-c", config, **variables
-    )
+    export = ["jobs/export_segment.py", "site:shop.example", "--out", "s3://lake/out/users.csv", "-c", config]
+    done = submit("--conf=spark.sketchlake.scratch=s3://lake/scratch", *export, **variables)  # as on a cluster
     assert done.returncode == 0, done.stdout + done.stderr
+    assert system.get_file_info(fs.FileSelector("lake/scratch", recursive=True)) == []
     assert system.open_input_stream("lake/out/users.csv").read().count(b"\n") == demo.users("site:shop.example") + 1
     for question in (
         ["maintain", "--keep-days=0"],

@@ -1,5 +1,7 @@
 """The `sketchlake` command. Each command imports what it needs when it runs, so that `count` starts fast."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -90,6 +92,9 @@ class _StandardError(logging.Handler):
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 2 for a mistake that the user can mend, and 1 for anything else."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads that nothing here uses
+    # The libraries are very many objects. Searching them for garbage, now and at the exit, takes half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     output.allow_any_text()
     log = logging.getLogger("sketchlake")
     log.setLevel(logging.INFO)
