@@ -8,7 +8,15 @@ import sys
 from pathlib import Path
 
 # They hold times, places of files, or nothing that a job makes.
-UNCOMPARED = ("runs", "failed_runs", "rejects", "merchant_history", "merchant_decisions", "saved_segments")
+UNCOMPARED = (
+    "runs",
+    "failed_runs",
+    "rejects",
+    "merchant_history",
+    "merchant_decisions",
+    "saved_segments",
+    "erased_users",
+)
 EXPORTED = "site:shop.example AND NOT segment:buyers"
 
 
@@ -19,6 +27,7 @@ def run_every_job(config, folder):
         ["run"],
         ["nearby-join", "--stops", f"{folder}/places.parquet", "--radius", "20"],
         ["export", EXPORTED, "--out", f"{folder}/exported.csv"],
+        ["erase", "--ids", f"{folder}/erased.txt"],
     ):
         try:
             main([*arguments, "-c", str(config)])
