@@ -1,5 +1,6 @@
 """Finds a configured column, nested or not, in a schema, and reads it in Arrow or in Spark SQL."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+@functools.lru_cache(maxsize=1024)  # the search for a header compares each cell with many names
 def fold(name: str) -> str:
     """Letter case, and spaces in place of underscores, do not tell names apart."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
