@@ -89,6 +89,8 @@ def _nearby_join(
     run: Run,
     stops: object,  # a path or a frame
     radius: float,
+    along: bool = False,
+    limit: int | None = None,
     trip: str | None = None,
     stop_id: str | None = None,
     lat: str | None = None,
@@ -110,7 +112,7 @@ def _nearby_join(
         encoding=encoding,
         format=format,
     )
-    return nearby_join(run, *opened, radius)
+    return nearby_join(run, *opened, radius, along, limit)
 
 
 def _merchants(run: Run, full: bool = False, dry_run: bool = False, rescore: bool = False) -> Counts:

@@ -194,6 +194,30 @@ def test_the_join_gives_each_trip_what_brute_force_does(world, lake, project, ha
     assert all(row["name"] in (f"Café {row['id']}", HOSTILE) for row in rows)
 
 
+@pytest.mark.parametrize(("along", "limit", "has_trips"), [(True, None, True), (True, 7, True), (False, 3, False)])
+def test_the_join_gives_each_trip_what_nearby_gives_it(lake, project, along, limit, has_trips):
+    rng = np.random.default_rng(3)
+    stops = np.concatenate([scatter(rng, *centre, rng.uniform(0, 4000, 5)) for centre in CENTRES], axis=1).T
+    trips = np.arange(len(stops)) // (4 if has_trips else 1)  # so most trips leave their town
+    mixed = np.argsort(np.arange(len(stops)) % 4, kind="stable")
+    columns = {"id": np.arange(len(stops)), "lat": stops[:, 0], "lon": stops[:, 1]}
+    table = pa.table(columns | ({"trip": trips} if has_trips else {})).take(mixed)
+    project.write("stops/a.parquet", table[:10])
+    project.write("stops/b.parquet", table[10:])
+    lake.run("nearby-join", stops=project.folder / "stops", radius=900, along=along, limit=limit)
+    expected = []
+    for trip in set(trips):
+        own = np.flatnonzero(trips == trip)
+        for place in lake.nearby(stops[own], 900, limit=limit, along=along):
+            leg = str(own[place["leg"]]) if along else None
+            expected.append((str(own[place["stop"]]), place["id"], leg, round(place["distance_m"], 6)))
+    rows = project.table("nearby_places")
+    assert len(expected) > 20
+    assert sorted((row["stop"], row["id"], row.get("leg"), round(row["distance_m"], 6)) for row in rows) == sorted(
+        expected
+    )
+
+
 def test_the_join_names_stops_rejects_bad_ones_and_refuses_a_flood(lake, project, monkeypatch):
     path = project.write("stops.csv", "id;lat;lon\n" + "".join(f"s{n};59,9139;10,7522\n" for n in range(30)) + "x;0;0")
     project("nearby-join", "--stops", path, "--radius", 2)

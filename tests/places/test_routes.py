@@ -70,6 +70,18 @@ def test_a_route_is_its_vertices_without_the_gaps(project, lake, name):
     assert project("nearby-join", "--stops", path, "--radius", 100, "--json").rows[0]["pairs"] == 5
 
 
+def test_the_join_leaves_out_gaps_and_needs_trips(project, lake):
+    path = project.write("a.geojson", geojson({"type": "MultiLineString", "coordinates": COORDINATES}))
+    joining = ["nearby-join", "--stops", path, "--radius", 100]
+    assert "--trip" in project(*joining, "--along", status=2).err
+    project(*joining, "--along", "--trip", "kind")
+    assert {row["id"] for row in project.table("nearby_places")} == {
+        row["id"] for row in lake.nearby(path, 100, along=True)
+    }
+    project(*joining)
+    assert "leg" not in project.table("nearby_places")[0]
+
+
 def test_points_are_joined_unless_they_stand_beside_lines(project, lake):
     assert len(lake.nearby(project.write("a.gpx", gpx(tagged("wpt", [60, 60.09]))), 100, along=True)) == 10
     line = {"type": "LineString", "coordinates": COORDINATES[1]}

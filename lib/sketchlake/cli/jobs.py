@@ -154,6 +154,8 @@ def nearby_join(
     stops: Annotated[str, typer.Option(metavar="PATH", help="A file, folder or Delta table of points.")],
     radius: Annotated[float, typer.Option(metavar="METRES")],
     config: ConfigFile = DEFAULT_CONFIG,
+    along: Annotated[bool, typer.Option("--along", help="Measure from the legs between each trip's stops.")] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Keep only each trip's nearest places.")] = None,
     trip: Annotated[str | None, _column("each stop's trip")] = None,
     stop_id: Annotated[str | None, _column("each stop's id")] = None,
     lat: Annotated[str | None, _column("latitudes")] = None,
@@ -169,7 +171,8 @@ def nearby_join(
     """Join many trips, or any table of points, to the places within a radius."""
     columns = {"trip": trip, "stop_id": stop_id, "lat": lat, "lon": lon}
     reading = {"datum": datum, "encoding": encoding, "format": file_format}
-    counts = _run("nearby-join", config, engine, run_id, allow_shrink, stops=stops, radius=radius, **columns, **reading)
+    search = {"stops": stops, "radius": radius, "along": along, "limit": limit}
+    counts = _run("nearby-join", config, engine, run_id, allow_shrink, **search, **columns, **reading)
     _show_counts("nearby-join", counts, as_json)
 
 

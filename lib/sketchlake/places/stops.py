@@ -9,6 +9,7 @@ import numpy as np
 
 from sketchlake.arrays.buffers import Array, Mask
 from sketchlake.errors import UserError
+from sketchlake.geo import sphere
 from sketchlake.geo.datums import Datum, to_wgs84
 
 MOST_STOPS = 100_000
@@ -30,6 +31,12 @@ class Route(NamedTuple):
     def lines(self) -> list[Array]:
         """The numbers of the stops in each stretch without a gap."""
         return np.split(np.arange(len(self.points)), [] if self.gaps is None else np.flatnonzero(self.gaps) + 1)
+
+
+def legs_between(starts: Array, ends: Array) -> sphere.Legs:
+    if (sphere.between(starts, ends) > sphere.FARTHEST - 1000).any():
+        raise UserError("Two stops in a row are on opposite sides of the Earth. Add a stop between them.")
+    return sphere.Legs(starts, ends)
 
 
 def parse_point(point: Stop) -> tuple[float, float]:

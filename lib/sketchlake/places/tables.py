@@ -33,4 +33,6 @@ NEARBY_PLACES = Contract(
     distinct=("id", "distance_m"),
 )
 
+LEG = ("leg", pa.string(), "With --along, the stop at which the nearest leg starts")
+
 PLACE_CONTRACTS = [PLACES, NEARBY_PLACES]

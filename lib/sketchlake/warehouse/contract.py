@@ -41,6 +41,11 @@ class Contract:
         marks = {"comment": _KEPT_COMMENT, _KEPT_MARK: "true"}
         return replace(self, kept=tuple(pa.field(each.name, each.type, metadata=marks) for each in fields))
 
+    def with_optional(self, name: str, kind: pa.DataType, comment: str) -> "Contract":
+        """Like a kept column, it leaves the table when a run does not write it."""
+        column = pa.field(name, kind, metadata={"comment": comment, _KEPT_MARK: "true"})
+        return replace(self, kept=(*self.kept, column))
+
 
 def is_kept(column: pa.Field) -> bool:
     """Whether a job kept it from its input. Format 1 tells that by the comment alone."""

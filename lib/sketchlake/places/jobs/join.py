@@ -14,11 +14,13 @@ from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.seam import Workload, task_number
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
+from sketchlake.places.jobs.legs import TripLegs
+from sketchlake.places.jobs.nearest_few import NearestFew
 from sketchlake.places.jobs.pairing import nearest_stops
-from sketchlake.places.questions.nearby import checked_radius
+from sketchlake.places.questions.nearby import check_limit, checked_radius
 from sketchlake.places.stop_files import StopColumns
 from sketchlake.places.store import Effort, PlaceStore, degrees
-from sketchlake.places.tables import NEARBY_PLACES, PLACES
+from sketchlake.places.tables import LEG, NEARBY_PLACES, PLACES
 from sketchlake.sources.accounting import RowAccount, is_blank
 from sketchlake.sources.scan import scan
 from sketchlake.sources.source import Batch, Source
@@ -35,7 +37,14 @@ _JOINED_BYTES = 64 << 20
 _ROW_BITS = 40  # a stop's `order` is its task's number, and then its row's in that task
 
 _STOPS = Channel(
-    "stops", file=pa.int32(), order=pa.int64(), trip=pa.string(), stop=pa.string(), lat=pa.float64(), lon=pa.float64()
+    "stops",
+    file=pa.int32(),
+    order=pa.int64(),
+    trip=pa.string(),
+    stop=pa.string(),
+    lat=pa.float64(),
+    lon=pa.float64(),
+    vertex=pa.int32(),  # its number in a line, or -1 for a point
 )
 
 
@@ -47,38 +56,70 @@ class _Routes:
     least: Array
     most: Array  # of each file and those before it, so that it is in order even if files overlap
     radius: float
+    along: bool
     lanes: int
     parts: int
 
     @classmethod
-    def of(cls, store: PlaceStore, radius: float, cores: int) -> "_Routes":
+    def of(cls, store: PlaceStore, radius: float, along: bool, cores: int) -> "_Routes":
         order, lanes = np.argsort(store.least, kind="stable"), min(cores, _MOST_LANES)
         parts = max(min(cores, lanes * len(order)), lanes * len(order) // _FILES_A_PART, 1)
         files = [store.snapshot.files[number] for number in order]
-        return cls(files, store.least[order], np.maximum.accumulate(store.most[order]), radius, lanes, parts)
+        return cls(files, store.least[order], np.maximum.accumulate(store.most[order]), radius, along, lanes, parts)
 
     def send(self, stops: pa.RecordBatch, trips: Array) -> Outbox:
-        cells = cover.box_cells(*_degrees(stops), self.radius).ranges()
+        if self.along:  # legs can only be made where a whole trip has been gathered
+            return _STOPS.by(trips, self.parts, columns_of(stops) | {"file": np.zeros(len(stops), np.int32)})
+        rows, files = self._reached(cover.box_cells(*_degrees(stops), self.radius).ranges())
+        return self._to_files(stops.take(rows), trips[rows], files)
+
+    def send_whole_trips(self, inbox: Inbox) -> Outbox:
+        """A file needs every stop of a trip that passes it, since any of them may be the nearest to a place."""
+        stops, starts = _in_trips(inbox[_STOPS])
+        if len(stops):
+            trips, files = self._reached(_legs_of(stops, starts).cover(self.radius))
+            sizes = np.diff(starts)[trips]
+            rows = np.repeat(starts[trips], sizes) + positions(sizes)
+            yield from self._to_files(stops.take(rows), hash_texts(stops["trip"])[rows], np.repeat(files, sizes))
+
+    def _reached(self, cells: cover.Ranges) -> tuple[Array, Array]:
+        """Each owner of cells, once with each file that they reach."""
         first, end = self.most.searchsorted(cells.low), self.least.searchsorted(cells.high)
         sizes = np.maximum(end - first, 0)
-        rows, files = np.repeat(cells.owner, sizes), np.repeat(first, sizes) + positions(sizes)
-        once = dense_ids(rows * len(self.files) + files)[1]
-        rows, files = rows[once], files[once]
-        parts = (files * self.lanes + trips[rows] % self.lanes) % self.parts
-        return _STOPS.split(parts, self.parts, columns_of(stops.take(rows)) | {"file": files.astype(np.int32)})
+        owners, files = np.repeat(cells.owner, sizes), np.repeat(first, sizes) + positions(sizes)
+        once = dense_ids(owners * len(self.files) + files)[1]
+        return owners[once], files[once]
+
+    def _to_files(self, stops: pa.RecordBatch, trips: Array, files: Array) -> Outbox:
+        parts = (files * self.lanes + trips % self.lanes) % self.parts
+        return _STOPS.split(parts, self.parts, columns_of(stops) | {"file": files.astype(np.int32)})
+
+
+def _legs_of(stops: pa.RecordBatch, trip_starts: Array) -> TripLegs:
+    return TripLegs.of(_degrees(stops), numbers(stops["vertex"]), trip_starts)
 
 
 def _degrees(rows: pa.RecordBatch) -> tuple[Array, Array]:
     return numbers(rows["lat"], np.float64), numbers(rows["lon"], np.float64)
 
 
-def nearby_join(run: Run, source: Source, columns: StopColumns, radius: float) -> dict[str, int]:
+def nearby_join(
+    run: Run, source: Source, columns: StopColumns, radius: float, along: bool, limit: int | None
+) -> dict[str, int]:
     radius = checked_radius(radius)
+    check_limit(limit)
+    if along and not columns.trip:
+        raise UserError(
+            "--along joins the stops of each trip, and these have no column `trip`. Name theirs with --trip. "
+            "For a single route, use `nearby --along`."
+        )
     store = PlaceStore(result_table(run.warehouse, PLACES, "places"))
     contract = NEARBY_PLACES.with_kept(store.snapshot.contract.kept)
+    if along:
+        contract = contract.with_optional(*LEG)
     run.will_write(contract, REJECTS)
     engine = run.engine(source.workload, Workload(sum(file.size for file in store.snapshot.files)))
-    routes = _Routes.of(store, radius, engine.cores)
+    routes = _Routes.of(store, radius, along, engine.cores)
     send = functools.partial(_send_stops, columns, routes)
     scanned = scan(engine, "stops", source, send, run.step)
     run.reject(scanned.rejects)
@@ -87,9 +128,16 @@ def nearby_join(run: Run, source: Source, columns: StopColumns, radius: float) -
     _refuse_collapse(run, origin, scanned.tally.accepted)
     _, sizes, samples = zip(*sorted(scanned.summaries, key=lambda summary: summary[0]) or [(0, 0, [])], strict=True)
     _refuse_too_many(store, [stop for sample in samples for stop in sample], scanned.tally.accepted, radius)
-    join = functools.partial(_join, routes, offsets_of(np.array(sizes)), run.writer(contract))
+    first_rows = offsets_of(np.array(sizes))
+    writer = run.writer(contract)
     with run.step("join", "Joining stops to places"):
-        written = scanned.messages.gather(routes.parts, join)
+        stops = scanned.messages.gather(routes.parts, routes.send_whole_trips) if along else scanned.messages
+        if limit is None:
+            written = stops.gather(routes.parts, functools.partial(_write_pairs, routes, first_rows, writer))
+        else:
+            few = NearestFew(contract.schema, limit, routes.parts)
+            pairs = stops.gather(routes.parts, functools.partial(_send_pairs, routes, first_rows, few))
+            written = pairs.gather(routes.parts, functools.partial(few.write, writer))
         run.write(Write(contract), written=written)
     counts = {"stops": scanned.tally.accepted, "pairs": run.table(contract).rows}
     run.finish(scanned.tally.counts() | counts | {"places_version": store.snapshot.version}, settings=origin)
@@ -116,7 +164,9 @@ def _send_stops(columns: StopColumns, routes: _Routes, batches: Iterator[Batch],
                 named[name], usable = account.usable_ids(batch, column, columns.untyped, usable, name)
         points = columns.point.read(batch)
         usable = account.reject_each(batch, usable, points.faults.items())
-        stops = pa.record_batch(named | {"order": order, "lat": points.lat, "lon": points.lon}).filter(usable)
+        vertices = batch.columns[columns.vertex] if columns.vertex else pa.nulls(len(usable))
+        located = {"lat": points.lat, "lon": points.lon, "vertex": vertices.cast(pa.int32()).fill_null(-1)}
+        stops = pa.record_batch(named | located | {"order": order}).filter(usable)
         ranks = scramble(order[usable])
         yield from routes.send(stops, hash_texts(stops["trip"]) if columns.trip else ranks)
         sample = np.concatenate([sample, np.stack([ranks, *_degrees(stops)], axis=1)])
@@ -140,41 +190,55 @@ def _refuse_too_many(store: PlaceStore, sample: list[list[float]], stops: int, r
         )
 
 
-def _join(routes: _Routes, first_rows: Array, writer: TableWriter, inbox: Inbox) -> Outbox:
-    stops = inbox[_STOPS]
-    order, starts = group(numbers(stops["file"]), len(routes.files))
-
-    def pairs() -> Iterator[pa.RecordBatch]:
-        for file in np.flatnonzero(np.diff(starts)):
-            own = stops.take(order[starts[file] : starts[file + 1]])
-            yield from _pairs(*_in_trips(own, first_rows), routes.files[file], routes.radius)
-
-    return writer.write(pairs())
+def _write_pairs(routes: _Routes, first_rows: Array, writer: TableWriter, inbox: Inbox) -> Outbox:
+    return writer.write(pairs for pairs, _ in _pairs(routes, first_rows, inbox))
 
 
-def _in_trips(stops: pa.RecordBatch, first_rows: Array) -> tuple[pa.RecordBatch, Array]:
-    """The stops as the result shows them, trip by trip, and where each trip starts."""
-    places = numbers(stops["order"])
+def _send_pairs(routes: _Routes, first_rows: Array, few: NearestFew, inbox: Inbox) -> Outbox:
+    for pairs, trips in _pairs(routes, first_rows, inbox):
+        yield from few.send(pairs, trips)
+
+
+def _pairs(routes: _Routes, first_rows: Array, inbox: Inbox) -> Iterator[tuple[pa.RecordBatch, Array]]:
+    """Rows of the result, and a hash of each one's trip."""
+    received = inbox[_STOPS]
+    order, starts = group(numbers(received["file"]), len(routes.files))
+    for file in np.flatnonzero(np.diff(starts)):
+        stops, trip_starts = _in_trips(received.take(order[starts[file] : starts[file + 1]]))
+        shown = _as_shown(stops, first_rows)
+        trips = scramble(numbers(stops["order"])) if stops["trip"].null_count else hash_texts(stops["trip"])
+        legs = _legs_of(stops, trip_starts) if routes.along else None
+        for places, at in _places(routes.files[file]):
+            found = (
+                legs.near(at, routes.radius) if legs else nearest_stops(_degrees(stops), trip_starts, at, routes.radius)
+            )
+            for stop, place, metres, leg in found:
+                pairs = columns_of(shown.take(stop)) | columns_of(places.take(place))
+                if leg is not None:
+                    pairs["leg"] = shown["stop"].take(leg)
+                yield pa.record_batch(pairs | {"distance_m": metres}), trips[stop]
+
+
+def _in_trips(stops: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
+    """The stops trip by trip, and where each trip starts."""
     if stops["trip"].null_count:  # each is a trip of its own, and neighbours read the same places
-        order, starts = np.argsort(geohash.encode(*_degrees(stops))), np.arange(len(stops) + 1)
-    else:
-        in_input = np.argsort(places)
-        trips, firsts = dense_ids(hash_texts(stops["trip"])[in_input])
-        in_trips, starts = group(trips, len(firsts))
-        order = in_input[in_trips]
+        return stops.take(np.argsort(geohash.encode(*_degrees(stops)))), np.arange(len(stops) + 1)
+    in_input = np.argsort(numbers(stops["order"]))
+    trips, firsts = dense_ids(hash_texts(stops["trip"])[in_input])
+    in_trips, starts = group(trips, len(firsts))
+    return stops.take(in_input[in_trips]), starts
+
+
+def _as_shown(stops: pa.RecordBatch, first_rows: Array) -> pa.RecordBatch:
     names = stops["stop"]
     if names.null_count:
-        names = pa.array(first_rows[places >> _ROW_BITS] + (places & (1 << _ROW_BITS) - 1)).cast(pa.string())
-    shown = {"trip": stops["trip"], "stop": names, "stop_lat": stops["lat"], "stop_lon": stops["lon"]}
-    return pa.record_batch(shown).take(order), starts
+        order = numbers(stops["order"])
+        names = pa.array(first_rows[order >> _ROW_BITS] + (order & (1 << _ROW_BITS) - 1)).cast(pa.string())
+    return pa.record_batch({"trip": stops["trip"], "stop": names, "stop_lat": stops["lat"], "stop_lon": stops["lon"]})
 
 
-def _pairs(stops: pa.RecordBatch, trip_starts: Array, file: DataFile, radius: float) -> Iterator[pa.RecordBatch]:
+def _places(file: DataFile) -> Iterator[tuple[pa.RecordBatch, tuple[Array, Array]]]:
     """A place is in one run of row groups, so each run is joined by itself. That bounds a compacted file's memory."""
     columns = [name for name in file.schema.names if name != "geohash"]
-    at = numbers(stops["stop_lat"], np.float64), numbers(stops["stop_lon"], np.float64)
     for table in filter(len, read_groups(file, range(group_bounds(file, "geohash", len)), columns, _JOINED_BYTES)):
-        places = table.drop_columns(["lat", "lon"]).combine_chunks().to_batches()[0]
-        for stop, place, metres in nearest_stops(at, trip_starts, degrees(table), radius):
-            pairs = columns_of(stops.take(stop)) | columns_of(places.take(place))
-            yield pa.record_batch(pairs | {"distance_m": metres})
+        yield table.drop_columns(["lat", "lon"]).combine_chunks().to_batches()[0], degrees(table)

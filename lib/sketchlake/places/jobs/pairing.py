@@ -1,6 +1,7 @@
 """The kernel of `nearby-join`: trips against places in geohash order."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,13 +9,21 @@ from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.processor import compiled
 from sketchlake.geo import cover, geohash, sphere
 
-_PAIRS_AT_ONCE = 1 << 19
+PAIRS_AT_ONCE = 1 << 19
+
+
+class Pairs(NamedTuple):
+    """A row for each trip and each place near it. Stops and places are given by their numbers."""
+
+    stop: Array  # the nearest, and the first of equals
+    place: Array
+    metres: Array
+    leg: Array | None = None  # the stop at which the nearest leg starts
 
 
 def nearest_stops(
     stops: tuple[Array, Array], trip_starts: Array, places: tuple[Array, Array], radius: float
-) -> Iterator[tuple[Array, Array, Array]]:
-    """For each trip and each place near it: the nearest stop, the first of equals, the place and the metres."""
+) -> Iterator[Pairs]:
     codes = geohash.encode(*places)
     order = np.argsort(codes, kind="stable")  # takes no time if they are in order, as `places` writes them
     codes, place_points, stop_points = codes[order], sphere.vectors(*places)[order], sphere.vectors(*stops)
@@ -23,13 +32,13 @@ def nearest_stops(
     runs = cells.owner, codes.searchsorted(cells.low), codes.searchsorted(cells.high)
     # The chord lets a little too much through, so that the exact distance decides as it does in `nearby`.
     limit, trip = (sphere.chord(radius) + 1e-12) ** 2, 0
-    pairs, squares = np.empty((2, len(codes) + _PAIRS_AT_ONCE), np.int64), np.empty(len(codes) + _PAIRS_AT_ONCE)
+    pairs, squares = np.empty((2, len(codes) + PAIRS_AT_ONCE), np.int64), np.empty(len(codes) + PAIRS_AT_ONCE)
     while trip < len(trip_starts) - 1:
         trip, count = _pair(trip, cell_starts, *runs, stop_points, place_points, limit, pairs, squares)
         stop, place = pairs[:, :count]
         metres = sphere.between(stop_points.take(stop, 0), place_points.take(place, 0))
         is_near = metres <= radius
-        yield stop[is_near], order[place[is_near]], metres[is_near]
+        yield Pairs(stop[is_near], order[place[is_near]], metres[is_near])
 
 
 @compiled

@@ -15,7 +15,7 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.display import as_html
 from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
-from sketchlake.places.stops import Route
+from sketchlake.places.stops import Route, legs_between
 from sketchlake.places.store import Effort, PlaceStore, as_arrow, degrees
 
 if TYPE_CHECKING:
@@ -95,6 +95,11 @@ def checked_radius(radius: float) -> float:
     return min(radius, sphere.FARTHEST)
 
 
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise UserError(f"The limit is {limit}. Give 1 or more.")
+
+
 def nearby(
     store: PlaceStore,
     route: Route,
@@ -106,8 +111,7 @@ def nearby(
 ) -> Nearby:
     if radius is None and limit is None:
         raise UserError("Give a radius in metres, or a limit for the nearest few.")
-    if limit is not None and limit < 1:
-        raise UserError(f"The limit is {limit}. Give 1 or more.")
+    check_limit(limit)
     widest = checked_radius(np.inf if radius is None else radius)
     search = _Search(store, route, along, where, zone)
     reach = widest if limit is None else min(widest, _FIRST_RADIUS)
@@ -127,9 +131,7 @@ class _Search:
         self._leg_starts = np.arange(len(points))
         if along:
             self._leg_starts, ends = route.legs()
-            self._legs = sphere.Legs(points[self._leg_starts], points[ends])
-            if (sphere.between(self._legs.starts, self._legs.ends) > sphere.FARTHEST - 1000).any():
-                raise UserError("Two stops in a row are on opposite sides of the Earth. Add a stop between them.")
+            self._legs = legs_between(points[self._leg_starts], points[ends])
         self._where = None
         if where:
             from sketchlake.places.questions.where import PlaceFilter  # slow to import
