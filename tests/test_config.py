@@ -114,3 +114,8 @@ def test_init_writes_a_valid_config_and_overwrites_nothing(project):
 )
 def test_commands_refuse_before_spark(project, arguments, message):
     assert message in project(*arguments, status=2).err
+
+
+def test_a_warehouse_that_delta_could_not_find_again_is_refused(tmp_path):
+    with pytest.raises(UserError, match="%41"):
+        load_config({"warehouse": str(tmp_path / "a%41")})

@@ -103,6 +103,13 @@ def _country(code: str) -> str:
     return code.upper()
 
 
+def _without_escapes(location: str) -> str:
+    """delta-rs would write such a folder's tables under one name, and look for them under another."""
+    if not storage.is_remote(location) and (escape := re.search("%[0-9A-Fa-f]{2}", location)):
+        raise ValueError(f"Delta reads the {escape[0]} in {location} as an escape. Choose a folder without it.")
+    return location
+
+
 def _source_names(sources: dict[str, Any]) -> dict[str, Any]:
     for name in sources:
         if not re.fullmatch(r"\w[^:]*", name):
@@ -359,7 +366,7 @@ class MerchantsConfig(Section):
 
 
 class Config(Section):
-    warehouse: Location
+    warehouse: Annotated[Location, AfterValidator(_without_escapes)]
     timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
     events: EventsConfig | None = None
     sketch: SketchConfig = SketchConfig()
