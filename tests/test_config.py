@@ -117,5 +117,5 @@ def test_commands_refuse_before_spark(project, arguments, message):
 
 
 def test_a_warehouse_that_delta_could_not_find_again_is_refused(tmp_path):
-    with pytest.raises(UserError, match="%41"):
+    with pytest.raises(sketchlake.UserError, match="%41"):
         load_config({"warehouse": str(tmp_path / "a%41")})
