@@ -33,7 +33,7 @@ PUBLISHED = CONFIG.get("publish", {}).get("tables", [])
 TABLES = {
     "sketch": ["segment_sketches"],
     "overlap": ["audience_overlap"],
-    "recommend": ["recommendations"],
+    "recommend": ["recommendations", "popular_items"],
     "cluster": ["user_clusters", "cluster_profiles", "cluster_sketches"],
     "articles": ["article_pairs", "article_groups", "article_excerpts", "related_articles"],
     "places": ["places"],

@@ -198,8 +198,10 @@ def recommend(options: Namespace) -> None:
     log = write_log(options.work / "purchases", int(20e6 * options.scale), int(2e6 * options.scale), items)
     shutil.rmtree(warehouse_of(log), ignore_errors=True)
     warm(log)
-    ours = run_with(config_for(log, []), '[recommend]\nitem = "sku"\n', "recommend_items.py")
-    against("recommend", ours, submit(HERE / "peer_events.py", "recommend", log, output, "sku"), 2)
+    peer = submit(HERE / "peer_events.py", "recommend", log, output, "sku")
+    for method in ("auto", "jaccard"):
+        ours = run_with(config_for(log, []), f'[recommend]\nitem = "sku"\nmethod = "{method}"\n', "recommend_items.py")
+        against(f"recommend, {method}", ours, peer, 2)
     truth = {(row["item"], row["recommended"]) for row in pq.read_table(output).to_pylist()}
     check_top_ten("large log", warehouse_of(log), truth, ours.seconds)
 
@@ -212,7 +214,7 @@ def real(options: Namespace) -> None:
         ("online-retail", "CustomerID", "StockCode"),
     ):
         config = real_config(options, name, f'user = "{user}"')
-        used = run_with(config, f'[recommend]\nitem = "{item}"\n', "recommend_items.py")
+        used = run_with(config, f'[recommend]\nitem = "{item}"\nmethod = "jaccard"\n', "recommend_items.py")
         ranked = "k >= 2 QUALIFY row_number() OVER (PARTITION BY a ORDER BY jaccard DESC, b) <= 10"
         pairs = exact_pairs(options.data / "logs" / f"{name}.parquet", user, item)
         truth = set(duckdb.sql(f"SELECT a, b FROM ({pairs}) WHERE {ranked}").fetchall())

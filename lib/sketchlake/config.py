@@ -245,6 +245,7 @@ class OverlapConfig(Section):
 
 class RecommendConfig(Section):
     item: Text
+    method: Literal["auto", "jaccard"] = "auto"
     top: Annotated[int, Field(ge=1, le=1000)] = 10
     min_users: Positive = 2
     rule: Text | None = None

@@ -52,10 +52,11 @@ def _overlap(run: Run, date: Day = None, from_day: Day = None, to_day: Day = Non
     return overlap(run, _window(run.config.overlap, date, from_day, to_day))
 
 
-def _recommend(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None) -> Counts:
-    from sketchlake.recommendations.jobs.recommend import recommend
+def _recommend(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None, evaluate: bool = False) -> Counts:
+    from sketchlake.recommendations.jobs import recommend
 
-    return recommend(run, _window(run.config.recommend, date, from_day, to_day))
+    days = _window(run.config.recommend, date, from_day, to_day)
+    return recommend.evaluate(run, days) if evaluate else recommend.recommend(run, days)
 
 
 def _cluster(run: Run, date: Day = None, from_day: Day = None, to_day: Day = None) -> Counts:

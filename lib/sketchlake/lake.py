@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from sketchlake.articles.questions import neighbours
@@ -55,6 +56,7 @@ class Lake:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._audiences = Audiences(config)
+        self._recommender: lists.Recommender | None = None
         self._texts = TextQueries(config)
         self._places = Watched(
             config.warehouse, PLACES, lambda table: PlaceStore(table or no_table(config.warehouse, PLACES, "places"))
@@ -154,8 +156,12 @@ class Lake:
         """The segments that overlap with one, by Jaccard."""
         return stored_overlaps.overlaps(self.config.warehouse, segment)
 
-    def recommendations(self, item: str | int) -> list[lists.Recommendation]:
-        return lists.recommendations(self.config.warehouse, str(item))
+    def recommendations(self, *items: str | int | Iterable[str | int]) -> list[lists.Recommendation]:
+        """For an item, a basket, or a history with its oldest item first. Give the items one by one, or as a list."""
+        if self._recommender is None or not self._recommender.is_current():
+            self._recommender = lists.Recommender(self.config.warehouse)
+        given = (each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in items)
+        return self._recommender.recommend([str(item) for several in given for item in several])
 
     def related(self, article: str | int | None = None, *, text: str | None = None) -> list[neighbours.RelatedArticle]:
         """Of a stored article, or of a text that is not stored."""

@@ -6,6 +6,8 @@ import pytest
 import sketchlake
 from oracles import shared_counts
 
+SECTION = '[recommend]\nitem = "sku"\ntop = 4\nmethod = "jaccard"'
+
 
 def expected_rows(events, top=4):
     users = defaultdict(set)
@@ -42,19 +44,17 @@ def test_the_top_items_are_exact_with_stable_ties_and_no_bot(project, events, mo
     monkeypatch.setattr("sketchlake.recommendations.jobs.recommend._PART_EVENTS", part_events)
     bot = [{"uid": -1, "sku": float(item), "ts": "2026-03-01", "paid": 1} for item in range(5001)]
     project.write("logs/a.parquet", events + bot)
-    project.configure(dimensions="[]", more='[recommend]\nitem = "sku"\ntop = 4')
+    project.configure(dimensions="[]", more=SECTION)
     assert "Left out 1 user(s) with over 5000 items" in project("recommend").err
     expected = expected_rows(events)
     assert stored_rows(project) == expected
     found = sketchlake.open(project.config).recommendations(7)
-    assert [("7", *vars(row).values()) for row in found] == sorted(row for row in expected if row[0] == "7")
+    assert [("7", *vars(row).values())[:5] for row in found] == sorted(row for row in expected if row[0] == "7")
 
 
 def test_a_window_and_a_rule_choose_the_events(project, events):
     project.write("logs/a.parquet", events)
-    project.configure(
-        dimensions="[]", more='[events.segments]\nbuy = "paid > 0"\n[recommend]\nitem = "sku"\ntop = 4\nrule = "buy"'
-    )
+    project.configure(dimensions="[]", more=f'[events.segments]\nbuy = "paid > 0"\n{SECTION}\nrule = "buy"')
     project("recommend", "--date", "2026-03-02")
     expected = expected_rows([event for event in events if event["paid"] and event["ts"] <= "2026-03-02"])
     assert stored_rows(project) == expected

@@ -10,7 +10,18 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from sketchlake.cli import articles, audiences, init, jobs, merchants, output, places, project, similarity
+from sketchlake.cli import (
+    articles,
+    audiences,
+    init,
+    jobs,
+    merchants,
+    output,
+    places,
+    project,
+    recommendations,
+    similarity,
+)
 from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
 
@@ -56,7 +67,7 @@ _register(
     audiences.saved,
     similarity.clusters,
     similarity.overlaps,
-    similarity.recommendations,
+    recommendations.recommendations,
     articles.related,
     articles.duplicates,
     places.nearby,

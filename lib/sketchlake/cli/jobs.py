@@ -107,8 +107,27 @@ def _over_days(name: str, description: str) -> Callable[..., None]:
 
 
 overlap = _over_days("overlap", "Find the pairs of segments that share users, from the stored sketches.")
-recommend = _over_days("recommend", "Find each item's top items, by the users that they share.")
 cluster = _over_days("cluster", "Group the users by what they visited. Each group is then a segment, cluster:N.")
+
+
+def recommend(
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    evaluate: Annotated[
+        bool, typer.Option("--evaluate", help="Write nothing, but test the lists on the last day, beside popularity.")
+    ] = False,
+    allow_shrink: AllowShrink = False,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Find each item's top items, from what users go on to."""
+    days = {"date": date, "from_day": first, "to_day": last}
+    _show_counts(
+        "recommend", _run("recommend", config, engine, run_id, allow_shrink, evaluate=evaluate, **days), as_json
+    )
 
 
 def articles(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import articles, audiences, jobs, merchants, places, similarity
+from sketchlake.cli import articles, audiences, jobs, merchants, places, recommendations, similarity
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
@@ -102,7 +102,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     print("\nThe clusters that were found:\n")
     similarity.clusters(config)
     print("\nRecommended with the teapot:\n")
-    similarity.recommendations("teapot", config)
+    recommendations.recommendations(["teapot"], config)
     print("\nThe near-duplicates of the article weather-1, and its related articles:\n")
     articles.duplicates("weather-1", config=config)
     print()

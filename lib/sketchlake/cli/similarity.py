@@ -38,11 +38,3 @@ def overlaps(
             Audiences(loaded).count(segment, DayRange())  # it offers near spellings of a value that was never seen
         except UserError as error:
             logging.getLogger(__name__).info("%s", error)
-
-
-def recommendations(item: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show an item's recommendations."""
-    from sketchlake.recommendations.questions import lists
-
-    nothing = f"The item {item!r} is not in the log, or shares too few users with any other."
-    show_found(lists.recommendations(load_config(config).warehouse, item), as_json, nothing)

@@ -7,13 +7,13 @@ from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.merchants.tables import MERCHANT_CONTRACTS
 from sketchlake.places.tables import PLACES
-from sketchlake.recommendations.tables import RECOMMENDATIONS
+from sketchlake.recommendations.tables import RECOMMENDATION_CONTRACTS
 
 # In the usual order: each job with its own section of the config, and its tables.
 _JOBS = {
     "sketch": ("events", [audiences.SEGMENT_SKETCHES]),
     "overlap": ("overlap", [audiences.AUDIENCE_OVERLAP]),
-    "recommend": ("recommend", [RECOMMENDATIONS]),
+    "recommend": ("recommend", RECOMMENDATION_CONTRACTS),
     "cluster": ("cluster", [audiences.USER_CLUSTERS, audiences.CLUSTER_PROFILES, audiences.CLUSTER_SKETCHES]),
     "articles": ("articles", ARTICLE_CONTRACTS),
     "places": ("places", [PLACES]),

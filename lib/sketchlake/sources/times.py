@@ -68,6 +68,30 @@ def to_days(column: pa.Array, zone: str, date_order: str | None = None) -> Days:
     return _days_of_text(as_text(column), zone, date_order)
 
 
+def to_milliseconds(column: pa.Array, zone: str, date_order: str | None = None) -> NDArray[np.int64]:
+    """Since 1970, of times to which `to_days` has given a day. A date stands for the start of its day."""
+    column = plain(column)
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        with suppress(pa.ArrowInvalid):
+            column[:1].cast(pa.int64())
+            column = column.cast(pa.int64())
+    if len(column) and pa.types.is_integer(column.type):
+        ticks = column.to_numpy().astype(np.int64, copy=False)
+        for per_second in PER_SECOND.values():
+            if (
+                FIRST_DAY * DAY_SECONDS * per_second
+                <= int(ticks.min())
+                <= int(ticks.max())
+                < END_DAY * DAY_SECONDS * per_second
+            ):
+                return ticks * 1000 if per_second == 1 else ticks // (per_second // 1000)
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        instants = _in_zone(column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False), zone)
+    else:
+        instants = to_instants(as_text(column), zone, date_order)
+    return instants.view(pa.int64()).fill_null(0).to_numpy() // 1000
+
+
 def _plausible(days: NDArray[Any]) -> Days:
     return np.where((days >= FIRST_DAY) & (days < END_DAY), days, IMPLAUSIBLE).astype(np.int32)
 

@@ -1,119 +1,197 @@
-"""The `recommend` job: each item's top items, by the Jaccard similarity of their users."""
+"""The `recommend` job: each item's top items. docs/recommendations.md has the method."""
 
 import functools
+import json
 import logging
-from collections.abc import Iterator
+import math
+import pickle
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import as_mask
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, numbers
+from sketchlake.arrays.keys import dense_ids, numbers, part_of, scramble
 from sketchlake.audiences.collapse import refuse_fewer_users
 from sketchlake.audiences.erased_users import keep_erased_out
-from sketchlake.audiences.events import EventParser, item_column, open_visits
+from sketchlake.audiences.events import item_column, open_visits
 from sketchlake.config import RecommendConfig, required
 from sketchlake.days import DayRange, numbered_day
-from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
-from sketchlake.recommendations.tables import RECOMMENDATIONS
-from sketchlake.similarity.top_k import ROWS, TopK
-from sketchlake.sources.accounting import RowAccount
-from sketchlake.sources.ids import id_faults, id_text, plain
-from sketchlake.sources.scan import scan
-from sketchlake.sources.source import Batch
-from sketchlake.warehouse.contract import range_columns
+from sketchlake.recommendations.jobs import evaluation, listing
+from sketchlake.recommendations.jobs.items import Catalogue
+from sketchlake.recommendations.jobs.listing import LISTS
+from sketchlake.recommendations.jobs.visits import HISTORIES, MADE_UP_TIMES, gather_histories, of_rows, send_visits
+from sketchlake.recommendations.tables import (
+    POPULAR_ITEMS,
+    RECOMMENDATION_CONTRACTS,
+    RECOMMENDATION_RESERVES,
+    RECOMMENDATIONS,
+)
+from sketchlake.recommendations.tuning import Tuned, tune
+from sketchlake.sources.scan import Scan, scan
+from sketchlake.warehouse.contract import Contract, range_columns
 from sketchlake.warehouse.run import Run, Write
 from sketchlake.warehouse.tables import REJECTS
 
 log = logging.getLogger(__name__)
 
 _PART_EVENTS = 12_000_000
+_TUNING_EVENTS = 1_500_000
+_LEAST_LENGTH = 50  # of a list with its reserves
+_POPULAR_LENGTH = 1001
+_SHARES = 1 << 20
+_TUNED = Channel("tuned", pickled=pa.binary())
 
-_VISITS = Channel("visits", user=pa.int64(), item=pa.int64())
-_NAMES = Channel("names", key=pa.int64(), name=pa.string())
-_SIZES = Channel("sizes", key=pa.int64(), size=pa.int64())
-_RESULT = Channel.of("result", RECOMMENDATIONS.schema)
+
+@dataclass(frozen=True)
+class _Log:
+    settings: RecommendConfig
+    scanned: Scan
+    days: DayRange
+    last_day: date  # that has events
+    has_times: bool
+    histories: Messages
+    parts: int
+
+    @classmethod
+    def read(cls, run: Run, asked: DayRange, keeps_rejects: bool) -> "_Log":
+        settings = required(run.config.recommend, "recommend")
+        source, parser = open_visits(run.config, asked)
+        engine = run.engine(source.workload)
+        most_parts = parts_for(source.most_rows, _PART_EVENTS, engine.cores)
+        task = functools.partial(send_visits, parser, item_column(run.config), most_parts)
+        scanned = scan(engine, "events", source, task, run.step)
+        if keeps_rejects:
+            run.reject(scanned.rejects)
+        scanned.tally.report(source)
+        found = {numbered_day(day) for seen in scanned.summaries for day in seen}
+        if not found:
+            raise UserError(f"The log has no events with a user and an item ({asked}), so nothing was replaced.")
+        parts = parts_for(scanned.tally.accepted, _PART_EVENTS, engine.cores)
+        with run.step("histories", "Putting each user's items in order"):
+            histories = gather_histories(scanned.messages, settings.max_items_per_user, parts)
+        if left_out := histories.totals()["users_left_out"]:
+            message = "Left out %d user(s) with over %d items each, as bots (`max_items_per_user`)."
+            log.warning(message, left_out, settings.max_items_per_user)
+        return cls(
+            settings,
+            scanned,
+            parser.days.or_found(found),
+            max(found),
+            bool(parser.config.time_column),
+            histories,
+            parts,
+        )
+
+    def tuned(self, run: Run, histories: Messages) -> Tuned:
+        """On a sample of the users, in one task."""
+        share = _SHARES * _TUNING_EVENTS / self.scanned.tally.accepted
+        top = self.settings.top
+        has_times = self.has_times
+
+        def sample(rows: pa.RecordBatch) -> Outbox:
+            return HISTORIES.to(0, rows.filter(part_of(scramble(numbers(rows["user"])), _SHARES) < share))
+
+        def choose(inbox: Inbox) -> Outbox:
+            own = of_rows(inbox[HISTORIES].sort_by("user"))
+            items, firsts = dense_ids(own.items)
+            tuned = tune(own._replace(items=items), len(firsts), top, has_times)
+            return _TUNED.to(0, {"pickled": [pickle.dumps(tuned)]})
+
+        with run.step("tune", "Choosing the settings on the end of the log"):
+            return pickle.loads(
+                histories.map(HISTORIES, sample).gather(1, choose).collect(_TUNED)[0]["pickled"][0].as_py()
+            )
+
+    def lists(self, histories: Messages, tuned: Tuned, length: int) -> tuple[Messages, Catalogue]:
+        settings = self.settings
+        if settings.method == "jaccard":
+            catalogue = self.catalogue(histories, tuned.now, tuned.popular_half_life)
+            return listing.by_jaccard(histories, catalogue, settings, self.parts), catalogue
+        log.info("Ranking by %s.", tuned.ranking)
+        catalogue = self.catalogue(histories, tuned.now, tuned.ranking.half_life)
+        return listing.by_histories(histories, catalogue, tuned, length, settings.min_users, self.parts), catalogue
+
+    def catalogue(self, histories: Messages, now: int, half_life: float) -> Catalogue:
+        return Catalogue.of(histories, now, half_life, _POPULAR_LENGTH, self.parts)
 
 
 def recommend(run: Run, asked: DayRange) -> dict[str, int]:
-    config = run.config
-    settings = required(config.recommend, "recommend")
     keep_erased_out(run)
-    source, parser = open_visits(config, asked)
-    run.will_write(RECOMMENDATIONS, REJECTS)
-    engine = run.engine(source.workload)
-    cores = engine.cores
-    most_parts = parts_for(source.most_rows, _PART_EVENTS, cores)
-    task = functools.partial(_send_visits, parser, item_column(config), most_parts)
-    scanned = scan(engine, "events", source, task, run.step)
-    run.reject(scanned.rejects)
-    scanned.tally.report(source)
-    found = {numbered_day(day) for seen in scanned.summaries for day in seen}
-    if not found:
-        raise UserError(f"The log has no events with a user and an item ({asked}), so nothing was replaced.")
-    days = parser.days.or_found(found)
-    parts = parts_for(scanned.tally.accepted, _PART_EVENTS, cores)
-    top = TopK(settings.top, parts, is_jaccard=True, least_dot=settings.min_users)
-    with run.step("join", "Counting shared users"):
-        sent = scanned.messages.gather(parts, functools.partial(_send_baskets, settings, top)).keep()
-        totals = sent.totals()
-        items = sent[_NAMES, _SIZES].gather(parts, _describe_items).keep()
-        result = top.run(sent, items, functools.partial(_as_result, days)).stream(_RESULT)
-    if totals["users_left_out"]:
-        log.warning(
-            "Left out %d user(s) with over %d items each, as bots (`max_items_per_user`).",
-            totals["users_left_out"],
-            settings.max_items_per_user,
-        )
+    run.will_write(*RECOMMENDATION_CONTRACTS, REJECTS)
+    read = _Log.read(run, asked, keeps_rejects=True)
+    settings = read.settings
+    totals = read.histories.totals()
     refuse_fewer_users(run, totals["users"], asked)
-    with run.step("write", "Ranking and writing recommendations"):
-        run.write(Write(RECOMMENDATIONS, result))
-    counts = {**totals, "recommendations": run.table(RECOMMENDATIONS).rows}
-    run.finish(scanned.tally.counts() | counts, days)
+    tuned = read.tuned(run, read.histories)
+    with run.step("join", "Ranking the items"):
+        lists, catalogue = read.lists(read.histories, tuned, max(settings.top, _LEAST_LENGTH))
+        lists = lists.keep()
+    with run.step("write", "Writing recommendations"):
+        run.write(
+            _ranks(RECOMMENDATION_RESERVES, lists, settings.top + 1, math.inf, read.days),
+            _popular(lists.engine, catalogue, read.days),
+            _ranks(RECOMMENDATIONS, lists, 1, settings.top, read.days),
+        )
+    counts = {name: totals[name] for name in ("users", "users_left_out")}
+    counts |= {"items": catalogue.size, "recommendations": run.table(RECOMMENDATIONS).rows}
+    used = {"top": settings.top} | (tuned.ranking.described() if settings.method == "auto" else {})
+    run.finish(read.scanned.tally.counts() | counts, read.days, method=settings.method, settings=json.dumps(used))
     return counts
 
 
-def _send_visits(parser: EventParser, column: str, parts: int, batches: Iterator[Batch], account: RowAccount) -> Outbox:
-    account.summary = set()
-    for batch in batches:
-        stored = [plain(batch.columns[column])]
-        items = id_text(stored, parser.untyped)
-        events = parser.parse(batch, account)
-        wanted = events.accepted()
-        account.skip(batch, wanted & ~as_mask(items.is_valid()), "no item")
-        wanted &= as_mask(items.is_valid())
-        for reason, is_faulty in id_faults(stored, parser.untyped):
-            account.reject(batch, wanted & is_faulty, f"item {reason}")
-            wanted &= ~is_faulty
-        if parser.has_rules:
-            wanted &= next(iter(events.rules.values()))
-        account.summary.update(day for day, rows in events.rows_by_day.items() if wanted[rows].any())
-        keys = hash_texts(items)[wanted]
-        firsts = dense_ids(keys)[1]
-        yield from _VISITS.by("user", parts, {"user": hash_texts(events.users)[wanted], "item": keys})
-        yield from _NAMES.by("key", parts, {"key": keys[firsts], "name": items.take(np.flatnonzero(wanted)[firsts])})
+def _ranks(contract: Contract, lists: Messages, first: int, last: float, days: DayRange) -> Write:
+    result = Channel.of("result", contract.schema)
+
+    def choose(rows: pa.RecordBatch) -> Outbox:
+        ranks = numbers(rows["rank"])
+        rows = rows.filter((ranks >= first) & (ranks <= last))
+        return result.to(0, columns_of(rows) | range_columns(days, len(rows)))
+
+    return Write(contract, lists.map(LISTS, choose).stream(result))
 
 
-def _send_baskets(settings: RecommendConfig, top: TopK, inbox: Inbox) -> Outbox:
-    yield from _NAMES.by("key", top.parts, distinct_rows(inbox[_NAMES], "key"))
-    visits = distinct_rows(inbox[_VISITS], "user", "item")
-    users = dense_ids(visits["user"])[0]
-    is_bot = np.bincount(users) > settings.max_items_per_user
-    yield from count(users=(~is_bot).sum(), users_left_out=is_bot.sum())
-    users, items = users[~is_bot[users]], numbers(visits["item"])[~is_bot[users]]
-    ids, firsts = dense_ids(items)
-    yield from _SIZES.by("key", top.parts, {"key": items[firsts], "size": np.bincount(ids)})
-    yield from top.send_lists(users, items, np.ones(len(items), np.int16))
+def _popular(engine: Engine, catalogue: Catalogue, days: DayRange) -> Write:
+    result = Channel.of("popular items", POPULAR_ITEMS.schema)
+    items = catalogue.popular
+    ranks = np.arange(1, len(items) + 1, dtype=np.int32)
+    rows = {"rank": ranks, "item": items["name"], "score": numbers(items["popularity"]) / catalogue.total_popularity}
+    return Write(
+        POPULAR_ITEMS, Messages.of_driver(engine, result.to(0, rows | range_columns(days, len(items)))).stream(result)
+    )
 
 
-def _describe_items(inbox: Inbox) -> Outbox:
-    names, sizes = inbox[_NAMES], inbox[_SIZES]
-    totals = np.bincount(find(names["key"], sizes["key"]), numbers(sizes["size"]), len(names)).astype(np.int64)
-    return ROWS.to(inbox.part, {"key": names["key"], "name": names["name"], "group": names["key"], "size": totals})
-
-
-def _as_result(days: DayRange, best: pa.RecordBatch) -> Outbox:
-    names = {"name": "item", "other": "recommended", "score": "jaccard", "dot": "users_both"}
-    return _RESULT.to(0, columns_of(best.rename_columns(names)) | range_columns(days, len(best)))
+def evaluate(run: Run, asked: DayRange) -> dict[str, Any]:
+    """The configured method's figures, and popularity's under the same names with `popular_` in front."""
+    run.is_recorded = False
+    read = _Log.read(run, asked, keeps_rejects=False)
+    top = read.settings.top
+    midnight = datetime.combine(read.last_day, time(), ZoneInfo(run.config.timezone))
+    held_out = str(read.last_day) if read.has_times else "a tenth of the users"
+    held = evaluation.hold_out(
+        read.histories, int(midnight.timestamp()) * 1000 if read.has_times else MADE_UP_TIMES * 9 // 10
+    )
+    totals = held.totals()
+    if not (totals["steps"] and totals["past"]):
+        lack = (
+            "no other events are left to learn from"
+            if totals["steps"]
+            else "no user there goes from one item to another"
+        )
+        raise UserError(
+            f"Cannot evaluate on {held_out}, since {lack}. Give a longer log, or another last day with --to."
+        )
+    tuned = read.tuned(run, held)
+    with run.step("join", f"Ranking the items, and testing on {held_out}"):
+        own = evaluation.measure(held, *read.lists(held, tuned, top), top, read.parts)
+        catalogue = read.catalogue(held, tuned.now, tuned.popular_half_life)
+        popular = evaluation.measure(held, Messages(held.engine), catalogue, top, read.parts)
+    figures = {"method": read.settings.method, "held_out": held_out, "top": top, **own}
+    return figures | {f"popular_{name}": popular[name] for name in ("hit_rate", "coverage")}

@@ -43,3 +43,9 @@ def duplicates_of_text(lake: Opened, body: NewText) -> list[dict[str, Any]]:
 def related_to_text(lake: Opened, body: NewText) -> list[dict[str, Any]]:
     """The stored articles that are related to a text, best first."""
     return list(map(vars, lake.related(text=body.text)))
+
+
+@router.get("/recommendations")
+def recommendations(lake: Opened, item: Annotated[list[str], Query()]) -> list[dict[str, Any]]:
+    """What to recommend with an item, a basket, or a history with its oldest item first."""
+    return list(map(vars, lake.recommendations(item)))

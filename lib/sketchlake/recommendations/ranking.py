@@ -1,0 +1,37 @@
+"""How evidence and popularity become a list."""
+
+import math
+from typing import NamedTuple
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.recommendations.histories import Evidence, Reach
+
+_DAMPED_SHARE = 1e-3  # an item with less of all the popularity than this is hardly damped
+
+
+class Ranking(NamedTuple):
+    reach: Reach
+    half_life: float = math.inf  # of an event's weight, in hours
+    prior: float = 5  # popularity counts as so many pairs of each item
+    damping: float = 0  # how much less a pair counts if its other item is popular
+
+    def __str__(self) -> str:
+        steps = self.reach.steps
+        pairs = f"items up to {steps} steps apart in a user's history" if steps else "all the items of a user"
+        if math.isinf(self.half_life):
+            return f"{pairs}, however old"
+        age = f"{self.half_life:.0f} hour(s)" if self.half_life < 48 else f"{self.half_life / 24:.0f} days"
+        return f"{pairs}, with a half-life of {age}"
+
+    def described(self) -> dict[str, float | None]:
+        """For `runs`."""
+        hours = None if math.isinf(self.half_life) else self.half_life
+        return self.reach._asdict() | {"half_life_hours": hours, "prior": self.prior, "damping": self.damping}
+
+    def scores(self, asked: Array, evidence: Evidence, popularity: Array) -> Array:
+        """About the chance of each other item, given the item. `popularity` is each item's share. -1 marks a gap."""
+        shares = popularity[evidence.others]
+        weights = evidence.weights * (1 + shares / _DAMPED_SHARE) ** -self.damping if self.damping else evidence.weights
+        scores = (weights + self.prior * shares) / (evidence.totals[:, None] + self.prior)
+        scores[(evidence.others < 0) | (evidence.others == asked[:, None])] = -1
+        return scores

@@ -1,0 +1,93 @@
+"""Picks a ranking's settings: those that, learnt before the end of the log, best foresee the next items within it.
+
+No one setting serves both a news site, whose articles last hours, and a shop, whose goods last years.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.recommendations.histories import HOUR, Histories, PairCounter, Reach, popularity, recency
+from sketchlake.recommendations.ranking import Ranking
+
+_ORDERED = [Reach(5, 1.5, 0.3), Reach(20, 1.5, 0.6), Reach(0, 0.5)]
+_UNORDERED = [Reach(0, 0.5), Reach(0, 0), Reach(0, 1)]
+_HALF_LIVES = [3.0**power for power in range(8, -1, -1)]  # from nine months to an hour
+_PRIORS = (5, 1, 50)
+_DAMPINGS = (0, 0.3)
+_LEAST_QUESTIONS = 100
+_MOST_QUESTIONS = 20_000
+_MOST_ITEMS_ASKED = 5000
+_LONGEST_LIST = 50
+
+
+class Tuned(NamedTuple):
+    ranking: Ranking
+    now: int  # the end of the log
+    popular_half_life: float  # with which popularity alone does best
+
+
+def _shuffled(count: int) -> Array:
+    return np.random.default_rng(0).permutation(count)
+
+
+def tune(histories: Histories, items: int, top: int, has_times: bool) -> Tuned:
+    """The first setting of each kind wins a tie, and stands for a log that is too small to tell."""
+    reaches = _ORDERED if has_times else _UNORDERED
+    if not len(histories.times):
+        return Tuned(Ranking(reaches[0]), 0, math.inf)
+    # Quantiles, because a device with a wrong clock must not make every other event old.
+    start, middle, late, now = np.quantile(histories.times, [0.001, 0.7, 0.9, 0.999], method="higher").tolist()
+    cut = max(middle, min(late, now - 24 * HOUR)) if has_times else late
+    trial = _Trial(histories, items, cut, top)
+    if len(trial.answers) < _LEAST_QUESTIONS:
+        return Tuned(Ranking(reaches[0]), now, math.inf)
+    half_lives = [math.inf, *(hours for hours in _HALF_LIVES if has_times and 2 * hours * HOUR < now - start)]
+    best = max((trial.best(reaches[0], hours) for hours in half_lives), key=lambda found: found[0])
+    best = max([best, *(trial.best(reach, best[1].half_life) for reach in reaches[1:])], key=lambda found: found[0])
+    return Tuned(best[1], now, max(half_lives, key=trial.popular_hits))
+
+
+class _Trial:
+    """The events before a cut, and a sample of the steps from one item to the next after it."""
+
+    def __init__(self, histories: Histories, items: int, cut: int, top: int) -> None:
+        self._past = histories.before(cut)
+        self._counter = PairCounter(self._past, items)
+        self._items = items
+        self._cut = cut
+        self._top = min(top, _LONGEST_LIST)
+        steps = histories.steps_from(cut)
+        steps = steps[_shuffled(len(steps))[:_MOST_QUESTIONS]]
+        firsts = np.sort(np.unique(histories.items[steps], return_index=True)[1])
+        steps = steps[: firsts[_MOST_ITEMS_ASKED]] if len(firsts) > _MOST_ITEMS_ASKED else steps
+        self._asked, self._rows = np.unique(histories.items[steps], return_inverse=True)
+        self.answers = histories.items[steps + 1]
+
+    def _weigh(self, half_life: float) -> tuple[Array, Array]:
+        """The events' weights, and the items' shares."""
+        weights = recency(self._past.times, self._cut, half_life)
+        totals = popularity(self._past, weights, self._items)
+        return weights, totals / max(totals.sum(), 1)
+
+    def popular_hits(self, half_life: float) -> int:
+        shares = self._weigh(half_life)[1]
+        return int(np.isin(self.answers, np.argsort(-shares, kind="stable")[: self._top]).sum())
+
+    def best(self, reach: Reach, half_life: float) -> tuple[int, Ranking]:
+        """With its hits. The other settings need no new count of the pairs."""
+        weights, shares = self._weigh(half_life)
+        fillers = np.argsort(-shares, kind="stable")[: self._top + 1]
+        evidence = self._counter.count(self._asked, fillers, 2 * self._top, reach, weights, least_users=0)
+        questions, columns = np.nonzero(evidence.others[self._rows] == self.answers[:, None])
+        rows = self._rows[questions]
+
+        def hits(ranking: Ranking) -> int:
+            scores = ranking.scores(self._asked, evidence, shares)
+            last = -np.partition(-scores, self._top - 1, axis=1)[:, self._top - 1]
+            return int((scores[rows, columns] >= np.maximum(last[rows], np.finfo(float).tiny)).sum())
+
+        rankings = [Ranking(reach, half_life, prior, damping) for prior in _PRIORS for damping in _DAMPINGS]
+        return max(((hits(ranking), ranking) for ranking in rankings), key=lambda found: found[0])
