@@ -16,7 +16,9 @@ import numpy as np
 import sketchlake
 from harness import BIN, HERE, JOBS, Measured, main, measure, megabytes, report, submit, warm
 from logs import DIMENSIONS, write_log
-from sketchlake.audiences.expression import ALL, And, Expression, Not, Term, evaluate, parse, terms
+from sketchlake.audiences.evaluation import meets
+from sketchlake.audiences.expression import ALL, And, Expression, Not, Term, terms
+from sketchlake.audiences.parsing import parse
 
 QUERIES = [
     "site:site1500",
@@ -165,7 +167,7 @@ def random_audiences(log: Path, shapes: list[str], least: int, count: int) -> di
     audiences = {}
     while len(audiences) < count:
         text = rng.choice(shapes).format(*(pool[place] for place in rng.choice(len(pool), 4, replace=False)))
-        if (size := int(evaluate(parse(text), members.__getitem__).sum())) >= least:
+        if (size := int(meets(parse(text), members.__getitem__).sum())) >= least:
             audiences[text] = size
     return audiences
 

@@ -21,6 +21,16 @@ class Rows(list[Any]):
         return pandas.DataFrame(list(map(_cells, self)))
 
 
+class Row(dict[str, Any]):
+    """For columns that the data names. They are attributes too, as those of other results are."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
 class Record(dict[Any, Any]):
     def _repr_html_(self) -> str:
         """One row, or a row for each key if the values are rows themselves."""

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 from sketchlake.articles.questions import neighbours
 from sketchlake.articles.questions.queries import TextQueries
-from sketchlake.audiences.questions import overlaps as stored_overlaps
 from sketchlake.audiences.questions.listing import Segment
 from sketchlake.audiences.questions.queries import AudienceCount, Audiences
 from sketchlake.config import Config
@@ -27,7 +26,7 @@ from sketchlake.warehouse.runs import failed_runs, finished_runs
 
 if TYPE_CHECKING:
     import datetime
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from pathlib import Path
 
     import pyarrow as pa
@@ -35,8 +34,14 @@ if TYPE_CHECKING:
 
     from sketchlake.articles.questions.archive import TextMatch
     from sketchlake.audiences.clusters import Cluster
+    from sketchlake.audiences.periods import Per
+    from sketchlake.audiences.questions.cohorts import Retention
+    from sketchlake.audiences.questions.overlaps import Overlap
     from sketchlake.audiences.questions.profiles import Trait
+    from sketchlake.audiences.questions.reach import Reach
     from sketchlake.audiences.saved import Saved
+    from sketchlake.audiences.saved_ids import Ids
+    from sketchlake.display import Row
     from sketchlake.geo.datums import Datum
     from sketchlake.merchants.decisions import Decision
     from sketchlake.merchants.questions.catalog import RecordName
@@ -108,9 +113,67 @@ class Lake:
         """The finished runs, or the failed ones, newest first."""
         return (failed_runs if failed else finished_runs)(self.config.warehouse)[:limit]
 
-    def count(self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None) -> AudienceCount:
-        """The users of a segment expression, with a 95% interval."""
-        return self._audiences.count(expression, DayRange.parse(date, from_day, to_day))
+    @overload
+    def count(
+        self, expression: str, *, date: Day = None, from_day: Day = None, to_day: Day = None
+    ) -> AudienceCount: ...
+
+    @overload
+    def count(
+        self,
+        expression: str,
+        *,
+        date: Day = None,
+        from_day: Day = None,
+        to_day: Day = None,
+        by: str | Sequence[str] | None = None,
+        per: Per | None = None,
+    ) -> list[Row]: ...
+
+    def count(
+        self,
+        expression: str,
+        *,
+        date: Day = None,
+        from_day: Day = None,
+        to_day: Day = None,
+        by: str | Sequence[str] | None = None,
+        per: Per | None = None,
+    ) -> AudienceCount | list[Row]:
+        """The users of a segment expression, with a 95% interval.
+
+        With `by` (one dimension, or two) or `per`, a list with a row for each value or period.
+        """
+        days = DayRange.parse(date, from_day, to_day)
+        if by or per:
+            return self._audiences.count_rows(expression, days, [by] if isinstance(by, str) else by or [], per)
+        return self._audiences.count(expression, days)
+
+    def retention(
+        self,
+        expression: str,
+        *,
+        returning: str | None = None,
+        per: Per = "week",
+        date: Day = None,
+        from_day: Day = None,
+        to_day: Day = None,
+    ) -> list[Retention]:
+        """For the users who were first in an audience in each period, how many come back in each later one."""
+        return self._audiences.retention(expression, returning, per, DayRange.parse(date, from_day, to_day))
+
+    def reach(
+        self,
+        *expressions: str | Sequence[str],
+        within: str | None = None,
+        best: int | None = None,
+        date: Day = None,
+        from_day: Day = None,
+        to_day: Day = None,
+    ) -> list[Reach]:
+        """What each audience adds to those before it. They are given one by one, or as a list."""
+        texts = [text for each in expressions for text in ([each] if isinstance(each, str) else each)]
+        return self._audiences.reach(texts, within, best, DayRange.parse(date, from_day, to_day))
 
     def segments(
         self,
@@ -141,9 +204,9 @@ class Lake:
     def clusters(self) -> list[Cluster]:
         return self._audiences.clusters.listed()
 
-    def save(self, name: str, expression: str | None, who: str | None = None) -> None:
-        """For use in any expression as `segment:NAME`. None forgets it."""
-        self._audiences.save(name, expression, who)
+    def save(self, name: str, expression: str | None = None, who: str | None = None, *, ids: Ids | None = None) -> None:
+        """For use in any expression as `segment:NAME`. `ids` is a file of users, or their ids. Neither forgets it."""
+        self._audiences.save(name, expression, who, ids)
 
     def saved(self) -> list[Saved]:
         return self._audiences.saved.listed()
@@ -152,9 +215,21 @@ class Lake:
         """Each table's rows and age."""
         return describe_tables(self.config.warehouse)
 
-    def overlaps(self, segment: str) -> list[stored_overlaps.Overlap]:
-        """The segments that overlap with one, by Jaccard."""
-        return stored_overlaps.overlaps(self.config.warehouse, segment)
+    def overlaps(
+        self,
+        segment: str,
+        *,
+        date: Day = None,
+        from_day: Day = None,
+        to_day: Day = None,
+        fresh: bool = False,
+        limit: int | None = None,
+    ) -> list[Overlap]:
+        """The segments that overlap with any expression, by Jaccard.
+
+        One segment without dates gets those that the `overlap` job has stored, if it has run, unless `fresh` is set.
+        """
+        return self._audiences.overlaps(segment, DayRange.parse(date, from_day, to_day), limit, fresh)
 
     def recommendations(self, *items: str | int | Iterable[str | int]) -> list[lists.Recommendation]:
         """For an item, a basket, or a history with its oldest item first. Give the items one by one, or as a list."""

@@ -4,10 +4,22 @@ import numpy as np
 import pytest
 
 from sketching import DEFAULT_SIZES, as_sketch, sketch_day
-from sketchlake.audiences.algebra import audience_size, needed_terms
-from sketchlake.audiences.expression import parse
+from sketchlake.audiences.algebra import Sampling
+from sketchlake.audiences.evaluation import Question
+from sketchlake.audiences.parsing import parse
+from sketchlake.days import ALL_DAYS, numbered_day
 from sketchlake.sketches.estimate import FULL_THETA, from_sample
 from sketchlake.sketches.samples import Sizes
+
+
+def count_of(text, days):
+    stored = {numbered_day(number): day for number, day in enumerate(days)}
+
+    def sketches(term, asked):
+        return [as_sketch(stored[day][term]) for day in asked if term in stored[day]]
+
+    question = Question(parse(text), ALL_DAYS)
+    return Sampling([question], list(stored), sketches).size(question).rounded()
 
 
 class Site:
@@ -23,9 +35,7 @@ class Site:
         ]
 
     def count(self, text):
-        expression = parse(text)
-        sketches = {t: [as_sketch(day[t]) for day in self.days if t in day] for t in needed_terms(expression)}
-        return audience_size(expression, sketches).rounded()
+        return count_of(text, self.days)
 
     def random_expression(self, depth):
         kind = self.rng.choice(["term", "NOT", "AND", "AND", "OR"]) if depth else "term"
@@ -76,8 +86,7 @@ def test_an_intersection_is_never_larger_than_its_smaller_side():
     ids = np.arange(200_000)
     day = sketch_day(ids, {"niche": np.where(ids < 20_000, ids // 100, -1), "big": ids * 0}, Sizes(12, 256, 4096))
     for niche in range(200):
-        expression = parse(f"big:0 AND niche:{niche}")
-        count = audience_size(expression, {term: [as_sketch(day[term])] for term in needed_terms(expression)}).rounded()
+        count = count_of(f"big:0 AND niche:{niche}", [day])
         assert count.users <= count.high <= 100
         assert count.high > 0
         assert not count.exact or count.users == 100

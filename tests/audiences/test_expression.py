@@ -1,7 +1,8 @@
 import pytest
 
 from sketchlake import UserError
-from sketchlake.audiences.expression import ALL, And, Not, Or, Term, parse
+from sketchlake.audiences.expression import ALL, And, Not, Or, Term
+from sketchlake.audiences.parsing import parse
 
 A, B, C = (Term("d", value) for value in "abc")
 

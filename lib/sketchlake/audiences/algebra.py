@@ -1,91 +1,139 @@
-"""The size of an expression's audience, from its terms' sketches."""
+"""The size of an expression's audience, from its terms' sketches.
 
-from collections.abc import Mapping, Sequence
+Every sketch keeps each of its users whose hash is under some bound. So under the lowest bound, the sketches together
+tell all about one sample of the users, and the expression is evaluated on those.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from datetime import date
 
 import numpy as np
 
-from sketchlake.audiences.expression import ALL, And, Expression, Not, Or, Term, evaluate, terms
+from sketchlake.arrays.buffers import Mask
+from sketchlake.audiences.evaluation import Days, Evaluator, Needs, Question, cover
+from sketchlake.audiences.expression import ALL, During, Event, Expression, IdList, Leaf, Or, operands_of
 from sketchlake.audiences.store import Sketch
 from sketchlake.sketches import estimate
-from sketchlake.sketches.estimate import FULL_THETA, Estimate
+from sketchlake.sketches.estimate import FULL_THETA, Estimate, Sample
+from sketchlake.sketches.hash_index import HashIndex
 
-Sketches = Mapping[Term, Sequence[Sketch]]  # each term's days
+Sketches = Callable[[Leaf, Sequence[date]], list[Sketch]]
 
 # Samples can hold millions of hashes. The smallest of them are enough once they show this many members,
 # which gives a standard error of 0.7%.
 _ENOUGH_MEMBERS = 20_000
 
 
-def needed_terms(expression: Expression) -> list[Term]:
-    """With `all` where it has members that are in no term."""
-    of_nobody = evaluate(expression, lambda term: np.bool_(term == ALL))
-    return list(dict.fromkeys(terms(expression) + ([ALL] if of_nobody else [])))
+class Sampling:
+    """The sampled users that some questions are about."""
+
+    def __init__(
+        self, questions: Sequence[Question], days: Sequence[date], sketches: Sketches, covered: int | None = None
+    ) -> None:
+        """Only members of the first `covered` questions are of interest, or else those of any."""
+        self._days = days
+        self._sketches = sketches
+        self._needs = needs = Needs(questions, days)
+        self._of_leaf = functools.cache(lambda leaf: sketches(leaf, needs.days(leaf)) if leaf in needs.asked else [])
+        expressions = dict.fromkeys(question.expression for question in questions[:covered])
+        self._cover = list(dict.fromkeys(leaf for each in expressions for leaf in cover(each, self._weight)))
+        self._cover_days = {day for leaf in self._cover for day in needs.days(leaf)}
+        self.covering = [sketch for leaf in self._cover for sketch in self._of_leaf(leaf)]
+        limiting = [
+            leaf for leaf, asked in needs.asked.items() if not all(self._is_implied(leaf, each) for each in asked)
+        ]
+        others = [sketch for leaf in limiting for sketch in self._of_leaf(leaf)]
+        self.theta = min((sketch.sample.theta for sketch in self.covering + others), default=FULL_THETA)
+
+    def _weight(self, leaf: Leaf) -> float:
+        if leaf == ALL:
+            return np.inf
+        return sum(sketch.sample.users for sketch in self._of_leaf(leaf))
+
+    def _is_implied(self, leaf: Leaf, days: Days) -> bool:
+        """Whether everyone in the cover has it. So `all` sets no limit unless the members are drawn from it."""
+        if not self._cover_days.issubset(days) or (isinstance(leaf, Event) and leaf.times > 1):
+            return False
+        return self._cover == [leaf] or (leaf == ALL and not any(isinstance(each, IdList) for each in self._cover))
+
+    def under(self, limit: int) -> tuple[Sample, Evaluator]:
+        """The users whose hashes are under a limit, which is at most `theta`, and what evaluates questions on them."""
+        users = Sample(estimate.unite([sketch.sample.under(limit) for sketch in self.covering]), limit)
+        return users, Evaluator(_SampledUsers(users, self._sketches, self._is_implied), self._days)
+
+    def limit_for(self, users: int) -> int:
+        """Under it, the largest sketch of the cover has so many."""
+        return _first_limit(self.covering, self.theta, users)
+
+    def size(self, question: Question) -> Estimate:
+        """Of the one question that it was made for."""
+        if _is_union(question.expression):
+            return union_size(self.covering)
+        limit = self.limit_for(_ENOUGH_MEMBERS)
+        while True:
+            members = int(np.count_nonzero(self.under(limit)[1].members(*question)))
+            if members >= _ENOUGH_MEMBERS or limit == self.theta:
+                break
+            limit = min(self.theta, limit * _ENOUGH_MEMBERS * 5 // (4 * members + 1))
+        sampled = estimate.from_sample(members, limit)
+        return sampled if sampled.is_exact else sampled.capped(union_size(self.covering))
+
+    def members(self, question: Question) -> Sample:
+        users, evaluator = self.under(self.theta)
+        return Sample(users.hashes[evaluator.members(*question)], self.theta)
 
 
-def audience_size(expression: Expression, sketches: Sketches) -> Estimate:
-    if united := _united_terms(expression):
-        return union_size([sketch for term in united for sketch in sketches[term]])
-    cover = _cover(expression, sketches) or [ALL]
-    covering = [sketch for term in cover for sketch in sketches[term]]
-    # Every user is in `all`, so its sample sets no limit unless the members are drawn from it.
-    others = [sketch for term in terms(expression) if term != ALL for sketch in sketches[term]]
-    theta = min((sketch.sample.theta for sketch in covering + others), default=FULL_THETA)
+class _SampledUsers:
+    def __init__(self, users: Sample, sketches: Sketches, is_implied: Callable[[Leaf, Days], bool]) -> None:
+        self._index = HashIndex(users.hashes)
+        self._limit = users.theta
+        self._sketches = sketches
+        self._is_implied = is_implied
+        self._remembered = functools.lru_cache(64)(self._look_up)  # steps and periods often name the same term
 
-    def members_under(limit: int) -> int:
-        candidates = estimate.unite([sketch.sample.under(limit) for sketch in covering])
+    def __len__(self) -> int:
+        return len(self._index)
 
-        def is_member(term: Term) -> np.ndarray:
-            if term == ALL or [term] == cover:
-                return np.ones(len(candidates), bool)
-            return estimate.contains([sketch.sample.under(limit) for sketch in sketches[term]], candidates)
+    def have(self, leaf: Leaf, days: Days) -> Mask:
+        return self._remembered(leaf, days)
 
-        return int(evaluate(expression, is_member).sum())
-
-    limit = _first_limit(covering, theta)
-    while (members := members_under(limit)) < _ENOUGH_MEMBERS and limit < theta:
-        limit = min(theta, limit * _ENOUGH_MEMBERS * 5 // (4 * members + 1))
-    sampled = estimate.from_sample(members, limit)
-    return sampled if sampled.is_exact else sampled.capped(union_size(covering))
+    def _look_up(self, leaf: Leaf, days: Days) -> Mask:
+        if self._is_implied(leaf, days):
+            return np.ones(len(self), bool)
+        sketches = self._sketches(leaf, days)
+        if isinstance(leaf, Event) and leaf.times > 1:
+            events = np.zeros(len(self), np.int64)
+            for sketch in sketches:
+                places, found = self._index.match(hashes := sketch.sample.under(self._limit))
+                events[places] += sketch.events[: len(hashes)][found]
+            return events >= leaf.times
+        has = np.zeros(len(self), bool)
+        samples = [sketch.sample.under(self._limit) for sketch in sketches]
+        is_many = len(samples) > 8 and sum(map(len, samples)) < 8 * len(self)
+        for hashes in [estimate.unite(samples)] if is_many else samples:
+            has[self._index.places(hashes)] = True
+        return has
 
 
 def union_size(sketches: Sequence[Sketch]) -> Estimate:
     limit = min((sketch.sample.theta for sketch in sketches), default=FULL_THETA)
     if len(sketches) > 1:
-        limit = _first_limit(sketches, limit)
+        limit = _first_limit(sketches, limit, _ENOUGH_MEMBERS)
     seen = len(estimate.unite([sketch.sample.under(limit) for sketch in sketches]))
     sampled = estimate.from_sample(seen, limit)
     is_final = sampled.is_exact or not all(sketch.hll for sketch in sketches)
     return sampled if is_final else estimate.sharpen(sampled, (sketch.hll for sketch in sketches))
 
 
-def _first_limit(sketches: Sequence[Sketch], theta: int) -> int:
+def _first_limit(sketches: Sequence[Sketch], theta: int, users: int) -> int:
     """Sketches that hold every user are never cut, so that their answer stays exact."""
-    largest = max((len(sketch.sample.under(theta)) for sketch in sketches), default=0)
-    return theta if theta == FULL_THETA else theta * _ENOUGH_MEMBERS // max(largest, _ENOUGH_MEMBERS)
+    if theta == FULL_THETA:
+        return theta
+    return theta * users // max([users, *(len(sketch.sample.under(theta)) for sketch in sketches)])
 
 
-def _united_terms(expression: Expression) -> list[Term] | None:
-    """The terms, if the expression is nothing but their union."""
-    if isinstance(expression, Term):
-        return [expression]
-    if isinstance(expression, Or) and all(map(_united_terms, expression.operands)):
-        return terms(expression)
-    return None
-
-
-def _cover(expression: Expression, sketches: Sketches, negated: bool = False) -> list[Term] | None:
-    """Small terms whose union holds the whole audience; None if only `all` does."""
-    match expression:
-        case Term():
-            return None if negated else [expression]
-        case Not(operand):
-            return _cover(operand, sketches, not negated)
-    covers = [_cover(operand, sketches, negated) for operand in expression.operands]
-    found = [cover for cover in covers if cover is not None]
-    if isinstance(expression, And) != negated:
-        return min(found, key=lambda cover: _weight(cover, sketches), default=None)
-    return list(dict.fromkeys(term for cover in found for term in cover)) if len(found) == len(covers) else None
-
-
-def _weight(cover: list[Term], sketches: Sketches) -> float:
-    return sum(len(sketch.sample.hashes) / sketch.sample.theta for term in cover for sketch in sketches[term])
+def _is_union(expression: Expression) -> bool:
+    if isinstance(expression, Or | During):
+        return all(map(_is_union, operands_of(expression)))
+    return expression.times == 1 if isinstance(expression, Event) else isinstance(expression, Leaf)

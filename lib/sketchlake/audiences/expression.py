@@ -1,15 +1,15 @@
-"""Segment expressions: `site:a AND (region:x OR region:y) AND NOT segment:buyers`."""
+"""The tree of a segment expression, such as `site:a ON 3+ DAYS AND NOT segment:buyers DURING LAST 7 DAYS`.
 
-import functools
-import operator
+`parsing` makes one from text, `as_text` prints one back, and `evaluation` says who is in it.
+"""
+
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import NamedTuple
 
-from sketchlake.errors import UserError
-
-MAX_TERMS, MAX_DEPTH, MAX_CHARACTERS = 10_000, 100, 1_000_000
+MAX_TERMS = 10_000
 RULES = "segment"  # the dimension under which rules and saved segments stand
 CLUSTERS = "cluster"
 
@@ -31,6 +31,64 @@ ALL = Term("all", "all")
 
 
 @dataclass(frozen=True)
+class Like:
+    dimension: str
+    pattern: str
+
+    @property
+    def defined_by(self) -> str:
+        return self.dimension
+
+    def regex_after(self, prefix: str = "") -> str:
+        """For a plain text and then the glob, in the syntax of RE2, which Arrow uses."""
+
+        def translated(part: re.Match[str]) -> str:
+            if part["set"]:
+                members = "-".join(map(_literal, part["set"].split("-")))
+                return f"[{'^' if part['negated'] else ''}{members}]"
+            return {"*": ".*", "?": "."}.get(part[0]) or _literal(part[0])
+
+        glob = re.sub(r"(?s)\[(?P<negated>!?)(?P<set>[^!][^\]]*)\]|.", translated, self.pattern)
+        return f"(?s)^{_literal(prefix)}{glob}$"
+
+
+@dataclass(frozen=True)
+class IdList:
+    """What `segment:NAME` stands for, where a list of users was saved under that name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Event:
+    """The users with so many events that each meet the condition."""
+
+    condition: "Expression"
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class During:
+    """An end is a day, a number of days from the range's last, or None if it is open."""
+
+    operand: "Expression"
+    first: date | int | None
+    last: date | int | None
+
+
+@dataclass(frozen=True)
+class OnDays:
+    operand: "Expression"
+    days: int
+
+
+@dataclass(frozen=True)
+class Then:
+    operands: tuple["Expression", ...]
+    within: tuple[int | None, ...]  # the most days between each step and the next
+
+
+@dataclass(frozen=True)
 class Not:
     operand: "Expression"
 
@@ -45,120 +103,105 @@ class Or:
     operands: tuple["Expression", ...]
 
 
-Expression = Term | Not | And | Or
+Leaf = Term | Like | IdList | Event  # what is looked up, in the warehouse or in the log
+Expression = Leaf | During | OnDays | Then | Not | And | Or
 
 
-Flags = TypeVar("Flags", bound=Any)
-
-
-def evaluate(expression: Expression, member: Callable[[Term], Flags]) -> Flags:
-    """Whether users of `all` belong, from whether they are in each term."""
+def operands_of(expression: Expression) -> tuple[Expression, ...]:
     match expression:
-        case Term():
-            return member(expression)
-        case Not(operand):
-            return ~evaluate(operand, member)
-    flags = [evaluate(operand, member) for operand in expression.operands]
-    return functools.reduce(operator.and_ if isinstance(expression, And) else operator.or_, flags)
+        case And(operands) | Or(operands) | Then(operands):
+            return operands
+        case Not(operand) | During(operand) | OnDays(operand) | Event(operand):
+            return (operand,)
+    return ()
 
 
-def substituted(expression: Expression, meaning: Callable[[Term], Expression]) -> Expression:
-    match expression:
-        case Term():
-            return meaning(expression)
-        case Not(operand):
-            return Not(substituted(operand, meaning))
-    return type(expression)(tuple(substituted(operand, meaning) for operand in expression.operands))
+def parts(expression: Expression) -> Iterator[Expression]:
+    """The expression and all that is in it, from left to right."""
+    waiting = [expression]
+    while waiting:
+        yield (part := waiting.pop())
+        waiting += reversed(operands_of(part))
 
 
 def terms(expression: Expression) -> list[Term]:
+    return list(dict.fromkeys(part for part in parts(expression) if isinstance(part, Term)))
+
+
+def substituted(expression: Expression, meaning: Callable[[Term], Expression]) -> Expression:
+    if isinstance(expression, Term):
+        return meaning(expression)
+    inner = tuple(substituted(operand, meaning) for operand in operands_of(expression))
     match expression:
-        case Term():
-            return [expression]
+        case And() | Or() | Then():
+            return replace(expression, operands=inner)
+        case Not() | During() | OnDays():
+            return replace(expression, operand=inner[0])
+        case Event():
+            return counted(inner[0], expression.times)
+    return expression
+
+
+def counted(condition: Expression, times: int) -> Event:
+    """`EVENT(a) 3+ TIMES` is the same as `a 3+ TIMES`."""
+    is_one_event = isinstance(condition, Event) and condition.times == 1
+    return Event(operands_of(condition)[0] if is_one_event else condition, times)
+
+
+def beyond_one_event(condition: Expression) -> Expression | None:
+    """The first part of a condition that says something of a user, and not of a single event."""
+    for part in parts(condition):
+        if not isinstance(part, Term | Like | Not | And | Or) or (isinstance(part, Term) and part[0] == CLUSTERS):
+            return part
+    return None
+
+
+_LOOSEST_FIRST = (Or, And, Then, Not)
+
+
+def as_text(expression: Expression) -> str:
+    """A text that parses to the same tree, with no more brackets than it needs."""
+
+    def inner(operand: Expression) -> str:
+        is_looser = _tightness(operand) <= _tightness(expression) and isinstance(operand, _LOOSEST_FIRST)
+        return f"({as_text(operand)})" if is_looser else as_text(operand)
+
+    match expression:
+        case Like(dimension, pattern):
+            return f"{_quoted(dimension)} LIKE {_in_quotes(pattern)}"
+        case IdList(name):
+            return str(Term(RULES, name))
+        case Event(Term() as term, times) if times > 1:
+            return f"{term} {times}+ TIMES"
+        case Event(condition, times):
+            return f"EVENT({as_text(condition)})" + (f" {times}+ TIMES" if times > 1 else "")
+        case During(operand, int(first), 0):
+            return f"{inner(operand)} DURING LAST {1 - first} DAYS"
+        case During(operand, first, last):
+            return f"{inner(operand)} DURING {'' if first is None else first}..{'' if last is None else last}"
+        case OnDays(operand, days):
+            return f"{inner(operand)} ON {days}+ DAYS"
         case Not(operand):
-            return terms(operand)
-    return list(dict.fromkeys(term for operand in expression.operands for term in terms(operand)))
+            return f"NOT {inner(operand)}"
+        case Then(operands, within):
+            limits = ["", *(f" WITHIN {days} DAYS" if days else "" for days in within)]
+            return " THEN ".join(inner(step) + limit for step, limit in zip(operands, limits, strict=True))
+        case And(operands) | Or(operands):
+            return (" AND " if isinstance(expression, And) else " OR ").join(map(inner, operands))
+    return str(expression)
 
 
-_QUOTED = r'"(?:[^"\\]|\\.)*"'
-_TOKEN = re.compile(
-    rf'\s*(?:(?P<bracket>[()])|(?P<dimension>{_QUOTED}|[^\s()":]+):(?P<value>{_QUOTED}|[^\s()"]+)|(?P<word>[^\s()]+))',
-    re.DOTALL,
-)
+def _tightness(expression: Expression) -> int:
+    return next((place for place, kind in enumerate(_LOOSEST_FIRST) if isinstance(expression, kind)), 4)
 
 
 def _quoted(text: str) -> str:
-    return text if re.fullmatch(r'[^\s()"]+', text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+    return text if re.fullmatch(r'[^\s()"]+', text) else _in_quotes(text)
 
 
-def _unquoted(text: str) -> str:
-    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text
+def _in_quotes(text: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
-def renamed(text: str, names: Mapping[Term, Term]) -> str:
-    """The expression as it was typed, with other terms in place of some."""
-
-    def rename(token: re.Match[str]) -> str:
-        term = token["value"] and Term(_unquoted(token["dimension"]), _unquoted(token["value"]))
-        return text[token.start() : token.start("dimension")] + str(names[term]) if term and term in names else token[0]
-
-    return _TOKEN.sub(rename, text)
-
-
-def parse(text: str) -> Expression:
-    """NOT binds tightest, then AND, then OR."""
-    return _Parser(text).parse()
-
-
-class _Parser:
-    def __init__(self, text: str) -> None:
-        if len(text) > MAX_CHARACTERS:
-            raise UserError(
-                f"The expression has over {MAX_CHARACTERS:,} characters. Define a rule for it in the config."
-            )
-        self._text = text.strip()
-        self._tokens = list(_TOKEN.finditer(self._text))[::-1]
-        if sum(token["value"] is not None for token in self._tokens) > MAX_TERMS:
-            raise UserError(f"The expression has over {MAX_TERMS:,} terms. Define a rule for it in the config.")
-
-    def parse(self) -> Expression:
-        expression = self._any(0)
-        if self._tokens:
-            self._fail("AND or OR", 'A value with spaces or brackets takes double quotes: country:"United Kingdom".')
-        return expression
-
-    def _take(self, word: str) -> bool:
-        if self._tokens and self._tokens[-1].group().strip().upper() == word:
-            self._tokens.pop()
-            return True
-        return False
-
-    def _any(self, depth: int) -> Expression:
-        return self._joined("OR", Or, lambda: self._joined("AND", And, lambda: self._operand(depth)))
-
-    def _joined(self, word: str, kind: type[And | Or], operand: Callable[[], Expression]) -> Expression:
-        operands = [operand()]
-        while self._take(word):
-            operands.append(operand())
-        return operands[0] if len(operands) == 1 else kind(tuple(operands))
-
-    def _operand(self, depth: int) -> Expression:
-        if depth > MAX_DEPTH:
-            raise UserError(f"The expression is nested over {MAX_DEPTH} deep. Remove needless brackets.")
-        if self._take("NOT"):
-            return Not(self._operand(depth + 1))
-        if self._take("ALL"):
-            return ALL
-        if self._take("("):
-            inner = self._any(depth + 1)
-            if not self._take(")"):
-                self._fail("AND, OR or a closing bracket")
-            return inner
-        if not self._tokens or self._tokens[-1]["value"] is None:
-            self._fail("a term", 'A term is dimension:value, dimension:"a value", segment:NAME or all.')
-        token = self._tokens.pop()
-        return Term(_unquoted(token["dimension"]), _unquoted(token["value"]))
-
-    def _fail(self, expected: str, hint: str = "") -> NoReturn:
-        found = repr(self._tokens[-1].group().strip()) if self._tokens else "the end"
-        raise UserError(f"Cannot read {self._text[:200]!r}: expected {expected}, found {found}. {hint}".strip())
+def _literal(text: str) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)

@@ -1,16 +1,28 @@
 """Why a count may not be what was asked for: a value that is misspelt or spelt in several ways, or missing days."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, timedelta
 
-from sketchlake.audiences.expression import RULES, Term
+from sketchlake.audiences.expression import (
+    RULES,
+    During,
+    Expression,
+    Like,
+    OnDays,
+    Term,
+    Then,
+    as_text,
+    operands_of,
+    parts,
+)
 from sketchlake.audiences.store import SketchStore
 from sketchlake.config import Config
 from sketchlake.days import DayRange, describe_days
 from sketchlake.errors import near_spellings
 
-_HINTED_TERMS, _HINT_CANDIDATES = 3, 20_000
+HINTED_TERMS = 3
+_HINT_CANDIDATES = 20_000
 _COMPARED_TERMS, _COMPARED_DAYS = 10, 31
 _FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
 
@@ -22,6 +34,10 @@ def as_stored(config: Config, term: Term) -> Term:
     if config.events and term.dimension in config.events.fold:
         return Term(term.dimension, unicodedata.normalize("NFKC", term.value).strip().lower())
     return Term(term.dimension, unicodedata.normalize("NFC", term.value).strip())
+
+
+def glob_as_stored(config: Config, like: Like) -> Like:
+    return Like(*as_stored(config, Term(like.dimension, like.pattern)))
 
 
 def spellings(config: Config, term: Term) -> list[Term]:
@@ -38,14 +54,50 @@ def missing_days(within: DayRange, days: Sequence[date]) -> Iterator[str]:
         yield f"{gaps} day(s) of the range have no sketches, and count as empty: {listed}."
 
 
-def empty_terms(config: Config, store: SketchStore | None, within: DayRange, terms: Sequence[Term]) -> Iterator[str]:
-    for term in terms[:_HINTED_TERMS]:
-        if "*" in term.value:
-            command = config.command("segments", f"{term.dimension}:{term.value}")
-            hint = f" In a term, * is plain text and not a wildcard. To list the values that fit, run: {command}"
+def missing_named_days(ranges: Collection[DayRange], days: Sequence[date]) -> Iterator[str]:
+    """Of the ranges that DURING has named. An open end reaches as far as the sketches do."""
+    known = {day.toordinal() for day in days}
+    missing: set[int] = set()
+    for each in ranges if days else ():
+        first = (each.first or min(days[0], each.end)).toordinal()
+        last = (each.last or max(days[-1], each.start)).toordinal()
+        missing |= set(range(max(first, last - 5000), last + 1)) - known
+    if missing:
+        listed = describe_days(map(date.fromordinal, missing), most=4)
+        yield f"DURING names days that have no sketches, and count as empty: {listed}."
+
+
+def never_on_one_day(expression: Expression) -> Iterator[str]:
+    """ON and THEN judge each day by itself, and some forms need several days."""
+
+    def needing_days(part: Expression) -> Iterator[Expression]:
+        if isinstance(part, Then) or (isinstance(part, OnDays) and part.days > 1):
+            yield part
+        elif not isinstance(part, During):
+            yield from (found for operand in operands_of(part) for found in needing_days(operand))
+
+    for part in parts(expression):
+        for operand in operands_of(part) if isinstance(part, OnDays | Then) else ():
+            while isinstance(operand, During):
+                operand = operand.operand
+            for found in needing_days(operand) if not isinstance(part, Then) or not isinstance(operand, Then) else ():
+                yield (
+                    f"{as_text(found)[:200]} is judged on each day by itself here, and so never holds. For the week "
+                    "up to each day, write all AND (...) DURING LAST 7 DAYS."
+                )
+
+
+def empty_terms(
+    config: Config, store: SketchStore | None, within: DayRange, terms: Sequence[Term | Like]
+) -> Iterator[str]:
+    for term in terms[:HINTED_TERMS]:
+        if isinstance(term, Like):
+            hint = " A glob must fit the whole value, and its wildcards are * and ?."
+        elif "*" in term.value:
+            hint = f" In a term, * is plain text and not a wildcard. Write {as_text(Like(*term))}."
         else:
             hint = _near_values(store, store.days(within), term) if store else ""
-        yield f"{term} has no events ({within}).{hint}"
+        yield f"{as_text(term)} has no events ({within}).{hint}"
 
 
 def _near_values(store: SketchStore, days: list[date], term: Term) -> str:

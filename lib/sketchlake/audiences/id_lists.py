@@ -1,11 +1,14 @@
 """Reads a list of users that a person has made: ids one a line, or a table with a column of them."""
 
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from sketchlake import storage
+from sketchlake.audiences.saved_ids import Ids
 from sketchlake.config import Config, SourceConfig
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import column_names
@@ -41,6 +44,18 @@ def read_ids(config: Config, path: str, most: int) -> pa.Array:
     if not len(ids):
         raise UserError(f"{location} has no ids. Write one a line, or under the header `user`.")
     return ids
+
+
+def given_ids(config: Config, ids: Ids, most: int) -> pa.Array:
+    """From a file, or from the ids themselves."""
+    if isinstance(ids, str | PathLike):
+        return read_ids(config, str(ids), most)
+    listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else list(ids)
+    if wrong := [each for each in listed if not isinstance(each, str | Integral) or isinstance(each, bool)]:
+        raise UserError(f"{wrong[0]!r} is not an id. Give texts or whole numbers.")
+    if not 0 < len(listed) <= most:
+        raise UserError(f"The list has {len(listed):,} ids. Give from 1 to {most:,}.")
+    return pa.array(map(str, listed), pa.string()).unique()
 
 
 def _layout(config: Config, location: str) -> tuple[SourceConfig, list[str]]:

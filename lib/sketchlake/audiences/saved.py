@@ -1,12 +1,27 @@
-"""Expressions that people have saved under a name."""
+"""Expressions and lists of users that people have saved under a name."""
 
 import getpass
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from sketchlake.audiences.expression import MAX_TERMS, RULES, Expression, Term, parse, substituted, terms
+import pyarrow as pa
+
+from sketchlake.audiences.expression import (
+    MAX_TERMS,
+    RULES,
+    Event,
+    Expression,
+    IdList,
+    Term,
+    beyond_one_event,
+    parts,
+    substituted,
+    terms,
+)
+from sketchlake.audiences.parsing import beyond_one_event_problem, parse
+from sketchlake.audiences.saved_ids import SavedIds, list_key
 from sketchlake.audiences.tables import SAVED_SEGMENTS
 from sketchlake.errors import UserError, suggestion
 from sketchlake.warehouse.reader import Snapshot, Watched
@@ -15,26 +30,36 @@ from sketchlake.warehouse.reader import Snapshot, Watched
 @dataclass(frozen=True)
 class Saved:
     name: str
-    expression: str
+    expression: str | None  # none for a list of users
     who: str
     at: datetime
+    ids: int | None = None  # in the list
 
 
 def _in_force(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
     """By name, and the last sequence number."""
     rows = sorted(table.read().to_pylist() if table else [], key=lambda row: row["sequence"])
-    latest = {row["name"]: Saved(row["name"], row["expression"], row["who"], row["at"]) for row in rows}
-    in_force = {name: saved for name, saved in sorted(latest.items()) if saved.expression}
+    latest = {row["name"]: row for row in rows}
+    in_force = {
+        name: Saved(name, row["expression"], row["who"], row["at"])
+        for name, row in sorted(latest.items())
+        if row["expression"] or row["list"]
+    }
     return in_force, rows[-1]["sequence"] if rows else 0
 
 
 class SavedSegments:
     def __init__(self, warehouse: str, configured: Collection[str]) -> None:
-        self._warehouse, self._configured = warehouse, configured
+        self._warehouse = warehouse
+        self._configured = configured
+        self.lists = SavedIds(warehouse)
         self._stored = Watched(warehouse, SAVED_SEGMENTS, _in_force)
 
     def listed(self) -> list[Saved]:
-        return list(self._stored()[0].values())
+        return [
+            saved if saved.expression else replace(saved, ids=sum(file.rows for file in self.lists.files(IdList(name))))
+            for name, saved in self._stored()[0].items()
+        ]
 
     def _may_be_saved(self, expression: Expression) -> bool:
         return any(term.dimension == RULES and term.defined_by not in self._configured for term in terms(expression))
@@ -49,7 +74,7 @@ class SavedSegments:
             return expression
         return self._expand(expression, {name: saved.expression for name, saved in self._stored()[0].items()})
 
-    def _expand(self, expression: Expression, texts: dict[str, str]) -> Expression:
+    def _expand(self, expression: Expression, texts: dict[str, str | None]) -> Expression:
         counted = 0
 
         def meaning(term: Term, within: tuple[str, ...]) -> Expression:
@@ -60,32 +85,62 @@ class SavedSegments:
                 return term
             if term.value in within:
                 raise UserError(f"The saved segment {term.value!r} would contain itself. Choose another name.")
-            return substituted(parse(texts[term.value]), lambda inner: meaning(inner, (*within, term.value)))
+            if (text := texts[term.value]) is None:
+                return IdList(term.value)
+            return substituted(parse(text), lambda inner: meaning(inner, (*within, term.value)))
 
         try:
-            return substituted(expression, lambda term: meaning(term, ()))
+            expanded = substituted(expression, lambda term: meaning(term, ()))
         except RecursionError:
             raise UserError("With its saved segments, the expression is nested too deep. Flatten it.") from None
+        for part in parts(expanded):
+            if isinstance(part, Event) and (other := beyond_one_event(part.condition)):
+                raise UserError(beyond_one_event_problem(other))
+        return expanded
 
     def save(
-        self, name: str, text: str | None, who: str | None, check: Callable[[Expression, set[str]], object]
+        self,
+        name: str,
+        text: str | None,
+        ids: pa.Array | None,
+        who: str | None,
+        check: Callable[[Expression, set[str]], object],
     ) -> None:
-        """It replaces any of that name. No other saved segment may break by it."""
+        """It replaces any of that name, or with neither text nor ids forgets it. No other one may break by it."""
         from sketchlake.warehouse.appending import append_onto  # questions do not need these
         from sketchlake.warehouse.locks import locked
         from sketchlake.warehouse.migrations import migrated_table
 
         if not re.fullmatch(r"[^\x00-\x1f]{1,100}", name) or name != name.strip():
             raise UserError(f"{name!r} cannot name a segment. Use up to 100 characters, without spaces at the ends.")
+        who = who or getpass.getuser()
         with locked(self._warehouse, "people", quietly=True):
             table = migrated_table(self._warehouse, SAVED_SEGMENTS)
             stored, last = _in_force(table)
-            texts, own = {each: saved.expression for each, saved in stored.items()}, Term(RULES, name)
-            if text is not None:
-                check(self._expand(own, texts | {name: text}), {Term(RULES, each).defined_by for each in texts})
-            elif name not in texts:
-                raise UserError(f"There is no saved segment {name!r}. {suggestion(name, texts)}")
-            elif users := [each for each, other in texts.items() if own in terms(parse(other))]:
-                raise UserError(f"{name!r} is used in {', '.join(users)}. Change or forget that first.")
-            row = {"name": name, "expression": text, "who": who or getpass.getuser(), "at": datetime.now(UTC)}
-            append_onto(table, [row | {"sequence": last + 1}], str(row["who"]))
+            texts = {each: saved.expression for each, saved in stored.items()}
+            if text is None and ids is None:
+                _check_forgetting(name, texts)
+            else:
+                names = {Term(RULES, each).defined_by for each in texts}
+                check(self._expand(Term(RULES, name), texts | {name: text}), names)
+                self._check_others(name, texts | {name: text})
+            if ids is not None:  # before the row that puts them in force
+                self.lists.replace(name, ids, who)
+            row = {"name": name, "expression": text, "who": who, "at": datetime.now(UTC), "sequence": last + 1}
+            append_onto(table, [row | {"list": None if ids is None else list_key(name)}], who)
+            if ids is None and self.lists.files(IdList(name)):
+                self.lists.replace(name, None, who)
+
+    def _check_others(self, name: str, texts: dict[str, str | None]) -> None:
+        for other in sorted(texts.keys() - {name}):
+            try:
+                self._expand(Term(RULES, other), texts)
+            except UserError as error:
+                raise UserError(f"That would break the saved segment {other!r}. {error}") from None
+
+
+def _check_forgetting(name: str, texts: dict[str, str | None]) -> None:
+    if name not in texts:
+        raise UserError(f"There is no saved segment {name!r}. {suggestion(name, texts)}")
+    if users := [each for each, text in texts.items() if text and Term(RULES, name) in terms(parse(text))]:
+        raise UserError(f"{name!r} is used in {', '.join(users)}. Change or forget that first.")

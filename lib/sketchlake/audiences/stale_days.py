@@ -22,7 +22,7 @@ def mixed_definitions(config: Config, store: SketchStore, days: list[date], name
     problems = {}
     for name in dict.fromkeys(names):
         stored = {day: store.day(day).definitions.get(name) for day in days}
-        meant = configured.get(name) or next(filter(None, reversed(stored.values())))
+        meant = configured.get(name) or next(filter(None, reversed(stored.values())), "")
         if stale := [day for day in days if not definitions.are_same(stored[day], meant)]:
             faults = {"is missing" if stored[day] is None else "had another definition" for day in stale}
             first_step = "Sketch" if configured.get(name) else "Put it back in the config and sketch"

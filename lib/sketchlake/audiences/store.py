@@ -1,19 +1,22 @@
 """Finds single segments in `segment_sketches` by Parquet statistics, and remembers what it has read."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.audiences.expression import ALL, Term
+from sketchlake.audiences.expression import ALL, Like, Term
 from sketchlake.days import DayRange
-from sketchlake.sketches.estimate import Sample
+from sketchlake.errors import UserError
+from sketchlake.sketches.estimate import Hashes, Sample, unite
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_groups
@@ -23,6 +26,9 @@ _SELECTED_BYTES = 8 << 20
 _ABSENT_BYTES = 200  # to remember that a day lacks a segment
 _LAST_TEXT = "\U0010ffff"
 _UNREAD = object()
+_MOST_VALUES = 100_000  # of a dimension on one day, for a row each
+_FEW_SKETCHES = 32
+_NO_EVENTS = np.empty(0, np.int64)
 _KEY = ["dimension", "value"]
 
 
@@ -44,10 +50,11 @@ class Sketch:
 
     hll: bytes  # empty if the sample alone stands for it
     sample: Sample
+    events: Hashes = field(default_factory=lambda: _NO_EVENTS)  # of each sampled user, if it is from `sampled_events`
 
     @property
     def nbytes(self) -> int:
-        return len(self.hll) + self.sample.hashes.nbytes + 500
+        return len(self.hll) + self.sample.hashes.nbytes + self.events.nbytes + 500
 
 
 def _text_ranges(bounds: Bounds) -> Bounds:
@@ -74,6 +81,26 @@ def _by_dimension(terms: Iterable[Term]) -> dict[str, list[str]]:
 
 def full_names(rows: pa.RecordBatch | pa.Table) -> pa.Array:
     return pc.binary_join_element_wise(rows["dimension"], rows["value"], ":")
+
+
+def matches(texts: pa.Array, regex: str) -> pa.Array:
+    try:
+        return pc.match_substring_regex(texts, regex)
+    except pa.ArrowInvalid:
+        raise UserError("A glob of LIKE is too long, or has a faulty set such as [a-]. Make it simpler.") from None
+
+
+def places_of_matches(texts: pa.Array, regex: str) -> list[int]:
+    return pc.indices_nonzero(matches(texts, regex)).to_pylist()
+
+
+def _bytes_of(sketches: Iterable[Sketch]) -> int:
+    return _ABSENT_BYTES + sum(sketch.nbytes for sketch in sketches)
+
+
+def _as_one(sketches: list[Sketch]) -> Sketch:
+    theta = min(sketch.sample.theta for sketch in sketches)
+    return Sketch(b"", Sample(unite([sketch.sample.under(theta) for sketch in sketches]), theta))
 
 
 class SketchStore:
@@ -121,6 +148,45 @@ class SketchStore:
                 found[term] = sketch = read.get(term)
                 self._sketches.put((day, term), sketch, sketch.nbytes if sketch else _ABSENT_BYTES)
         return {term: sketch for term, sketch in found.items() if sketch}
+
+    def values(self, day: date, dimension: str) -> dict[str, Sketch]:
+        """Each value that the dimension had on the day."""
+
+        def read() -> dict[str, Sketch]:
+            found = dict(islice(self._fitting(day, Like(dimension, "*")), _MOST_VALUES + 1))
+            if len(found) > _MOST_VALUES:
+                raise UserError(
+                    f"{dimension} has over {_MOST_VALUES:,} values on {day}, too many for a row each. "
+                    "`segments` lists the largest, and `profile` those that set an audience apart."
+                )
+            return found
+
+        return self._sketches.get((day, dimension), read, lambda found: _bytes_of(found.values()))
+
+    def fitting(self, day: date, like: Like) -> list[Sketch]:
+        """Sketches that together hold the users of every value that fits a glob. Many are kept as one."""
+
+        def read() -> list[Sketch]:
+            found = [sketch for _, sketch in self._fitting(day, like)]
+            return found if len(found) <= _FEW_SKETCHES else [_as_one(found)]
+
+        return self._sketches.get((day, like), read, _bytes_of)
+
+    def _fitting(self, day: date, like: Like) -> Iterator[tuple[str, Sketch]]:
+        prefix = re.split(r"[*?\[]", like.pattern)[0]
+        regex = like.regex_after()
+        for file in self.files([day]):
+            values = group_bounds(file, "value", _text_ranges)
+            groups = [
+                number
+                for number in _groups_of(file, {like.dimension: None})
+                if values[number][0][: len(prefix)] <= prefix <= values[number][1]
+            ]
+            for table in read_groups(file, groups, [*_KEY, "hll", "theta"]):
+                dimensions, names, hll, theta = (column.combine_chunks() for column in table.columns)
+                for row in places_of_matches(names, regex):
+                    if dimensions[row].as_py() == like.dimension:
+                        yield names[row].as_py(), Sketch(hll[row].as_py(), Sample.read(theta[row].as_py()))
 
     def present(self, day: date, terms: Sequence[Term]) -> list[Term]:
         """Those of the terms that had events on the day, without reading their sketches."""

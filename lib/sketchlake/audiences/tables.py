@@ -37,6 +37,27 @@ SEGMENT_SKETCHES = Contract(
     distinct=("hll", "theta", "minhash"),
 )
 
+SAMPLED_EVENTS = Contract(
+    "sampled_events",
+    grain="One row for each day, sampled user and combination of segments in one event, and one head row for each day.",
+    columns=[
+        ("day", pa.date32(), "As in `segment_sketches`"),
+        ("fingerprint", pa.string(), "The row holds only while the day has this one in `segment_sketches`"),
+        ("hash", pa.int64(), "The user's hash, as in the theta sketches; -1 on the head row"),
+        ("segments", pa.list_(pa.string()), "Each `dimension:value` and `segment:NAME` of the events, without quotes"),
+        ("events", pa.int64(), "The user's events that day with just those segments, exact"),
+        ("theta", pa.int64(), "On the head row: the day has every user whose hash is under this"),
+        (
+            "definitions",
+            pa.map_(pa.string(), pa.string()),
+            "On the head row: the definition of `all`, and of each dimension and rule that the rows have",
+        ),
+    ],
+    partition_by=["day"],
+    row_group_bytes=16 << 20,
+    distinct=("hash",),
+)
+
 SKETCH_INPUTS = Contract(
     "sketch_inputs",
     grain="One row for each day and each file whose events the day's sketches have counted.",
@@ -122,13 +143,29 @@ SAVED_SEGMENTS = Contract(
     grain="One row for each time that a segment was saved or forgotten. A name's latest row is in force.",
     columns=[
         ("name", pa.string(), "As in `segment:NAME`"),
-        ("expression", pa.string(), "Null if it was forgotten"),
+        ("expression", pa.string(), "Null if it was forgotten, or is a list of users"),
         ("who", pa.string(), "From `--who`, or else the login name"),
         ("at", INSTANT, "When"),
         ("sequence", pa.int64(), "The order of the rows"),
+        ("list", pa.string(), "For a list of users, its key in `saved_ids`"),
     ],
     key=("sequence",),
     is_append_only=True,
+    added_in_format={2: ("list",)},
+)
+
+SAVED_IDS = Contract(
+    "saved_ids",
+    grain="One row for each id of each saved list of users.",
+    columns=[
+        ("list", pa.string(), "As in `saved_segments`"),
+        ("user", pa.string(), "The id, as the list wrote it"),
+        ("hash", pa.int64(), "Its hash in the theta sketches"),
+        ("hash_as_written", pa.int64(), "Its hash in sketches that began in format 1, which do not normalise ids"),
+    ],
+    key=("list", "user"),
+    partition_by=["list"],
+    distinct=("user", "hash", "hash_as_written"),
 )
 
 AUDIENCE_CONTRACTS = [
@@ -139,5 +176,6 @@ AUDIENCE_CONTRACTS = [
     CLUSTER_PROFILES,
     CLUSTER_SKETCHES,
     SAVED_SEGMENTS,
+    SAVED_IDS,
     ERASED_USERS,
 ]

@@ -5,25 +5,36 @@ from typing import Annotated
 
 import typer
 
+from sketchlake.audiences.periods import Per
+from sketchlake.cli.charts import show_bars, show_cohorts, show_csv
 from sketchlake.cli.options import DEFAULT_CONFIG, EXAMPLE, ConfigFile, Date, Engine, From, Json, To, Who, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
+from sketchlake.errors import UserError
 
 log = logging.getLogger(__name__)
 
 _TABLE_ROWS = 100
 
+Expressions = Annotated[list[str], typer.Argument(metavar="EXPRESSION...", help=EXAMPLE)]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
+
 
 def count(
-    expressions: Annotated[list[str], typer.Argument(metavar="EXPRESSION...", help=EXAMPLE)],
+    expressions: Expressions,
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
     first: From = None,
     last: To = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="DIMENSION", help="A row for each value. Twice gives a cross table.")
+    ] = None,
+    per: Annotated[Per | None, typer.Option(help="A row for each period. Weeks start on Monday.")] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Count the log itself, as a job.")] = False,
     engine: Engine = "auto",
     as_json: Json = False,
+    as_csv: Csv = False,
 ) -> None:
     """Count the users of each expression, with a 95% interval."""
     days = DayRange.parse(date, first, last)
@@ -31,13 +42,103 @@ def count(
         from sketchlake.audiences.jobs.exact import count_exactly
         from sketchlake.engine.seam import EngineRequest
 
-        counts = count_exactly(load_for_job(config), expressions, days, EngineRequest(engine))
+        if by:
+            raise UserError("--by counts from the sketches. For one value, count 'EXPRESSION AND dimension:value'.")
+        rows = count_exactly(load_for_job(config), expressions, days, EngineRequest(engine), per)
     else:
         from sketchlake.audiences.questions.queries import Audiences
 
         audiences = Audiences(load_config(config))
-        counts = [audiences.count(expression, days) for expression in expressions]
-    show([vars(counted) for counted in counts], as_json, ["expression", "users", "low", "high", "exact"])
+        rows = [row for expression in expressions for row in audiences.count_rows(expression, days, by or [], per)]
+    is_split = bool(by or per)
+    hidden = {"warnings", *(["expression"] if is_split and len(expressions) == 1 else [])}
+    columns = [name for name in (rows[0] if rows else []) if name not in hidden]
+    if as_csv:
+        show_csv(rows, columns)
+    else:
+        (show_bars if is_split else show)(rows, as_json, columns)
+    if not rows:
+        log.info("The audience has no users to show.")
+
+
+def retention(
+    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
+    config: ConfigFile = DEFAULT_CONFIG,
+    returning: Annotated[
+        str | None, typer.Option(metavar="EXPRESSION", help="What counts as coming back; by default the same.")
+    ] = None,
+    per: Per = "week",
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """Group an audience by when each user was first in it, and show how many come back in each later period."""
+    from sketchlake.audiences.questions.queries import Audiences
+
+    found = Audiences(load_config(config)).retention(expression, returning, per, DayRange.parse(date, first, last))
+    rows = list(map(vars, found))
+    if as_csv:
+        show_csv(rows, list(rows[0]) if rows else [])
+    else:
+        show_cohorts(rows, as_json)
+    if not rows:
+        log.info("The audience has no users in any %s.", per)
+
+
+def reach(
+    expressions: Expressions,
+    config: ConfigFile = DEFAULT_CONFIG,
+    within: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Count only these users.")] = None,
+    best: Annotated[int | None, typer.Option(min=1, metavar="N", help="Pick the N that add most, in turn.")] = None,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """Show how many users each audience adds to those before it."""
+    from sketchlake.audiences.questions.queries import Audiences
+
+    found = Audiences(load_config(config)).reach(expressions, within, best, DayRange.parse(date, first, last))
+    rows = list(map(vars, found))
+    if as_csv:
+        show_csv(rows, list(rows[0]))
+    else:
+        show_bars(rows, as_json, list(rows[0]))
+
+
+def overlaps(
+    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Find them now, even if `overlap` has stored some.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="By default all that are stored, or else 50.")] = None,
+    as_json: Json = False,
+    as_csv: Csv = False,
+) -> None:
+    """Show the segments that overlap with an audience, by Jaccard."""
+    from sketchlake.audiences.questions.queries import Audiences
+
+    audiences = Audiences(load_config(config))
+    days = DayRange.parse(date, first, last)
+    found = audiences.overlaps(expression, days, limit, fresh)
+    columns = ["segment", "users", "users_both", "jaccard", "containment", "lift", "exact"]
+    if as_csv:
+        show_csv(list(map(vars, found)), columns)
+    elif fresh or days.is_dated:
+        show_found(found, as_json, "No segment shares a user with it.", columns)
+    else:
+        nothing = f"No overlap of {expression} is stored. --fresh finds small ones too."
+        show_found(found, as_json, nothing, columns)
+        try:
+            if not found:
+                audiences.count(expression, days)  # it offers near spellings of a value that was never seen
+        except UserError as error:
+            log.info("%s", error)
 
 
 def segments(
@@ -84,14 +185,20 @@ def profile(
 
 def save(
     name: str,
-    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
+    expression: Annotated[str | None, typer.Argument(help=EXAMPLE)] = None,
     config: ConfigFile = DEFAULT_CONFIG,
+    ids: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A list of users: one id a line, or a table with a column `user`."),
+    ] = None,
     who: Who = None,
 ) -> None:
-    """Save an expression, for use in others as segment:NAME."""
+    """Save an expression or a list of users, for use in expressions as segment:NAME."""
     from sketchlake.audiences.questions.queries import Audiences
 
-    Audiences(load_config(config)).save(name, expression, who)
+    if expression is None and ids is None:
+        raise UserError("Give an expression, or --ids with a file of users.")
+    Audiences(load_config(config)).save(name, expression, who, ids)
 
 
 def saved(

@@ -23,11 +23,11 @@ _ASCII_ENCODER = json.JSONEncoder(default=_ENCODER.default)
 def allow_any_text() -> None:
     """An ASCII locale nearly always means that none is set, and the reader takes UTF-8. Others get escapes."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper) and not _is_in(stream, "utf-8"):
-            stream.reconfigure(encoding="utf-8" if _is_in(stream, "ascii") else None, errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper) and not is_in(stream, "utf-8"):
+            stream.reconfigure(encoding="utf-8" if is_in(stream, "ascii") else None, errors="backslashreplace")
 
 
-def _is_in(stream: TextIO, encoding: str) -> bool:
+def is_in(stream: TextIO, encoding: str) -> bool:
     return codecs.lookup(stream.encoding or "utf-8").name == encoding
 
 
@@ -49,7 +49,7 @@ def show_found(rows: Sequence[Any], as_json: bool, nothing: str, columns: Sequen
 
 def as_json_text(value: object) -> str:
     """Where the output is not UTF-8, JSON's own escapes keep every character."""
-    return (_ENCODER if _is_in(sys.stdout, "utf-8") else _ASCII_ENCODER).encode(value)
+    return (_ENCODER if is_in(sys.stdout, "utf-8") else _ASCII_ENCODER).encode(value)
 
 
 def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
@@ -60,7 +60,7 @@ def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     lines = [list(map(_cell, columns)), *([_cell(row[name]) for name in columns] for row in rows)]
     if sys.stdout.isatty() and len(rows) <= _MOST_FOLDED:
         return _print_folded(lines, is_number)
-    rule = "─" if _is_in(sys.stdout, "utf-8") else "-"
+    rule = "─" if is_in(sys.stdout, "utf-8") else "-"
     widths = [max(map(cell_len, cells)) for cells in zip(*lines, strict=True)]
     for line in [lines[0], [rule * width for width in widths], *lines[1:]]:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))

@@ -13,6 +13,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
+from sketchlake.audiences.parsing import ExpressionError
 from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.lake import Lake
@@ -68,6 +69,7 @@ def make_app(config: Config, token: str | None = None) -> FastAPI:
         app.include_router(product.router, prefix="/api")
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     app.add_exception_handler(UserError, lambda _, error: JSONResponse({"error": str(error)}, 400))
+    app.add_exception_handler(ExpressionError, lambda _, error: JSONResponse({"error": str(error), **vars(error)}, 400))
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:

@@ -44,6 +44,8 @@ _REPLACED = Channel("replaced files", location=pa.string())
 # Those that can hold an id, a user's hash, or a value that only that user has.
 _CLEANED = [
     tables.SEGMENT_SKETCHES,
+    tables.SAMPLED_EVENTS,
+    tables.SAVED_IDS,
     tables.USER_CLUSTERS,
     tables.CLUSTER_SKETCHES,
     tables.CLUSTER_PROFILES,
@@ -107,6 +109,8 @@ def _add_to_the_list(run: Run, ids: pa.Array) -> None:
 def _edits(run: Run, erased: ErasedUsers) -> Iterator[tuple[Contract, Edit]]:
     """Each is made before the next is asked for."""
     yield tables.SEGMENT_SKETCHES, functools.partial(erase_rows.from_sketches, erased)
+    yield tables.SAMPLED_EVENTS, functools.partial(erase_rows.from_hashed_rows, erased)
+    yield tables.SAVED_IDS, functools.partial(erase_rows.from_hashed_rows, erased)
     yield tables.USER_CLUSTERS, functools.partial(erase_rows.from_user_clusters, erased)
     sizes = _cluster_sizes(run)
     yield tables.CLUSTER_SKETCHES, functools.partial(erase_rows.from_cluster_sketches, erased, sizes)

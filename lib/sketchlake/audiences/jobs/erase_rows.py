@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from sketchlake.arrays.buffers import as_mask, offsets_of
 from sketchlake.arrays.keys import numbers, owners
 from sketchlake.audiences.erased_users import ErasedUsers
-from sketchlake.audiences.expression import Term, parse, renamed, terms
+from sketchlake.audiences.expression import Like, Term, parts
 from sketchlake.audiences.jobs.cluster_profiles import LONGEST_VALUE_IN_A_NAME
+from sketchlake.audiences.parsing import parse, renamed
 from sketchlake.engine.channels import columns_of
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.formats import read_samples, without_coupons
@@ -46,6 +47,10 @@ def from_sketches(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def from_user_clusters(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
     return _without(rows, erased.have_ids(rows["user"]))
+
+
+def from_hashed_rows(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    return _without(rows, erased.have_hashes(numbers(rows["hash"])))
 
 
 def from_cluster_sketches(erased: ErasedUsers, sizes: Mapping[int, int], rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -88,9 +93,10 @@ def from_saved_segments(erased: ErasedUsers, id_dimensions: set[str], rows: pa.R
 
 
 def _without_users(erased: ErasedUsers, id_dimensions: set[str], text: str) -> str:
-    named = [term for term in terms(parse(text)) if term.dimension in id_dimensions]
-    is_erased = erased.have_ids(pa.array([term.value for term in named], pa.string()))
-    return renamed(text, {term: Term(term.dimension, _ERASED_VALUE) for term in compress(named, is_erased)})
+    named = [part for part in parts(parse(text)) if isinstance(part, Term | Like) and part.dimension in id_dimensions]
+    values = [part.value if isinstance(part, Term) else part.pattern.strip("*") for part in named]
+    is_erased = erased.have_ids(pa.array(values, pa.string()))
+    return renamed(text, {part: Term(part.dimension, _ERASED_VALUE) for part in compress(named, is_erased)})
 
 
 def _without(rows: pa.RecordBatch, is_removed: np.ndarray) -> pa.RecordBatch:

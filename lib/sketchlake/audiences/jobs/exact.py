@@ -1,22 +1,41 @@
-"""An expression's true members, from the log, on Spark."""
+"""An expression's true members, from the log."""
 
 import functools
+import itertools
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 from sketchlake.audiences import definitions, hints
-from sketchlake.audiences.algebra import needed_terms
 from sketchlake.audiences.clusters import Clusters
 from sketchlake.audiences.definitions import EVERYONE
 from sketchlake.audiences.erased_users import keep_erased_out
+from sketchlake.audiences.evaluation import Question, cover
 from sketchlake.audiences.events import open_events
-from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Term, parse, terms
+from sketchlake.audiences.expression import (
+    ALL,
+    RULES,
+    And,
+    During,
+    Expression,
+    IdList,
+    Leaf,
+    Like,
+    OnDays,
+    Term,
+    Then,
+    parts,
+)
 from sketchlake.audiences.jobs.completeness import Completeness
-from sketchlake.audiences.jobs.flags import Flags
-from sketchlake.audiences.questions.queries import AudienceCount
+from sketchlake.audiences.jobs.flags import Flags, is_cluster
+from sketchlake.audiences.jobs.log_range import leaves_of, range_to_read
+from sketchlake.audiences.parsing import parse
+from sketchlake.audiences.periods import periods_or_whole
+from sketchlake.audiences.questions.queries import count_row
+from sketchlake.audiences.questions.resolving import check_names
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.stale_days import mixed_definitions, sketch_command
 from sketchlake.audiences.store import SketchStore
@@ -24,10 +43,12 @@ from sketchlake.audiences.table_settings import open_store
 from sketchlake.audiences.tables import USER_CLUSTERS
 from sketchlake.config import Config, required
 from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, day_number, describe_days, numbered_day
+from sketchlake.display import Row
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import EngineRequest
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
+from sketchlake.sketches.estimate import Count
 from sketchlake.sources.accounting import Tally
 from sketchlake.sources.scan import scan
 from sketchlake.warehouse.reader import result_table
@@ -41,73 +62,130 @@ _PART_EVENTS = 4_000_000
 
 @dataclass
 class Membership:
-    messages: Messages  # each expression's count under its number, and MEMBERS of the first if they are listed
+    messages: Messages  # each question's count under its number, and MEMBERS of the first if they are listed
     tally: Tally
     warnings: list[list[str]]  # for each expression
+    periods: list[date | None]  # each expression has a question for each
 
 
 def count_exactly(
-    config: Config, expressions: Sequence[str], days: DayRange, request: EngineRequest
-) -> list[AudienceCount]:
+    config: Config, expressions: Sequence[str], days: DayRange, request: EngineRequest, per: str | None = None
+) -> list[Row]:
     with running(config, "count", RunOptions(request)) as run:
         run.is_recorded = False
-        found = membership(run, expressions, days)
+        found = membership(run, expressions, days, per=per)
         with run.step("count", "Counting users"):
             totals = found.messages.totals()
+    asked = itertools.product(zip(expressions, found.warnings, strict=True), found.periods)
     return [
-        AudienceCount(text, users := totals[str(place)], users, users, True, found.warnings[place])
-        for place, text in enumerate(expressions)
+        count_row(text, period, {}, Count(users := totals[str(place)], users, users, True), None, warnings)
+        for place, ((text, warnings), period) in enumerate(asked)
     ]
 
 
-def membership(run: Run, texts: Sequence[str], days: DayRange, listed: bool = False) -> Membership:
+def membership(
+    run: Run, texts: Sequence[str], within: DayRange, listed: bool = False, per: str | None = None
+) -> Membership:
     config = run.config
-    events = required(config.events, "events")
     keep_erased_out(run)
     known = definitions.configured(config)
-    expressions = [SavedSegments(config.warehouse, known).expanded(parse(text)) for text in texts]
-    used = list(dict.fromkeys(term for expression in expressions for term in needed_terms(expression)))
-    clusters = [term for term in used if term.dimension == CLUSTERS]
-    store = open_store(config)
-    Clusters(config).check(clusters, store)
-    used += [ALL] * bool(clusters and ALL not in used)  # a cluster's users count only if they were there on these days
-    definitions.check_terms((term for term in used if term not in clusters), known)
-    store = store or SketchStore([])
-    sketched = store.days(days)
-    if not events.time and sketched:
-        if len(sketched) > 1:
-            raise UserError("The log is a snapshot of one day, and several are sketched. Choose its --date.")
-        days = DayRange(sketched[0], sketched[0])
-    rules = {term.value for term in used if term.dimension == RULES}
-    source, parser = open_events(config, days, {term.dimension for term in used}, rules)
+    saved = SavedSegments(config.warehouse, known)
+    expressions = [saved.expanded(parse(text)) for text in texts]
+    check_names(texts, expressions, set(known).union(*map(saved.definitions, expressions)))
+    leaves = list(dict.fromkeys(leaf for expression in expressions for leaf in leaves_of(expression)))
+    clusters = [leaf for leaf in leaves if isinstance(leaf, Term) and is_cluster(leaf)]
+    stored = open_store(config)
+    Clusters(config).check(clusters, stored)
+    store = stored or SketchStore([])
+    within = _snapshot_day(config, store, within)
+    # Each period's last day is the start of a relative DURING, as each day's is under ON.
+    judged = [OnDays(And((ALL, each)), 1) if per else each for each in expressions]
+    days = range_to_read(judged, within, max(store.days(ALL_DAYS), default=None))
+    if not required(config.events, "events").time:
+        _refuse_other_snapshots(store, days, within)
+        days = within
+    named = [each for expression in expressions for each in _named(expression)]
+    rules = {term.value for term in named if isinstance(term, Term) and term.dimension == RULES}
+    source, parser = open_events(config, days, {each.dimension for each in named}, rules)
     clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
-    in_clusters = sum(file.rows for file in clustered)
+    lists = {leaf: saved.lists.files(leaf) for leaf in leaves if isinstance(leaf, IdList)}
+    stored_rows = sum(file.rows for files in (clustered, *lists.values()) for file in files)
     engine = run.engine(source.workload)
-    spelt = {term: hints.as_stored(config, term) for term in used}
-    flags = Flags(spelt, expressions, listed, parts_for(source.most_rows + in_clusters, _PART_EVENTS, engine.cores))
+    flags = Flags(
+        config,
+        leaves + [ALL] * bool(clusters),
+        naming=cover(expressions[0], _weight) if listed else [],
+        tells_days=any(isinstance(part, During | OnDays | Then) for each in judged for part in parts(each)),
+        parts=parts_for(source.most_rows + stored_rows, _PART_EVENTS, engine.cores),
+    )
     # An undated snapshot stands for the present, so it need not hold the users that were sketched of it.
-    completeness = Completeness.of(parser, store, [day for day in sketched if day != SNAPSHOT_DAY], engine.cores)
+    sketched = [day for day in store.days(days) if day != SNAPSHOT_DAY]
+    completeness = Completeness.of(parser, store, sketched, engine.cores)
     scanned = scan(engine, "events", source, functools.partial(flags.send_events, completeness), run.step)
     scanned.tally.report(source)
-    by_day = sum((own for own, _ in scanned.summaries), Counter[int]())
-    by_term = sum((own for _, own in scanned.summaries), Counter[Term]())
     _refuse_incomplete(config, store, completeness.incomplete_days(scanned.messages) if sketched else [])
+    by_day = sum((own.events_by_day for own in scanned.summaries), Counter[int]())
+    by_term = sum((own.events_by_term for own in scanned.summaries), Counter[Term | Like]())
+    warnings = _warnings(config, store, days, expressions, by_day, by_term)
+    sent = scanned.messages + read_files(engine, clustered, ["user", "cluster"], flags.send_clusters)
+    for leaf, files in lists.items():
+        sent += read_files(engine, files, ["user"], functools.partial(flags.send_list, leaf, parser.normalises_ids))
+    found_days = sorted(map(numbered_day, by_day))
+    ranges = periods_or_whole(per, within, [day for day in found_days if day in within])
+    questions = [Question(expression, own) for expression in expressions for own in ranges.values()]
+    test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows, _PART_EVENTS, engine.cores)
+    tested = sent[flags.channel].gather(test_parts, functools.partial(flags.test, questions, found_days))
+    return Membership(tested if questions else Messages(engine), scanned.tally, warnings, list(ranges))
+
+
+def _weight(leaf: Leaf) -> float:
+    return math.inf if leaf == ALL else 1
+
+
+def _named(expression: Expression) -> list[Term | Like]:
+    """Its terms and globs of dimensions and rules."""
+    named = (part for part in parts(expression) if isinstance(part, Term | Like))
+    return list(dict.fromkeys(each for each in named if each != ALL and not is_cluster(each)))
+
+
+def _snapshot_day(config: Config, store: SketchStore, within: DayRange) -> DayRange:
+    """A log without times shows the one day that was sketched of it."""
+    if required(config.events, "events").time or not (sketched := store.days(within)):
+        return within
+    if len(sketched) > 1:
+        raise UserError("The log is a snapshot of one day, and several are sketched. Choose its --date.")
+    return DayRange(sketched[0], sketched[0])
+
+
+def _refuse_other_snapshots(store: SketchStore, needed: DayRange, shown: DayRange) -> None:
+    if others := [day for day in store.days(needed) if day not in shown]:
+        raise UserError(
+            f"The log is a snapshot of one day, and the expression needs {describe_days(others)} too. "
+            "Count it from the sketches."
+        )
+
+
+def _warnings(
+    config: Config,
+    store: SketchStore,
+    days: DayRange,
+    expressions: Sequence[Expression],
+    by_day: Counter[int],
+    by_term: Counter[Term | Like],
+) -> list[list[str]]:
+    """For each expression. They are logged too."""
     common = list(_newer_events(config, store, by_day))
     warnings = [
         [
             *common,
-            *hints.empty_terms(
-                config, store, days, [term for term in terms(each) if not (by_term[term] or term in (ALL, *clusters))]
-            ),
+            *hints.never_on_one_day(each),
+            *hints.empty_terms(config, store, days, [term for term in _named(each) if not by_term[term]]),
         ]
         for each in expressions
     ]
     for warning in dict.fromkeys(warning for own in warnings for warning in own):
         log.warning("%s", warning)
-    sent = scanned.messages + read_files(engine, clustered, ["user", "cluster"], flags.send_clusters)
-    rows = scanned.messages.totals()["flagged"] + in_clusters
-    tested = sent[flags.channel].gather(parts_for(rows, _PART_EVENTS, engine.cores), flags.test)
-    return Membership(tested, scanned.tally, warnings)
+    return warnings
 
 
 def _refuse_incomplete(config: Config, store: SketchStore, days: list[date]) -> None:

@@ -1,31 +1,42 @@
-"""`count`, `segments` and `profile`: answers from the stored sketches, without a JVM."""
+"""The questions about audiences, answered from the stored sketches without a JVM."""
 
 import logging
 import threading
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import NamedTuple
 
-from sketchlake.audiences import algebra, definitions, hints
+from sketchlake.audiences import definitions, hints
 from sketchlake.audiences.clusters import Clusters
 from sketchlake.audiences.definitions import EVERYONE
-from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Expression, Term, parse, terms
+from sketchlake.audiences.evaluation import Question
+from sketchlake.audiences.event_store import EventStore
+from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, And, During, Expression, Term, parts, terms
+from sketchlake.audiences.leaves import Leaves
+from sketchlake.audiences.parsing import parse
+from sketchlake.audiences.periods import periods, periods_or_whole
+from sketchlake.audiences.questions import cohorts, overlaps, reach
+from sketchlake.audiences.questions.breakdowns import break_down
 from sketchlake.audiences.questions.listing import Listing, Segment
 from sketchlake.audiences.questions.profiles import PROFILED, Panel, Trait
+from sketchlake.audiences.questions.resolving import Resolved, check_names
 from sketchlake.audiences.saved import SavedSegments
+from sketchlake.audiences.saved_ids import MOST_SAVED_IDS, Ids
 from sketchlake.audiences.stale_days import mixed_definitions
-from sketchlake.audiences.store import Sketch, SketchStore
+from sketchlake.audiences.store import SketchStore
 from sketchlake.audiences.table_settings import checked_store
-from sketchlake.audiences.tables import SEGMENT_SKETCHES
+from sketchlake.audiences.tables import AUDIENCE_OVERLAP, SEGMENT_SKETCHES
 from sketchlake.config import Config
 from sketchlake.days import ALL_DAYS, DayRange, describe_days
-from sketchlake.display import OneRow
+from sketchlake.display import OneRow, Row
 from sketchlake.errors import Mistakes, UserError
-from sketchlake.warehouse.reader import Watched
+from sketchlake.sketches.estimate import Count, Sample
+from sketchlake.warehouse.reader import Watched, open_table
 
 log = logging.getLogger(__name__)
 
 _TREND_DAYS = 92
+_OVERLAPS = 50
 
 
 @dataclass(frozen=True)
@@ -38,12 +49,18 @@ class AudienceCount(OneRow):
     warnings: list[str] = field(default_factory=list, hash=False)
 
 
-class _Resolved(NamedTuple):
-    expression: Expression
-    sketches: dict[Term, list[Sketch]]
-    store: SketchStore
-    days: list[date]
-    used: list[Term]  # of dimensions and rules
+def count_row(
+    text: str, period: date | None, values: dict[str, str], count: Count, share: float | None, warnings: list[str]
+) -> Row:
+    """A row of `count` with `by` or `per`. A dimension that has the name of another column gets `by_` before it."""
+    measures = count._asdict() | ({"share": share} if values else {}) | {"warnings": warnings}
+    row = Row({"expression": text} | ({"period": period} if period else {}))
+    return Row(row | {f"by_{name}" if name in row | measures else name: own for name, own in values.items()} | measures)
+
+
+def check_breakdown(by: Sequence[str]) -> None:
+    if len(by) > 2 or len(set(by)) < len(by):
+        raise UserError("Give --by one dimension, or two different ones for a cross table.")
 
 
 class Audiences:
@@ -55,85 +72,134 @@ class Audiences:
         self._store = Watched(config.warehouse, SEGMENT_SKETCHES, lambda table: checked_store(config, table))
         self.saved = SavedSegments(config.warehouse, self._configured)
         self.clusters = Clusters(config)
+        self._events = EventStore(config)
         self._listing: tuple[SketchStore, list[date], Listing, list[str]] | None = None
         self._panel: tuple[SketchStore, list[date], Panel] | None = None
         self._panel_lock = threading.Lock()
 
     def count(self, text: str, within: DayRange) -> AudienceCount:
-        resolved = self._resolve(text, within)
-        return self._counted(text, resolved, self._warnings(resolved, within))
+        leaves, (expression,) = self._parsed([text], within)
+        question = Question(expression, within)
+        resolved = Resolved(leaves, [question], within)
+        return AudienceCount(text, *resolved.rounded(resolved.size(question)), resolved.log_warnings())
+
+    def count_rows(self, text: str, within: DayRange, by: Sequence[str], per: str | None) -> list[Row]:
+        """A row for each period, and in it for each value, largest first."""
+        check_breakdown(by)
+        leaves, (expression,) = self._parsed([text], within)
+        days = leaves.store.days(within)
+        ranges = periods_or_whole(per, within, days)
+        questions = {first: Question(expression, own) for first, own in ranges.items()}
+        resolved = Resolved(leaves, list(questions.values()), within, self._names_of(by, leaves.store, days))
+        warnings = resolved.log_warnings()
+        if not by:
+            return [
+                count_row(text, first, {}, resolved.rounded(resolved.size(question)), None, warnings)
+                for first, question in questions.items()
+            ]
+        return [
+            count_row(text, first, dict(zip(by, values, strict=True)), resolved.rounded(size), share, warnings)
+            for first, question in questions.items()
+            for values, size, share in break_down(resolved, question, by)
+        ]
+
+    def _names_of(self, dimensions: Sequence[str], store: SketchStore, days: list[date]) -> set[str]:
+        """Of their definitions."""
+        known = self._known(store, days)
+        if CLUSTERS in dimensions:
+            self.clusters.check([Term(CLUSTERS, str(each.cluster)) for each in self.clusters.listed()], store)
+            if not self.clusters.listed():
+                raise UserError(f"There are no clusters yet. Run `{self._config.command('cluster')}`.")
+        definitions.check_terms([Term(name, "") for name in dimensions if name not in (RULES, CLUSTERS)], known)
+        return definitions.named_definitions([name for name in dimensions if name != CLUSTERS], known) or {EVERYONE}
 
     def trend(self, text: str, within: DayRange) -> dict[date, AudienceCount]:
         """On each of the range's last days, counted on its own."""
-        whole = self._resolve(text, within)
-        self._warnings(whole, within)
+        days = self._open(within)[1]
+        shown = DayRange(days[-_TREND_DAYS], within.last) if len(days) > _TREND_DAYS else within
         return {
-            day: self._counted(text, self._resolve(text, DayRange(day, day)), []) for day in whole.days[-_TREND_DAYS:]
+            row.period: AudienceCount(text, row.users, row.low, row.high, row.exact)
+            for row in self.count_rows(text, shown, [], "day")
         }
 
-    def _counted(self, text: str, resolved: _Resolved, warnings: list[str]) -> AudienceCount:
-        size = algebra.audience_size(resolved.expression, resolved.sketches)
-        # An event that a dimension has missed can move one user into the audience, or out of it.
-        return AudienceCount(text, *size.widened(sum(_uncovered(resolved).values())).rounded(), warnings)
+    def retention(self, text: str, returning: str | None, per: str, within: DayRange) -> list[cohorts.Retention]:
+        leaves, expressions = self._parsed([text, returning or text], within)
+        ranges = periods(per, within, leaves.store.days(within))
+        resolved = Resolved(leaves, [Question(each, own) for each in expressions for own in ranges.values()], within)
+        resolved.log_warnings()
+        return cohorts.retention(resolved, per, list(ranges))
 
-    def _warnings(self, resolved: _Resolved, within: DayRange) -> list[str]:
-        _, sketches, store, days, used = resolved
-        warnings = [
-            *hints.missing_days(within, days),
-            *hints.empty_terms(self._config, store, within, [term for term in used if not sketches[term]]),
-            *hints.alike_values(self._config, store, days, [term for term in used if sketches[term]]),
-            *(
-                f"{name} has missed {events:,} event(s) while it was not in the config. Put it back, and sketch again."
-                for name, events in _uncovered(resolved).items()
-            ),
-        ]
-        for warning in warnings:
-            log.warning("%s", warning)
-        return warnings
+    def reach(self, texts: Sequence[str], among: str | None, best: int | None, within: DayRange) -> list[reach.Reach]:
+        if not texts or (best is not None and best < 1):
+            raise UserError("Give `reach` one expression or more, and as --best a number from 1.")
+        leaves, expressions = self._parsed([*texts, *filter(None, [among])], within)
+        if among:
+            expressions = [And((each, expressions[-1])) for each in expressions[:-1]]
+        resolved = Resolved(leaves, [Question(each, within) for each in expressions], within)
+        resolved.log_warnings()
+        return reach.reach(resolved, texts, best)
 
     def days(self, within: DayRange) -> list[date]:
         return self._open(ALL_DAYS)[0].days(within)
 
     def profile(self, text: str, within: DayRange, limit: int) -> list[Trait]:
-        resolved = self._resolve(text, within, needs_everyone=True)
-        self._warnings(resolved, within)
-        store, days = resolved.store, resolved.days
+        _, question, members, panel = self._in_panel(text, within)
+        return panel.profile(members, set(terms(question.expression)), limit)
+
+    def overlaps(self, text: str, within: DayRange, limit: int | None, is_fresh: bool) -> list[overlaps.Overlap]:
+        """Those that `overlap` has stored if one segment is asked for without dates, and else found now."""
+        term = self.saved.expanded(parse(text))
+        table = None if is_fresh or within.is_dated else open_table(self._config.warehouse, AUDIENCE_OVERLAP)
+        if table and isinstance(term, Term) and term.dimension not in (CLUSTERS, ALL.dimension):
+            return overlaps.stored(table, term)[:limit]
+        return overlaps.found(*self._in_panel(text, within), limit or _OVERLAPS)
+
+    def _in_panel(self, text: str, within: DayRange) -> tuple[Resolved, Question, Sample, Panel]:
+        """With the audience's sampled members, and the panel of all the days that the range or the expression names."""
+        leaves, (expression,) = self._parsed([text], within)
+        question = Question(expression, within)
+        resolved = Resolved(leaves, [question], within, [EVERYONE])
+        resolved.log_warnings()
+        store = leaves.store
+        days = resolved.named_days(question)
         with self._panel_lock:
             if self._panel is None or self._panel[:2] != (store, days):
                 self._panel = store, days, Panel(store, days, self._listed(store, days).largest(PROFILED))
             panel = self._panel[2]
-        return panel.profile(resolved.expression, resolved.sketches, limit)
+        return resolved, question, resolved.sampling([question]).members(question), panel
 
-    def save(self, name: str, text: str | None, who: str | None) -> None:
-        """Under a name for `segment:NAME`, or with no expression, forget it."""
+    def save(self, name: str, text: str | None, who: str | None, ids: Ids | None = None) -> None:
+        """Under a name for `segment:NAME`, or with neither an expression nor ids, forget it."""
+        if text is not None and ids is not None:
+            raise UserError("Give either an expression or --ids, not both.")
         known = self._known(*self._open(ALL_DAYS))
         if Term(RULES, name).defined_by in known:
             raise UserError(f"{name!r} is a rule of the config. Choose another name.")
-        self.saved.save(name, text, who, lambda expression, names: self._check_terms(expression, known | names))
+        listed = None
+        if ids is not None:
+            from sketchlake.audiences.id_lists import given_ids  # slow to import
 
-    def _check_terms(self, expression: Expression, known: set[str]) -> list[Term]:
-        """Those that `segment_sketches` has."""
-        used = [term for term in terms(expression) if term != ALL]
-        self.clusters.check([term for term in used if term.dimension == CLUSTERS], self._store())
-        definitions.check_terms(used := [term for term in used if term.dimension != CLUSTERS], known)
-        return used
+            listed = given_ids(self._config, ids, MOST_SAVED_IDS)
+        self.saved.save(name, text, listed, who, lambda each, names: self._check([text or ""], [each], known | names))
 
-    def _resolve(self, text: str, within: DayRange, needs_everyone: bool = False) -> _Resolved:
-        expression = self.saved.expanded(parse(text))
+    def _check(self, texts: Sequence[str], expressions: Sequence[Expression], known: Collection[str]) -> None:
+        clusters = [term for each in expressions for term in terms(each) if term.dimension == CLUSTERS]
+        if clusters:
+            self.clusters.check(clusters, self._store())
+        check_names(texts, expressions, known)
+
+    def _parsed(self, texts: Sequence[str], within: DayRange) -> tuple[Leaves, list[Expression]]:
+        """With their saved segments written out, and their names checked."""
+        expressions = [self.saved.expanded(parse(text)) for text in texts]
         store, days = self._open(within)
-        used = self._check_terms(expression, self._known(store, days) | self.saved.definitions(expression))
-        clusters = [term for term in terms(expression) if term.dimension == CLUSTERS]
-        needed = dict.fromkeys(algebra.needed_terms(expression) + [ALL] * (needs_everyone or bool(clusters)))
-        stored = {term: hints.spellings(self._config, term) for term in needed if term not in clusters}
-        self._refuse_mixed(store, days, [term.defined_by for term in stored])
-        sketches: dict[Term, list[Sketch]] = {term: [] for term in stored}
-        sought = [spelt for own in stored.values() for spelt in own]
-        for day in days:
-            found = store.sketches(day, sought)
-            for term, own in stored.items():
-                sketches[term] += [found[spelt] for spelt in own if spelt in found]
-        sketches |= {term: [self.clusters.sketch(term, sketches[ALL])] for term in clusters}
-        return _Resolved(expression, sketches, store, days, used)
+        names_days = any(isinstance(part, During) for each in expressions for part in parts(each))
+        known = self._known(store, days)
+        try:
+            self._check(texts, expressions, known)
+        except UserError:  # only now are the other days read, and the saved names for a hint
+            known |= self._known(store, store.days(ALL_DAYS)) if names_days else set()
+            self._check(texts, expressions, known.union(*map(self.saved.definitions, expressions)))
+        return Leaves(self._config, store, self.clusters, self.saved.lists, self._events), expressions
 
     def _refuse_mixed(self, store: SketchStore, days: list[date], names: list[str]) -> None:
         if problems := mixed_definitions(self._config, store, days, names):
@@ -175,10 +241,3 @@ class Audiences:
 
     def _known(self, store: SketchStore, days: list[date]) -> set[str]:
         return self._configured.keys() | {name for day in days for name in store.day(day).definitions} - {EVERYONE}
-
-
-def _uncovered(resolved: _Resolved) -> dict[str, int]:
-    """The events that each of the dimensions and rules in use has missed, if any."""
-    missed = [own for day in resolved.days if (own := resolved.store.day(day).uncovered)]
-    names = sorted({term.defined_by for term in resolved.used})
-    return {name: events for name in names if (events := sum(own.get(name, 0) for own in missed))}

@@ -1,16 +1,20 @@
 """The routes for audiences."""
 
 from datetime import date
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from sketchlake.audiences.clusters import Cluster
+from sketchlake.audiences.periods import Per
+from sketchlake.audiences.questions.cohorts import Retention
 from sketchlake.audiences.questions.listing import Segment
 from sketchlake.audiences.questions.overlaps import Overlap
 from sketchlake.audiences.questions.profiles import Trait
+from sketchlake.audiences.questions.reach import Reach
 from sketchlake.audiences.saved import Saved
+from sketchlake.errors import UserError
 from sketchlake.web.routes.parameters import Days, Limit, Name, Opened
 
 router = APIRouter()
@@ -18,7 +22,8 @@ router = APIRouter()
 
 class Saving(BaseModel):
     name: str
-    expression: str | None
+    expression: str | None = None
+    ids: list[str | int] | None = None  # never a path, which would let a caller read the server's files
     who: Name = None
 
 
@@ -29,9 +34,31 @@ def days(lake: Opened) -> list[date]:
 
 
 @router.get("/count")
-def count(lake: Opened, expression: str, days: Days) -> dict[str, Any]:
-    """An audience's users, with a 95% interval and any warnings."""
-    return vars(lake.count(expression, **days))
+def count(
+    lake: Opened, expression: str, days: Days, by: Annotated[list[str] | None, Query()] = None, per: Per | None = None
+) -> Any:
+    """An audience's users, with a 95% interval and any warnings. With `by` or `per`, a list of such rows."""
+    return lake.count(expression, by=by, per=per, **days) if by or per else vars(lake.count(expression, **days))
+
+
+@router.get("/retention")
+def retention(
+    lake: Opened, expression: str, days: Days, returning: str | None = None, per: Per = "week"
+) -> list[Retention]:
+    """For the users who were first in an audience in each period, how many come back in each later one."""
+    return lake.retention(expression, returning=returning, per=per, **days)
+
+
+@router.get("/reach")
+def reach(
+    lake: Opened,
+    expression: Annotated[list[str], Query()],
+    days: Days,
+    within: str | None = None,
+    best: int | None = None,
+) -> list[Reach]:
+    """What each audience adds to those before it."""
+    return lake.reach(expression, within=within, best=best, **days)
 
 
 @router.get("/trend")
@@ -53,9 +80,9 @@ def segments(lake: Opened, days: Days, pattern: str = "", limit: Limit = 20) -> 
 
 
 @router.get("/overlaps")
-def overlaps(lake: Opened, segment: str) -> list[Overlap]:
-    """The segments that overlap with one."""
-    return lake.overlaps(segment)
+def overlaps(lake: Opened, segment: str, days: Days, fresh: bool = False, limit: Limit | None = None) -> list[Overlap]:
+    """The segments that overlap with any expression. Without `fresh` or dates, one segment gets the stored ones."""
+    return lake.overlaps(segment, fresh=fresh, limit=limit, **days)
 
 
 @router.get("/clusters")
@@ -72,6 +99,8 @@ def saved(lake: Opened) -> list[Saved]:
 
 @router.post("/saved")
 def save(lake: Opened, body: Saving) -> list[Saved]:
-    """Saves an expression under a name, or forgets the name if the expression is null."""
-    lake.save(body.name, body.expression, body.who)
+    """Saves an expression or a list of users under a name, or forgets the name if the expression is null."""
+    if body.ids is None and "expression" not in body.model_fields_set:
+        raise UserError("Give `expression` or `ids`. A null `expression` forgets the name.")
+    lake.save(body.name, body.expression, body.who, ids=body.ids)
     return lake.saved()

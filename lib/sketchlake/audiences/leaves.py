@@ -1,0 +1,69 @@
+"""Looks up the sketches of each kind of term in the warehouse."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+from sketchlake.audiences import hints
+from sketchlake.audiences.clusters import Clusters
+from sketchlake.audiences.event_store import EventStore
+from sketchlake.audiences.expression import ALL, CLUSTERS, Event, IdList, Leaf, Like, Term
+from sketchlake.audiences.saved_ids import SavedIds
+from sketchlake.audiences.store import Sketch, SketchStore
+from sketchlake.audiences.table_settings import normalises_ids
+from sketchlake.config import Config
+
+
+@dataclass
+class Leaves:
+    """For one question, so that each is looked up once and all come from one version of the sketches."""
+
+    config: Config
+    store: SketchStore
+    clusters: Clusters
+    lists: SavedIds
+    events: EventStore
+    _found: dict[Leaf, dict[date, list[Sketch]]] = field(default_factory=lambda: defaultdict(dict))
+
+    def sketches(self, leaf: Leaf, days: Sequence[date]) -> list[Sketch]:
+        if isinstance(leaf, IdList):
+            return [Sketch(b"", self.lists.sample(leaf, normalises_ids(self.store.properties)))]
+        found = self._found[leaf]
+        if missing := [day for day in days if day not in found]:
+            found |= self._read(leaf, missing)
+        return [sketch for day in days for sketch in found[day]]
+
+    def read_together(self, days_by_term: dict[Term, list[date]]) -> None:
+        """Neighbouring terms share a row group, which is then read once."""
+        spellings = {term: hints.spellings(self.config, term) for term in days_by_term}
+        by_day = defaultdict(list)
+        for term, days in days_by_term.items():
+            for day in days:
+                by_day[day].append(term)
+        for day, terms in by_day.items():
+            found = self.store.sketches(day, [spelt for term in terms for spelt in spellings[term]])
+            for term in terms:
+                self._found[term][day] = [found[spelt] for spelt in spellings[term] if spelt in found]
+
+    def _read(self, leaf: Term | Like | Event, days: list[date]) -> dict[date, list[Sketch]]:
+        if isinstance(leaf, Event):
+            return {day: [sketch] for day, sketch in self.events.sketches(self.store, leaf.condition, days).items()}
+        if isinstance(leaf, Like):
+            like = hints.glob_as_stored(self.config, leaf)
+            return {day: self.store.fitting(day, like) for day in days}
+        if leaf.dimension == CLUSTERS:
+            return {day: [self.clusters.sketch(leaf, self.sketches(ALL, [day]))] for day in days}
+        self.read_together({leaf: days})
+        return {}
+
+    def values(self, dimension: str, days: Sequence[date]) -> dict[str, list[Sketch]]:
+        """Each value's sketches."""
+        if dimension == CLUSTERS:
+            names = [str(cluster.cluster) for cluster in self.clusters.listed()]
+            return {name: self.sketches(Term(CLUSTERS, name), days) for name in names}
+        found = defaultdict(list)
+        for day in days:
+            for value, sketch in self.store.values(day, dimension).items():
+                found[value].append(sketch)
+        return found

@@ -1,0 +1,56 @@
+"""Finds many hashes among sorted ones. It loads no compiler, so questions start fast.
+
+Hashes are uniform, so a hash's high bits tell nearly where it stands. That is several times as fast as a binary search.
+"""
+
+import functools
+
+import numpy as np
+
+from sketchlake.arrays.buffers import Mask, offsets_of
+from sketchlake.sketches.estimate import FULL_THETA, Hashes
+
+_SEARCH_COST = 8  # of one binary search, in look-ups by the high bits
+
+
+class HashIndex:
+    def __init__(self, hashes: Hashes) -> None:
+        self.hashes = hashes
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @functools.cached_property
+    def _buckets(self) -> tuple[int, Hashes, Hashes]:
+        """The shift that gives a hash's bucket, where each bucket starts, and the hashes with a stop after them."""
+        shift = max(0, int(self.hashes[-1]).bit_length() - len(self).bit_length() - 1)
+        return shift, offsets_of(np.bincount(self.hashes >> shift)), np.append(self.hashes, FULL_THETA)
+
+    def match(self, sought: Hashes) -> tuple[Hashes, Hashes]:
+        """The hashes that are here and among these sorted ones: their places here, and a selection of the sought."""
+        if not (len(self) and len(sought)):
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        if _SEARCH_COST * len(self) < len(sought):
+            theirs = sought.searchsorted(self.hashes)
+            places = np.flatnonzero(sought.take(theirs, mode="clip") == self.hashes)
+            return places, theirs[places]
+        if "_buckets" in vars(self) or _SEARCH_COST * len(sought) > len(self):
+            return self._match_by_bucket(sought)
+        places = self.hashes.searchsorted(sought)
+        is_found = self.hashes.take(places, mode="clip") == sought
+        return places[is_found], is_found
+
+    def _match_by_bucket(self, sought: Hashes) -> tuple[Hashes, Mask]:
+        shift, starts, hashes = self._buckets
+        places = starts.take(sought >> shift, mode="clip")
+        found = hashes.take(places)
+        behind = np.flatnonzero(found < sought)
+        while len(behind):
+            places[behind] = moved = places.take(behind) + 1
+            found[behind] = there = hashes.take(moved)
+            behind = behind.compress(there < sought.take(behind))
+        is_found = found == sought
+        return places.compress(is_found), is_found
+
+    def places(self, sought: Hashes) -> Hashes:
+        return self.match(sought)[0]
