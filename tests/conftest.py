@@ -116,6 +116,7 @@ def demo_folder(tmp_path_factory):
             main([*map(str, arguments), "-c", str(config)])
     with pytest.raises(SystemExit, match="2"):  # so that `failed_runs` has a row too
         main(["export", "nothing:1", "--out", str(folder / "none.csv"), "-c", str(config)])
+    sketchlake.open(config).save("listed", ids=["u000001", "u000002", "u000003"])
     (folder / "erased.txt").write_text("nobody")
     sketchlake.open(config).run("erase", ids=folder / "erased.txt")
     sketchlake.open(config).bind("guide:1", "delivery:1")

@@ -20,6 +20,11 @@ from sketchlake.web.server import make_app
 UNCOMPARED = ("runs", "failed_runs", "merchant_history", "merchant_decisions", "saved_segments", "erased_users")
 ROUTES = [
     "count?expression=site:recipes.example AND NOT segment:buyers OR cluster:1 OR segment:s AND device:tablet",
+    "count?expression=segment:listed OR site LIKE r* ON 2%2B DAYS&by=device&per=week",
+    "count?expression=EVENT(site:shop.example AND NOT device:tablet) 2%2B TIMES",
+    "retention?expression=site:shop.example&per=day",
+    "reach?expression=site:shop.example&expression=site:recipes.example&best=2",
+    "overlaps?segment=site:recipes.example THEN segment:buyers",
     "segments?limit=100",
     "profile?expression=site:shop.example",
     "overlaps?segment=site:recipes.example",
