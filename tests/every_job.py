@@ -15,6 +15,7 @@ UNCOMPARED = (
     "merchant_history",
     "merchant_decisions",
     "saved_segments",
+    "saved_ids",
     "erased_users",
 )
 EXPORTED = "site:shop.example AND NOT segment:buyers"
