@@ -58,6 +58,19 @@ def test_messages_reach_their_parts_and_every_part_has_a_task(engine, parts, is_
     assert sent.totals() == {"tasks": 3}
 
 
+def test_a_shuffle_gives_each_part_a_task_of_sparks_own(spark):
+    from pyspark import TaskContext
+
+    def report(inbox):
+        return SEEN.to(0, {"number": [100 * inbox.part + TaskContext.get().partitionId()]})
+
+    session = spark.newSession()
+    session.conf.set("spark.sketchlake.directSenders", "0")
+    with open_engine(EngineRequest(session=session), "UTC", Steps(), Workload(0)) as engine:
+        (found,) = Messages(engine).gather(1, lambda inbox: count(tasks=1)).gather(7, report).collect(SEEN)
+    assert found["number"].to_pylist() == [101 * part for part in range(7)]
+
+
 def test_a_task_has_its_own_copy_of_what_its_function_refers_to(embedded):
     seen = []
 
