@@ -44,8 +44,10 @@ def scratch_folder(session: SparkSession, warehouse: str | None) -> Iterator[str
         raise UserError(f"Cannot keep scratch files in {parent}: {error}. Name a folder in {SCRATCH_KEY}.") from None
     if not storage.is_remote(folder):
         # On a cluster the executors may be another user, who has the rights that the parent folder gives.
-        Path(path).chmod(0o700 if is_local else Path(path).parent.stat().st_mode)
-    remove_scratch_before(parent, datetime.now(UTC) - _ABANDONED_AFTER)
+        with suppress(OSError):  # A mounted bucket has no modes.
+            Path(path).chmod(0o700 if is_local else Path(path).parent.stat().st_mode)
+    with suppress(OSError):  # A shared folder need not allow listing.
+        remove_scratch_before(parent, datetime.now(UTC) - _ABANDONED_AFTER)
     try:
         yield folder
     finally:
