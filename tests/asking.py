@@ -10,6 +10,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+import sketchlake
+
 FIRST_DAY = date(2026, 2, 24)  # so that the days cross a week's and a month's end
 CONFIG = {"dimensions": '["site", "device", "url", "tags"]', "more": 'segments = { big = "amount > 7" }'}
 CONDITIONS = {
@@ -55,7 +57,7 @@ class Random(NamedTuple):
 class Oracle:
     """Days are numbered from FIRST_DAY."""
 
-    def __init__(self, log, listed=(), seed=0, counts_events=True):
+    def __init__(self, log, listed=(), seed=0):
         self.database = duckdb.connect(config={"threads": 1})
         self.database.register("log", log)
         self.database.sql(f"CREATE TABLE events AS SELECT *, ts::DATE - DATE '{FIRST_DAY}' AS day FROM log")
@@ -72,7 +74,7 @@ class Oracle:
             "DURING",
             "ON",
             "THEN",
-            *["EVENT"] * 2 * counts_events,
+            "EVENT", "EVENT",
         ]
         self.by_day = functools.cache(self._by_day)
 
@@ -193,3 +195,16 @@ class Oracle:
             for step, limit in zip(steps[1:], limits, strict=True)
         )
         return Random(f"({steps[0].text}{rest})", members, self._named_daily(*steps))
+
+
+def sketched(project, seed=1, users=300, events=2500, days=9, more=""):
+    log = random_log(seed, users, events, days)
+    project.configure(**CONFIG | {"more": f"{CONFIG['more']}\n{more}"})
+    project.write("logs/a.parquet", log)
+    project("sketch")
+    listed = [f"u{seed}-{number}" for number in range(0, users + 50, 3)]
+    lake = sketchlake.open(project.config)
+    lake.save("list", ids=listed)
+    return lake, Oracle(log, listed, seed)
+
+

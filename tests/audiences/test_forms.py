@@ -6,20 +6,9 @@ import numpy as np
 import pytest
 
 import sketchlake
-from asking import CONFIG, Oracle, day, random_log
+from asking import day, sketched
 from sketchlake.audiences.expression import as_text
 from sketchlake.audiences.parsing import parse
-
-
-def sketched(project, seed=1, users=300, events=2500, days=9, top="", more=""):
-    log = random_log(seed, users, events, days)
-    project.configure(**CONFIG | {"more": f"{CONFIG['more']}\n{more}"})
-    project.write("logs/a.parquet", log)
-    project("sketch")
-    listed = [f"u{seed}-{number}" for number in range(0, users + 50, 3)]
-    lake = sketchlake.open(project.config)
-    lake.save("list", ids=listed)
-    return lake, Oracle(log, listed, seed, counts_events=False)
 
 
 def test_random_expressions_are_exact_on_a_small_site(project):

@@ -36,6 +36,7 @@ class Head(NamedTuple):
     """A day's sample holds each user whose hash is under `theta`, with these dimensions and rules."""
 
     theta: int
+    checksum: int
     definitions: dict[str, str]
 
     def covers(self, day: StoredDay, name: str) -> bool:
@@ -53,15 +54,14 @@ def _may_have_a_head(bounds: Bounds) -> list[int]:
     return [number for number, (least, _) in enumerate(bounds) if least is None or least <= HEAD_HASH]
 
 
-def read_head(files: Sequence[DataFile], fingerprint: str) -> Head | None:
-    """None unless these files of a day hold the sample that goes with its sketches."""
+def read_heads(files: Sequence[DataFile]) -> dict[str, Head]:
+    """Of a day's files, by the fingerprint of the sketches that each goes with."""
+    heads = {}
     for file in files:
-        groups = group_bounds(file, "hash", _may_have_a_head)
-        for rows in read_groups(file, groups, ["hash", "fingerprint", "theta", "definitions"]):
+        for rows in read_groups(file, group_bounds(file, "hash", _may_have_a_head), ["fingerprint", *Head._fields]):
             for row in rows.filter(pc.is_valid(rows["theta"])).to_pylist():
-                if row["fingerprint"] == fingerprint:
-                    return Head(row["theta"], dict(row["definitions"]))
-    return None
+                heads[row["fingerprint"]] = Head(row["theta"], row["checksum"], dict(row["definitions"]))
+    return heads
 
 
 def read_rows(files: Sequence[DataFile], fingerprint: str) -> pa.Table:
@@ -151,7 +151,7 @@ class EventStore:
         return {day: self._matching(*versions[day], condition, thetas[day]) for day in days}
 
     def _head(self, files: tuple[DataFile, ...], fingerprint: str) -> Head | None:
-        return self._matches.get((files, fingerprint), lambda: read_head(files, fingerprint), lambda _: 10_000)
+        return self._matches.get(files, lambda: read_heads(files), lambda _: 10_000).get(fingerprint)
 
     def _matching(self, files: tuple[DataFile, ...], fingerprint: str, condition: Expression, theta: int) -> Sketch:
         def match() -> Sketch:

@@ -47,6 +47,7 @@ SAMPLED_EVENTS = Contract(
         ("segments", pa.list_(pa.string()), "Each `dimension:value` and `segment:NAME` of the events, without quotes"),
         ("events", pa.int64(), "The user's events that day with just those segments, exact"),
         ("theta", pa.int64(), "On the head row: the day has every user whose hash is under this"),
+        ("checksum", pa.int64(), "On the head row: a checksum that lets a rerun leave an equal day alone"),
         (
             "definitions",
             pa.map_(pa.string(), pa.string()),
@@ -170,6 +171,7 @@ SAVED_IDS = Contract(
 
 AUDIENCE_CONTRACTS = [
     SEGMENT_SKETCHES,
+    SAMPLED_EVENTS,
     SKETCH_INPUTS,
     AUDIENCE_OVERLAP,
     USER_CLUSTERS,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numba import int64, njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
@@ -92,12 +93,14 @@ class DayCollector:
         names = sum(values.nbytes for _, values in self._names)
         return sum(array.nbytes for array in held) + 9 * len(self._samples.hashes) + names
 
-    def add(self, rows: Array, hashes: Array, ranks: Array, dimensions: list[Labels]) -> None:
-        """Take these rows of a batch, with the hashes of their users."""
+    def add(self, rows: Array, hashes: Array, ranks: Array, dimensions: list[Labels]) -> list[Array]:
+        """Take these rows of a batch, with the hashes of their users. Returns each dimension's entries' segments."""
+        found = []
         update_registers(self.gauge, hashes, ranks)
         for labels in dimensions:
             places, entries = labels.entries(rows)
             segments = self._find_segments(entries, labels)
+            found.append(segments)
             self._reserve_pending(len(entries))
             self._pending_count = _observe(
                 segments,
@@ -110,6 +113,12 @@ class DayCollector:
             )
         if self._pending_count > max(_MIN_PENDING, len(self._samples.hashes)):
             self._fold_pending()
+        return found
+
+    def full_names(self) -> pa.Array:
+        """Of the segments, by their numbers."""
+        names = [pc.binary_join_element_wise(name, values.cast(pa.string()), ":") for name, values in self._names]
+        return pa.concat_arrays(names)
 
     def fingerprint(self) -> int:
         """A sum over every (segment, user) event, modulo 2**64: equal sums mean equal sketches."""

@@ -20,11 +20,12 @@ from sketchlake.audiences.events import EventParser, open_events
 from sketchlake.audiences.jobs.completeness import incomplete_without_filters
 from sketchlake.audiences.jobs.late_events import add_late_events
 from sketchlake.audiences.jobs.oddities import Oddities, report_alike_values
+from sketchlake.audiences.jobs.sampled_events import SampledEvents
 from sketchlake.audiences.jobs.sketch_merge import write_days
 from sketchlake.audiences.jobs.sketch_task import DaySummary, ScanSummary, collect_partials
 from sketchlake.audiences.jobs.versions import Versions
 from sketchlake.audiences.store import SketchStore, StoredDay
-from sketchlake.audiences.tables import SEGMENT_SKETCHES, SKETCH_INPUTS
+from sketchlake.audiences.tables import SAMPLED_EVENTS, SEGMENT_SKETCHES, SKETCH_INPUTS
 from sketchlake.config import required
 from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, describe_days, numbered_day
 from sketchlake.engine.channels import Channel
@@ -66,7 +67,7 @@ def sketch(run: Run, days: DayRange, rebuilds: bool = False) -> dict[str, int]:
         raise UserError("--allow-shrink can delete history, so it needs --date, or both --from and --to.")
     keep_erased_out(run)
     source, parser = open_events(config, days, starts_anew=rebuilds)
-    run.will_write(SKETCH_INPUTS, SEGMENT_SKETCHES, REJECTS)
+    run.will_write(SKETCH_INPUTS, SAMPLED_EVENTS, SEGMENT_SKETCHES, REJECTS)
     if not rebuilds:
         table_settings.open_store(config)  # refuses changed settings before any work
     task = functools.partial(collect_partials, parser, Sizes(**dict(config.sketch)))
@@ -113,6 +114,7 @@ class _Update:
         self._definitions = {EVERYONE: str(definitions.of_everyone(run.config)), **definitions.configured(run.config)}
         self._writer = run.writer(SEGMENT_SKETCHES)
         self._outcome = Outcome()
+        self._events = SampledEvents(run, self._stored, self._definitions)
 
     def apply(self, partials: Messages, days: DayRange, found_date_order: str | None) -> Outcome:
         outcome, stored_days = self._outcome, set(self._stored.days(days))
@@ -126,6 +128,7 @@ class _Update:
         losing = self._losing_days(versions, stored_days & candidates.keys(), absent)
         outcome.written = {day: description for day, description in candidates.items() if day not in losing}
         outcome.removed = sorted({*absent, *self._dropped.days(ALL_DAYS)} - losing - candidates.keys())
+        self._sample_events(partials)
         late_files = self._extend(versions, losing)
         committed = self._of_days(files, outcome.written) + self._of_days(late_files, outcome.extended)
         self._run.discard([file for file in files + late_files if file not in committed])
@@ -163,6 +166,14 @@ class _Update:
             written = write_days(partials, days, self._found, Sizes(**dict(self._run.config.sketch)), self._writer)
             return written.collect(FILES)[0].to_pylist()
 
+    def _sample_events(self, partials: Messages) -> None:
+        """Of unchanged days too, since one that format 1 stored has none."""
+        if whole := {day: self._fingerprint(day) for day in (*self._outcome.written, *self._outcome.unchanged)}:
+            with self._run.step("events", "Writing the sample of single events"):
+                self._events.replace(partials, whole, self._found)
+        if gained := self._events.written_days.intersection(self._outcome.unchanged):
+            log.info("Wrote the sample of single events for %s.", describe_days(gained, most=3))
+
     def _losing_days(self, versions: Versions, changed: set[date], absent: set[date]) -> set[date]:
         """The stored days that must not be replaced by the log's."""
         run = self._run
@@ -191,6 +202,10 @@ class _Update:
         if uncounted:
             with self._run.step("late", f"Adding late events to {len(uncounted)} day(s)"):
                 outcome.extended, files = add_late_events(self._run, self._source, self._parser, versions, uncounted)
+                # Nothing tells which events of a rewritten file are late, so such a day can keep no sample of them.
+                late = {day: frozenset(own.new) for day, own in uncounted.items() if not own.rewritten}
+                fingerprints = {day: own.fingerprint for day, own in outcome.extended.items()}
+                self._events.extend(self._source, self._parser, fingerprints, late)
         for day in sorted(losing - outcome.extended.keys()):
             was_extended = day in extensible and any(each.is_late for each in self._counted.of_day(day))
             is_complete = was_extended and versions.shared_names(day) == self._definitions.keys()
@@ -225,10 +240,13 @@ class _Update:
             run.table(SEGMENT_SKETCHES, properties)
         inputs = {day: rows for day in self._found if (rows := self._input_rows(day))}
         writes = [Write(SKETCH_INPUTS, partitions=[*inputs, *outcome.removed])] if inputs or outcome.removed else []
+        before, after = self._events.writes(outcome.replaced)
+        writes += before
         writes += [Write(SEGMENT_SKETCHES, partitions=outcome.replaced)] if outcome.replaced else []
         batches = (pa.RecordBatch.from_pylist(rows, SKETCH_INPUTS.schema) for rows in inputs.values())
-        run.commit(writes, [*run.writer(SKETCH_INPUTS).files(batches), *files])
+        run.commit(writes, [*run.writer(SKETCH_INPUTS).files(batches), *self._events.files, *files])
         run.table(SEGMENT_SKETCHES, properties)
+        run.commit(after, [])
 
     def _input_rows(self, day: date) -> list[dict[str, object]]:
         """There are none if those that are stored still hold."""

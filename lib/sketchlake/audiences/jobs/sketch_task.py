@@ -12,7 +12,9 @@ from sketchlake.audiences.events import EventParser, Events
 from sketchlake.audiences.expression import ALL, RULES
 from sketchlake.audiences.jobs.oddities import Oddities
 from sketchlake.engine.channels import Channel, Outbox, count
-from sketchlake.sketches.collector import DayCollector, Labels
+from sketchlake.sketches.collector import Labels
+from sketchlake.sketches.event_collector import EventCollector
+from sketchlake.sketches.event_rows import PARTIAL_EVENTS_SCHEMA
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Sizes
 from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.source import Batch
@@ -22,6 +24,7 @@ MEMORY_BUDGET = 512 << 20
 _IDLE_ROWS, _IDLE_BYTES = 1_000_000, 4 << 20
 
 PARTIALS = Channel.of("partials", PARTIAL_SCHEMA)
+PARTIAL_EVENTS = Channel.of("partial events", PARTIAL_EVENTS_SCHEMA)
 
 
 @dataclass
@@ -59,20 +62,22 @@ class ScanSummary:
 def collect_partials(
     parser: EventParser, sizes: Sizes, batches: Iterator[Batch], account: RowAccount, budget: int = MEMORY_BUDGET
 ) -> Outbox:
-    """Partial sketches. A day is passed on early when memory runs short, and the merge makes that good."""
+    """Partial sketches and events. A day is passed on early when memory runs short, and the merge makes that good."""
     account.summary = summary = ScanSummary()
     summaries = summary.days
-    collectors: dict[int, DayCollector] = {}
+    collectors: dict[int, EventCollector] = {}
     last_seen: dict[int, int] = {}
     held: dict[int, int] = {}
 
     def flush(day: int) -> Outbox:
         collector = collectors.pop(day)
         del held[day]
-        summaries[day].add(DaySummary(checksum=collector.fingerprint(), gauge=collector.gauge))
-        for partial in collector.partials():
+        summaries[day].add(DaySummary(checksum=collector.sketches.fingerprint(), gauge=collector.sketches.gauge))
+        for partial in collector.sketches.partials():
             summaries[day].partial_bytes += partial.nbytes
             yield from PARTIALS.to(0, partial)
+        for partial in collector.partials():
+            yield from PARTIAL_EVENTS.to(0, partial)
 
     position = 0
     for batch in batches:
@@ -82,7 +87,7 @@ def collect_partials(
         position += len(events.users)
         for day, rows in events.rows_by_day.items():
             if day not in collectors:
-                collectors[day] = DayCollector(day, sizes)
+                collectors[day] = EventCollector(day, sizes)
             hashes, ranks = hash_ids(events.users, rows)
             collectors[day].add(rows, hashes, ranks, labels)
             summaries[day].events_by_file[batch.file] += len(rows)
