@@ -71,8 +71,9 @@ def race(name: str, log: Path, kind: str, least: float) -> None:
     peer = submit(HERE / "peer_sketch.py", kind, log, output, *DIMENSIONS)
     ratio = peer.seconds / ours.seconds
     report(name, f"{ours.seconds:.1f} s against {peer.seconds:.1f} s, {ratio:.2f}x", f"{least}x", ratio >= least)
-    size, peer_size = megabytes(warehouse_of(log) / "segment_sketches"), megabytes(output)
-    report("  table", f"{size:.0f} MB against {peer_size:.0f} MB", "at most 2x", size <= 2 * peer_size)
+    size, peer_size = megabytes(warehouse_of(log)), megabytes(output)
+    figure = f"{size:.0f} MB, of which {megabytes(warehouse_of(log) / 'sampled_events'):.0f} MB are single events"
+    report("  warehouse", f"{figure}, against {peer_size:.0f} MB", "at most 3x", size <= 3 * peer_size)
 
 
 def parquet(options: Namespace) -> None:

@@ -25,15 +25,20 @@ def zipf_column(name: str, values: int, rows: int, rng: np.random.Generator) -> 
 
 
 def write_log(
-    folder: Path, events: int, users: int, dimensions: dict[str, int] = DIMENSIONS, in_time_order: bool = True
+    folder: Path,
+    events: int,
+    users: int,
+    dimensions: dict[str, int] = DIMENSIONS,
+    in_time_order: bool = True,
+    days: int = DAYS,
 ) -> Path:
-    """Write Parquet files of `events` rows over seven days, unless the folder is there already."""
+    """Write Parquet files of `events` rows over so many days, unless the folder is there already."""
     if (folder / "_SUCCESS").exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(2026)
     ids = user_ids(users, rng)
-    span = DAYS * 86_400_000_000
+    span = days * 86_400_000_000
     for part in range(FILES):
         rows = events // FILES + (part < events % FILES)
         if in_time_order:

@@ -64,18 +64,7 @@ class Oracle:
         self.last = self.database.sql("SELECT max(day) FROM events").fetchall()[0][0]
         self.listed = set(listed)
         self.rng = np.random.default_rng(seed)
-        self.kinds = [
-            "term",
-            "NOT",
-            "AND",
-            "AND",
-            "OR",
-            "DURING",
-            "DURING",
-            "ON",
-            "THEN",
-            "EVENT", "EVENT",
-        ]
+        self.kinds = ["term", "NOT", "AND", "AND", "OR", "DURING", "DURING", "ON", "THEN", "EVENT", "EVENT"]
         self.by_day = functools.cache(self._by_day)
 
     def _by_day(self, sql):
@@ -206,5 +195,3 @@ def sketched(project, seed=1, users=300, events=2500, days=9, more=""):
     lake = sketchlake.open(project.config)
     lake.save("list", ids=listed)
     return lake, Oracle(log, listed, seed)
-
-

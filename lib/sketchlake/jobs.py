@@ -39,6 +39,14 @@ def _export(
     return export(run, expression, fspath(out), DayRange.parse(date, from_day, to_day))
 
 
+def _lookalike(
+    run: Run, expression: str, users: int, out: Location, date: Day = None, from_day: Day = None, to_day: Day = None
+) -> Counts:
+    from sketchlake.audiences.jobs.lookalike import lookalike
+
+    return lookalike(run, expression, users, fspath(out), DayRange.parse(date, from_day, to_day))
+
+
 def _window(
     section: OverlapConfig | RecommendConfig | ClusterConfig | None, date: Day, first: Day, last: Day
 ) -> DayRange:
@@ -149,6 +157,7 @@ def _register(run: Run, schema: str) -> Counts:
 JOBS: dict[str, Callable[..., Counts]] = {
     "sketch": _sketch,
     "export": _export,
+    "lookalike": _lookalike,
     "overlap": _overlap,
     "recommend": _recommend,
     "cluster": _cluster,

@@ -5,7 +5,6 @@ import csv
 import numpy as np
 import pytest
 
-import sketchlake
 from asking import day, sketched
 from sketchlake.audiences.expression import as_text
 from sketchlake.audiences.parsing import parse
@@ -50,3 +49,15 @@ def test_random_expressions_from_the_log(project, first, last):
         project("export", expression.text, "--out", project.folder / "out.csv", *days)
         exported = [row["user"] for row in csv.DictReader((project.folder / "out.csv").read_text().splitlines())]
         assert exported == sorted(oracle.members(expression, first, last or 8)), expression.text
+
+
+@pytest.mark.parametrize("more", ["", "[sketch]\nday_sample = 4096\nsegment_sample = 256"], ids=["exact", "sampled"])
+def test_a_long_range_that_is_kept_as_one_sketch_counts_the_same(project, monkeypatch, more):
+    lake, oracle = sketched(project, 5, users=20_000, events=20_000, days=3, more=more)
+    monkeypatch.setattr("sketchlake.audiences.leaves._MANY_DAYS", 2)
+    for _ in range(40):
+        expression = oracle.expression(2)
+        count = lake.count(expression.text)
+        margin = count.high - count.low
+        assert abs(count.users - len(oracle.members(expression, 0, 2))) <= margin, expression.text
+        assert count.exact or more

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-import sketchlake
 from asking import CONDITIONS, day, sketched
 from servers import environment
 from sketchlake import UserError
@@ -43,7 +42,9 @@ def test_by_one_dimension_or_two_and_per_period(site):
         for week, days in WEEKS.items()
         for name in ("phone", "desk")
     }
-    assert [(row.segment, row.users) for row in lake.count("all", by="segment")] == [("big", lake.count("segment:big").users)]
+    assert [(row.segment, row.users) for row in lake.count("all", by="segment")] == [
+        ("big", lake.count("segment:big").users)
+    ]
     with pytest.raises(UserError, match="Did you mean 'device'"):
         lake.count("all", by="devise")
 
@@ -54,14 +55,18 @@ def test_a_relative_during_counts_from_each_periods_last_day(site, project):
     expected = [len(oracle.users("true", [each]) - oracle.users("true", range(each))) for each in range(3, 9)]
     for exact in ([], ["--exact"]):
         rows = project("count", new, "--per", "day", "--from", day(3), "--json", *exact).rows
-        assert [(row["period"], row["users"]) for row in rows] == list(zip(map(str, map(day, range(3, 9))), expected, strict=True))
+        assert [(row["period"], row["users"]) for row in rows] == list(
+            zip(map(str, map(day, range(3, 9))), expected, strict=True)
+        )
     months = project("count", "all", "--per", "month", "--json").rows
     assert [row["period"] for row in months] == ["2026-02-01", "2026-03-01"]
 
 
 def test_a_during_directly_under_on_or_then_chooses_the_days_and_a_sequence_is_its_steps(site):
     lake, oracle = site
-    assert lake.count("site:s1 DURING -3..0 ON 2+ DAYS").users == lake.count("site:s1 ON 2+ DAYS", from_day=day(5)).users
+    assert (
+        lake.count("site:s1 DURING -3..0 ON 2+ DAYS").users == lake.count("site:s1 ON 2+ DAYS", from_day=day(5)).users
+    )
     both = oracle.users("site = 's2'", range(3)) & oracle.users("site = 's3'", range(6, 9))
     assert lake.count(f"site:s2 DURING ..{day(2)} THEN site:s3 DURING LAST 3 DAYS").users == len(both) > 0
     lake.save("rest", "site:s2 THEN site:s3 WITHIN 2 DAYS")
@@ -93,7 +98,9 @@ def test_reach_in_the_order_given_or_the_best_first(site):
         rows, reached = lake.reach(*sites, within="device:desk", best=best), set()
         assert len(rows) == steps
         for row, given in zip(rows, sites, strict=False):
-            assert row.added == (max(len(own - reached) for own in sites.values()) if best else len(sites[given] - reached))
+            assert row.added == (
+                max(len(own - reached) for own in sites.values()) if best else len(sites[given] - reached)
+            )
             reached |= sites[row.expression]
             assert row.users == len(reached)
 
@@ -116,7 +123,9 @@ def test_cells_of_a_sampled_site_have_intervals_that_hold(project):
     sizes = "[sketch]\nday_sample = 4096\nsegment_sample = 256"
     lake, oracle = sketched(project, 4, users=30_000, events=40_000, days=3, more=sizes)
     phones = oracle.users("device = 'phone'", range(3))
-    pairs = [(row, phones & oracle.users(f"url = '{row.url}'", range(3))) for row in lake.count("device:phone", by="url")]
+    pairs = [
+        (row, phones & oracle.users(f"url = '{row.url}'", range(3))) for row in lake.count("device:phone", by="url")
+    ]
     first = oracle.users("true", [0])
     pairs += [(row, first & oracle.users("true", [row.after])) for row in lake.retention("all", per="day")[:3]]
     pairs += [(lake.reach("device:phone", "segment:list")[1], phones | oracle.listed)]
@@ -171,5 +180,7 @@ def test_no_question_loads_a_compiler_or_pandas(site, project):
         "lake.count('EVENT(url LIKE \"/s*\" AND tags:t1) THEN segment:list AND site LIKE s?', by='site');"
         "lake.retention('all'); lake.reach('all'); print({'numba', 'pandas', 'sqlglot'} & set(sys.modules))"
     )
-    printed = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
+    printed = subprocess.run(
+        [sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True
+    )
     assert printed.stdout == "set()\n"

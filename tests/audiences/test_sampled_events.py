@@ -67,11 +67,17 @@ def test_a_day_of_format_1_answers_the_other_forms_and_gains_its_events_by_the_c
     exact = [row["users"] for row in project("count", "--exact", "--json", *forms, "all 2+ TIMES").rows]
     assert [project.users(form) for form in forms] == exact[:-1]
     assert exact[-2] == 2
-    sketches = project.table("segment_sketches")
-    outcome = follow_advice(project, project("count", "all 2+ TIMES", status=2).err)
-    assert "Wrote the sample of single events" in outcome.err
+    follow_advice(project, project("count", "all 2+ TIMES", status=2).err)
     assert project.users("all 2+ TIMES") == exact[-1]
-    assert [row["theta"] for row in project.table("segment_sketches")] == [row["theta"] for row in sketches]
+
+
+def test_an_unchanged_day_that_lacks_its_events_gains_them(site):
+    site.write("logs/a.parquet", events(range(3)))
+    site("sketch")
+    shutil.rmtree(site.folder / "warehouse/sampled_events")
+    version = site.delta("segment_sketches").version()
+    assert "Wrote the sample" in follow_advice(site, site("count", ON_A_PHONE, status=2).err).err
+    assert (site.users(ON_A_PHONE), site.delta("segment_sketches").version()) == (3, version)
 
 
 def test_a_rerun_writes_nothing_unless_the_values_are_paired_otherwise(site):
@@ -135,7 +141,7 @@ def test_erased_users_leave_the_events_and_the_lists_and_stay_out(site):
     assert [site.users(text) for text in ("segment:old", "segment:new", "site:a 2+ TIMES")] == [1, 1, 2]
     assert [(saved.name, saved.ids) for saved in lake.saved()] == [("new", 1), ("old", 1)]
     for table in ("saved_ids", "sampled_events"):
-        for path in (site.folder / "warehouse" / table).rglob("*.parquet"):
+        for path in (site.folder / "warehouse" / table).rglob("part-*.parquet"):
             assert secret not in pq.read_table(path, partitioning=None)["hash"].to_pylist()
     for path in filter(lambda path: path.is_file(), (site.folder / "warehouse").rglob("*")):
         assert b"secret-1" not in path.read_bytes() and str(secret).encode() not in path.read_bytes(), path

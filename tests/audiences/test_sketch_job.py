@@ -66,6 +66,7 @@ def test_files_row_order_and_backfill_order_do_not_matter(new_project, monkeypat
     assert len(backfilled.delta("segment_sketches").file_uris()) > 3
     stored = whole.table("segment_sketches")
     assert backfilled.table("segment_sketches") == stored
+    assert backfilled.table("sampled_events") == (events := whole.table("sampled_events"))
     assert backfilled.users("site:1 AND NOT segment:buyers") == whole.users("site:1 AND NOT segment:buyers")
     listed = whole("segments", "--date", "2026-03-01", "--json").rows
     assert {row["value"]: row["users"] for row in listed} == {
@@ -79,7 +80,7 @@ def test_files_row_order_and_backfill_order_do_not_matter(new_project, monkeypat
     runs = sorted(whole.table("runs"), key=lambda run: run["started_at"])
     assert [dict(run["versions"])["segment_sketches"] for run in runs] == [version] * 2
     assert (runs[0]["from_day"], runs[0]["to_day"]) == (date(2026, 3, 1), date(2026, 3, 3))
-    assert [row["rows"] for row in whole("tables", "--json").rows] == [len(stored), 3, 0, 2]
+    assert [row["rows"] for row in whole("tables", "--json").rows] == [len(stored), len(events), 3, 0, 2]
 
 
 def test_sketches_outlive_the_log(project):

@@ -23,6 +23,7 @@ Sketches = Callable[[Leaf, Sequence[date]], list[Sketch]]
 # Samples can hold millions of hashes. The smallest of them are enough once they show this many members,
 # which gives a standard error of 0.7%.
 _ENOUGH_MEMBERS = 20_000
+FEW_RANGES = 4  # a term that is asked for over more is looked up day by day
 
 
 class Sampling:
@@ -35,7 +36,7 @@ class Sampling:
         self._days = days
         self._sketches = sketches
         self._needs = needs = Needs(questions, days)
-        self._of_leaf = functools.cache(lambda leaf: sketches(leaf, needs.days(leaf)) if leaf in needs.asked else [])
+        self._of_leaf = functools.cache(self._all_sketches)
         expressions = dict.fromkeys(question.expression for question in questions[:covered])
         self._cover = list(dict.fromkeys(leaf for each in expressions for leaf in cover(each, self._weight)))
         self._cover_days = {day for leaf in self._cover for day in needs.days(leaf)}
@@ -45,6 +46,11 @@ class Sampling:
         ]
         others = [sketch for leaf in limiting for sketch in self._of_leaf(leaf)]
         self.theta = min((sketch.sample.theta for sketch in self.covering + others), default=FULL_THETA)
+
+    def _all_sketches(self, leaf: Leaf) -> list[Sketch]:
+        asked = self._needs.asked.get(leaf, set())
+        ranges = sorted(asked) if len(asked) <= FEW_RANGES else [tuple(self._needs.days(leaf))]
+        return list({id(sketch): sketch for days in ranges for sketch in self._sketches(leaf, days)}.values())
 
     def _weight(self, leaf: Leaf) -> float:
         if leaf == ALL:

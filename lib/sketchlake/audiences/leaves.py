@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from sketchlake.audiences import hints
+from sketchlake.audiences.algebra import FEW_RANGES
 from sketchlake.audiences.clusters import Clusters
+from sketchlake.audiences.evaluation import Days, Needs
 from sketchlake.audiences.event_store import EventStore
 from sketchlake.audiences.expression import ALL, CLUSTERS, Event, IdList, Leaf, Like, Term
 from sketchlake.audiences.saved_ids import SavedIds
 from sketchlake.audiences.store import Sketch, SketchStore
 from sketchlake.audiences.table_settings import normalises_ids
 from sketchlake.config import Config
+
+_MANY_DAYS = 45
 
 
 @dataclass
@@ -25,16 +29,29 @@ class Leaves:
     lists: SavedIds
     events: EventStore
     _found: dict[Leaf, dict[date, list[Sketch]]] = field(default_factory=lambda: defaultdict(dict))
+    _united: set[tuple[Leaf, Days]] = field(default_factory=set)
 
     def sketches(self, leaf: Leaf, days: Sequence[date]) -> list[Sketch]:
         if isinstance(leaf, IdList):
             return [Sketch(b"", self.lists.sample(leaf, normalises_ids(self.store.properties)))]
+        if isinstance(leaf, Term) and (leaf, tuple(days)) in self._united:
+            return self.store.united(tuple(days), tuple(hints.spellings(self.config, leaf)))
         found = self._found[leaf]
         if missing := [day for day in days if day not in found]:
             found |= self._read(leaf, missing)
         return [sketch for day in days for sketch in found[day]]
 
-    def read_together(self, days_by_term: dict[Term, list[date]]) -> None:
+    def prepare(self, needs: Needs) -> None:
+        """A term that is asked for over a few long ranges is kept as their unions. `all` is read only if it is used."""
+        days_by_term = {}
+        for leaf, asked in needs.asked.items():
+            if isinstance(leaf, Term) and leaf.dimension != CLUSTERS:
+                long = {days for days in asked if len(days) >= _MANY_DAYS and len(asked) <= FEW_RANGES}
+                self._united |= {(leaf, days) for days in long}
+                days_by_term[leaf] = [] if leaf == ALL else sorted(set().union(*asked - long))
+        self._read_together(days_by_term)
+
+    def _read_together(self, days_by_term: dict[Term, list[date]]) -> None:
         """Neighbouring terms share a row group, which is then read once."""
         spellings = {term: hints.spellings(self.config, term) for term in days_by_term}
         by_day = defaultdict(list)
@@ -54,7 +71,7 @@ class Leaves:
             return {day: self.store.fitting(day, like) for day in days}
         if leaf.dimension == CLUSTERS:
             return {day: [self.clusters.sketch(leaf, self.sketches(ALL, [day]))] for day in days}
-        self.read_together({leaf: days})
+        self._read_together({leaf: days})
         return {}
 
     def values(self, dimension: str, days: Sequence[date]) -> dict[str, list[Sketch]]:

@@ -4,7 +4,7 @@ import getpass
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
@@ -26,6 +26,8 @@ from sketchlake.audiences.tables import SAVED_SEGMENTS
 from sketchlake.errors import UserError, suggestion
 from sketchlake.warehouse.reader import Snapshot, Watched
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -38,14 +40,19 @@ class Saved:
 
 def _in_force(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
     """By name, and the last sequence number."""
-    rows = sorted(table.read().to_pylist() if table else [], key=lambda row: row["sequence"])
+    if table is None or not table.rows:
+        return {}, 0
+    stored = table.read()
+    # Arrow would import pandas to convert a time with a zone.
+    stored = stored.drop_columns("at").append_column("microseconds", stored["at"].cast(pa.int64()))
+    rows = sorted(stored.to_pylist(), key=lambda row: row["sequence"])
     latest = {row["name"]: row for row in rows}
     in_force = {
-        name: Saved(name, row["expression"], row["who"], row["at"])
+        name: Saved(name, row["expression"], row["who"], _EPOCH + timedelta(microseconds=row["microseconds"]))
         for name, row in sorted(latest.items())
         if row["expression"] or row["list"]
     }
-    return in_force, rows[-1]["sequence"] if rows else 0
+    return in_force, rows[-1]["sequence"]
 
 
 class SavedSegments:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from sketchlake.audiences.expression import ALL, Like, Term
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
-from sketchlake.sketches.estimate import Hashes, Sample, unite
+from sketchlake.sketches.estimate import Hashes, Sample, hll_union, unite
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_groups
@@ -100,7 +100,8 @@ def _bytes_of(sketches: Iterable[Sketch]) -> int:
 
 def _as_one(sketches: list[Sketch]) -> Sketch:
     theta = min(sketch.sample.theta for sketch in sketches)
-    return Sketch(b"", Sample(unite([sketch.sample.under(theta) for sketch in sketches]), theta))
+    hll = hll_union(sketch.hll for sketch in sketches).get_result().serialize_compact()
+    return Sketch(hll, Sample(unite([sketch.sample.under(theta) for sketch in sketches]), theta))
 
 
 class SketchStore:
@@ -148,6 +149,22 @@ class SketchStore:
                 found[term] = sketch = read.get(term)
                 self._sketches.put((day, term), sketch, sketch.nbytes if sketch else _ABSENT_BYTES)
         return {term: sketch for term, sketch in found.items() if sketch}
+
+    def united(self, days: tuple[date, ...], terms: tuple[Term, ...]) -> list[Sketch]:
+        """One sketch of the terms on all these days, if they had events. A year of daily ones would fill the cache."""
+
+        def read() -> list[Sketch]:
+            united: list[Sketch] = []
+            waiting: list[Sketch] = []
+            for day in days:
+                rows = self.rows(day, set(terms), ["hll", "theta"])
+                waiting += [Sketch(hll, Sample.read(theta)) for _, (hll, theta) in rows]
+                if waiting and (day == days[-1] or _bytes_of(waiting) > max(_CACHE_BYTES, _bytes_of(united))):
+                    united = [_as_one(united + waiting)]
+                    waiting = []
+            return united
+
+        return self._sketches.get((days, terms), read, _bytes_of)
 
     def values(self, day: date, dimension: str) -> dict[str, Sketch]:
         """Each value that the dimension had on the day."""

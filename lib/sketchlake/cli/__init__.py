@@ -44,6 +44,7 @@ _register(
     "Jobs",
     jobs.sketch,
     jobs.export,
+    jobs.lookalike,
     jobs.overlap,
     jobs.recommend,
     jobs.cluster,

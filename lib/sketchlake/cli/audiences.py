@@ -180,7 +180,8 @@ def profile(
     from sketchlake.audiences.questions.queries import Audiences
 
     found = Audiences(load_config(config)).profile(expression, DayRange.parse(date, first, last), limit)
-    show_found(found, as_json, "The audience has too few users to describe.", ["segment", "users", "share", "lift"])
+    nothing = "No segment is over-represented in the audience, or it has too few users to tell."
+    show_found(found, as_json, nothing, ["segment", "users", "share", "lift"])
 
 
 def save(

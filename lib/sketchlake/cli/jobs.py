@@ -85,6 +85,27 @@ def export(
     show([{"expression": expression, "users": counts["users"], "out": out}], as_json)
 
 
+def lookalike(
+    expression: Annotated[str, typer.Argument(help=EXAMPLE)],
+    users: Annotated[int, typer.Option(metavar="N", help="How many to find.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a Delta table.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+    date: Date = None,
+    first: From = None,
+    last: To = None,
+    engine: Engine = "auto",
+    run_id: RunId = None,
+    as_json: Json = False,
+) -> None:
+    """Write the users outside an audience who are most like it, from the log."""
+    days: dict[str, Any] = {"date": date, "from_day": first, "to_day": last}
+    counts = _run("lookalike", config, engine, run_id, expression=expression, users=users, out=out, **days)
+    show([{"expression": expression, **counts, "out": out}], as_json, ["expression", "members", "users", "lift", "out"])
+    if not as_json:
+        print("\nThe segments that drive the score:\n")
+        show_found(counts["drivers"], as_json, "No segment sets the audience apart.")
+
+
 def _over_days(name: str, description: str) -> Callable[..., None]:
     """The command of a job that takes a range of days, and nothing else of its own."""
 

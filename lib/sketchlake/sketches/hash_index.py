@@ -11,6 +11,7 @@ from sketchlake.arrays.buffers import Mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA, Hashes
 
 _SEARCH_COST = 8  # of one binary search, in look-ups by the high bits
+_MOST_INDEXED = 2_000_000  # the buckets take up to 32 bytes a hash
 
 
 class HashIndex:
@@ -34,7 +35,7 @@ class HashIndex:
             theirs = sought.searchsorted(self.hashes)
             places = np.flatnonzero(sought.take(theirs, mode="clip") == self.hashes)
             return places, theirs[places]
-        if "_buckets" in vars(self) or _SEARCH_COST * len(sought) > len(self):
+        if "_buckets" in vars(self) or len(self) < min(_SEARCH_COST * len(sought), _MOST_INDEXED):
             return self._match_by_bucket(sought)
         places = self.hashes.searchsorted(sought)
         is_found = self.hashes.take(places, mode="clip") == sought

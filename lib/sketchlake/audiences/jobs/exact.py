@@ -66,6 +66,8 @@ class Membership:
     tally: Tally
     warnings: list[list[str]]  # for each expression
     periods: list[date | None]  # each expression has a question for each
+    expressions: list[Expression]  # with their saved segments written out
+    within: DayRange  # the range that was asked for, or the day of a snapshot
 
 
 def count_exactly(
@@ -135,7 +137,9 @@ def membership(
     questions = [Question(expression, own) for expression in expressions for own in ranges.values()]
     test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows, _PART_EVENTS, engine.cores)
     tested = sent[flags.channel].gather(test_parts, functools.partial(flags.test, questions, found_days))
-    return Membership(tested if questions else Messages(engine), scanned.tally, warnings, list(ranges))
+    return Membership(
+        tested if questions else Messages(engine), scanned.tally, warnings, list(ranges), expressions, within
+    )
 
 
 def _weight(leaf: Leaf) -> float:

@@ -81,7 +81,7 @@ class Flags:
 
         @functools.cache
         def have(named: Term | Like) -> Mask:
-            has = _have(self._config, named, events) & accepted
+            has = events_with(self._config, named, events) & accepted
             found.events_by_term[named] += int(np.count_nonzero(has))
             return has
 
@@ -178,7 +178,7 @@ def number_users(keys: Array, checks: Array) -> tuple[Array, Array]:
     return dense_ids(np.where(collides, checks, keys)) if collides.any() else (users, firsts)
 
 
-def _have(config: Config, named: Term | Like, events: Events) -> Mask:
+def events_with(config: Config, named: Term | Like, events: Events) -> Mask:
     if isinstance(named, Term) and named.dimension == RULES:
         return events.rules[named.value]
     if named.dimension not in events.values:

@@ -57,8 +57,7 @@ class Resolved:
         for name in more_names:
             self._days_by_name[name].update(leaves.store.days(within))
         self._refuse_mixed()
-        stored = [leaf for leaf in needs.asked if isinstance(leaf, Term) and leaf in self._days_of and leaf != ALL]
-        leaves.read_together({term: needs.days(term) for term in stored})
+        leaves.prepare(needs)
 
     def _refuse_mixed(self) -> None:
         problems: dict[str, str] = {}

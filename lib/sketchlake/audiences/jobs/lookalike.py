@@ -1,0 +1,201 @@
+"""The `lookalike` job: the users outside an audience who are most like it.
+
+A model is fitted on a sample, on the driver, and tasks score every user with it. The audience's own events are no
+evidence, so that members look as they would without having joined. But where few members have any other event, as
+with a region, those events are used, and the dimensions of the audience's terms are left out instead.
+"""
+
+import functools
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sketchlake import storage
+from sketchlake.arrays.buffers import Mask, as_mask
+from sketchlake.arrays.keys import find, hash_texts, is_among, numbers, scramble
+from sketchlake.audiences.events import open_events
+from sketchlake.audiences.expression import ALL, During, Like, OnDays, Term, Then, parts
+from sketchlake.audiences.jobs import lookalike_model
+from sketchlake.audiences.jobs.exact import membership
+from sketchlake.audiences.jobs.export_target import LOOKALIKES, check_target
+from sketchlake.audiences.jobs.export_writing import write_users
+from sketchlake.audiences.jobs.flags import MEMBERS, is_cluster
+from sketchlake.audiences.jobs.lookalike_model import Model, Visits
+from sketchlake.audiences.jobs.lookalike_visits import (
+    NAMES,
+    OTHER_DIMENSION,
+    OTHER_EVENT,
+    SEEDS,
+    USERS,
+    VISITS,
+    VisitSender,
+    evidence,
+    gather_users,
+    segment_name,
+)
+from sketchlake.config import required
+from sketchlake.days import DayRange
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.messages import Messages
+from sketchlake.engine.tasks import parts_for
+from sketchlake.errors import UserError
+from sketchlake.sources.files import InputFile
+from sketchlake.sources.scan import read_again
+from sketchlake.warehouse.run import Run
+from sketchlake.warehouse.writer import TableWriter
+
+log = logging.getLogger(__name__)
+
+MOST_USERS = 20_000_000  # one task puts them in order
+_LEAST_USERS = 10  # on each side
+_PART_EVENTS = 4_000_000
+_SAMPLED_USERS = 400_000  # of the members, and of the others
+_SAMPLED_VISITS = 5_000_000  # likewise
+_SHARE_WITH_OTHER_EVENTS = 0.25
+_FOLDS = 5  # one of which is held out
+_LEAST_JUDGED_SHARE = 0.01
+_DRIVERS = 10
+_SCORED = Channel.of("scored", LOOKALIKES.schema)
+
+
+def lookalike(run: Run, expression: str, wanted: int, out: str, days: DayRange) -> dict[str, Any]:
+    if not (isinstance(wanted, int) and 1 <= wanted <= MOST_USERS):
+        raise UserError(f"--users is {wanted!r}. Give a whole number from 1 to {MOST_USERS:,}.")
+    target = InputFile(storage.absolute(out, Path.cwd()), 0)
+    check_target(run.config, target, LOOKALIKES)
+    run.will_write()
+    gathered, part_count, counts = _gather(run, expression, days)
+    totals = gathered.totals()
+    has_other_events = totals["members_with_other_events"] >= _SHARE_WITH_OTHER_EVENTS * totals["members"]
+    origin = OTHER_EVENT if has_other_events else OTHER_DIMENSION
+    member_rate = _rate(totals["members"], totals["visits_of_members"])
+    other_rate = _rate(totals["others"], totals["visits"] - totals["visits_of_members"])
+    with run.step("fit", "Learning what sets the audience apart"):
+        sampling = functools.partial(_sample, member_rate, other_rate)
+        users, sampled = gathered[USERS, VISITS].gather(part_count, sampling).collect(USERS, VISITS)
+        users = users.sort_by("user")
+        visits = evidence(users, sampled, origin)
+        is_member = as_mask(users["is_member"])
+        has_evidence = np.bincount(visits.users, minlength=len(users)) > 0
+        _refuse_too_few(is_member[has_evidence])
+        judged_share = min(max(wanted / totals["others"], _LEAST_JUDGED_SHARE), 1)
+        lift = _held_out_lift(visits, is_member, has_evidence, judged_share)
+        model = lookalike_model.fit(visits, is_member, has_evidence, math.log(other_rate / member_rate))
+        drivers = _drivers(gathered, model, visits, is_member, has_evidence)
+    with run.step("write", f"Scoring every user, and writing {out}"):
+        scored = gathered[USERS, VISITS].gather(part_count, functools.partial(_score, model, origin, wanted))
+        write_users(target, LOOKALIKES, functools.partial(_write_best, scored, wanted), run.id)
+    if totals["others"] < wanted:
+        log.warning("Only %s user(s) are outside the audience, and all were written.", f"{totals['others']:,}")
+    counts |= {"members": totals["members"], "users": min(wanted, totals["others"])}
+    run.finish(counts, days)
+    return counts | {"lift": lift, "drivers": drivers}
+
+
+def _gather(run: Run, text: str, days: DayRange) -> tuple[Messages, int, dict[str, int]]:
+    """Each user with their visits, the number of parts that they are in, and the counts of the log's rows."""
+    found = membership(run, [text], days, listed=True)
+    inner = list(parts(found.expressions[0]))
+    own = [part for part in inner if isinstance(part, Term | Like) and part != ALL and not is_cluster(part)]
+    is_about_days = any(isinstance(part, During | OnDays | Then) for part in inner)
+    source, parser = open_events(run.config, found.within)
+    engine = run.engine()
+    part_count = parts_for(source.most_rows, _PART_EVENTS, engine.cores)
+    tells_days = bool(required(run.config.events, "events").time) and not is_about_days
+    sender = VisitSender(run.config, parser, list(dict.fromkeys(own)), tells_days, part_count)
+    with run.step("visits", "Reading each user's segments"):
+        seeds = found.messages.map(MEMBERS, functools.partial(_send_seeds, part_count))
+        gathered = (seeds + read_again(engine, source, sender.send, frozenset())).gather(part_count, gather_users)
+        return gathered.keep(), part_count, found.tally.counts()
+
+
+def _send_seeds(part_count: int, members: pa.RecordBatch) -> Outbox:
+    return SEEDS.by("user", part_count, {"user": hash_texts(members["user"])})
+
+
+def _rate(users: int, visits: int) -> float:
+    return min(1, _SAMPLED_USERS / max(users, 1), _SAMPLED_VISITS / max(visits, 1))
+
+
+def _sample(member_rate: float, other_rate: float, inbox: Inbox) -> Outbox:
+    users = inbox[USERS]
+    chances = scramble(numbers(users["user"])) / 2.0**64 + 0.5
+    users = users.filter(chances <= np.where(as_mask(users["is_member"]), member_rate, other_rate))
+    visits = inbox[VISITS]
+    yield from USERS.to(0, columns_of(users) | {"id": pa.nulls(len(users))})
+    yield from VISITS.to(0, visits.filter(is_among(users["user"], visits["user"])))
+
+
+def _refuse_too_few(is_member: Mask) -> None:
+    members = int(is_member.sum())
+    if min(members, len(is_member) - members) < _LEAST_USERS:
+        raise UserError(
+            f"To learn from, there are {members:,} user(s) in the audience and {len(is_member) - members:,} outside it "
+            f"who have a segment beside the audience's own terms. It takes {_LEAST_USERS} on each side. Choose another "
+            "audience or more days, or give [events] more `dimensions`."
+        )
+
+
+def _held_out_lift(visits: Visits, is_member: Mask, has_evidence: Mask, share: float) -> float:
+    is_held_out = np.zeros(len(is_member), bool)
+    for side in (is_member, ~is_member):
+        is_held_out[np.flatnonzero(side & has_evidence)[::_FOLDS]] = True  # the users are in the order of their hashes
+    model = lookalike_model.fit(visits, is_member, has_evidence & ~is_held_out, 0)
+    return lookalike_model.lift(model.scores(visits)[is_held_out], is_member[is_held_out], share)
+
+
+def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, is_used: Mask) -> list[dict[str, Any]]:
+    """The segments that raise the members' scores most above the others'."""
+    columns = find(model.segments, visits.segments)
+
+    def shares(is_counted: Mask) -> Any:
+        found = columns[is_counted[visits.users] & (columns >= 0)]
+        return np.bincount(found, minlength=len(model.segments)) / is_counted.sum()
+
+    weights = model.weights[: len(model.segments)]
+    inside = shares(is_member & is_used)
+    outside = shares(~is_member & is_used)
+    merit = np.maximum(weights, 0) * (inside - outside)
+    best = [row for row in np.argsort(-merit, kind="stable")[:_DRIVERS] if merit[row] > 0]
+    keys = model.segments[best]
+    found = gathered.map(NAMES, lambda rows: NAMES.to(0, rows.filter(is_among(keys, rows["segment"])))).collect(NAMES)[
+        0
+    ]
+    names = {row["segment"]: segment_name(row["dimension"], row["value"]) for row in found.to_pylist()}
+    return [
+        {
+            "segment": names[key],
+            "weight": float(weights[row]),
+            "share": float(inside[row]),
+            "share_outside": float(outside[row]),
+        }
+        for row, key in zip(best, keys.tolist(), strict=True)
+    ]
+
+
+def _score(model: Model, origin: int, wanted: int, inbox: Inbox) -> Outbox:
+    users = inbox[USERS]
+    users = users.filter(~as_mask(users["is_member"]))
+    scores = model.scores(evidence(users, inbox[VISITS], origin))
+    return _SCORED.to(0, _best(_SCORED.batch({"user": users["id"], "score": scores}), wanted))
+
+
+def _best(scored: pa.RecordBatch, wanted: int) -> pa.RecordBatch:
+    scores = numbers(scored["score"], np.float64)
+    if len(scored) > wanted:
+        scored = scored.filter(scores >= np.partition(scores, -wanted)[-wanted])
+    return scored.sort_by([("score", "descending"), ("user", "ascending")])[:wanted]
+
+
+def _write_best(scored: Messages, wanted: int, writer: TableWriter) -> Messages:
+    def write(inbox: Inbox) -> Outbox:
+        best = _SCORED.whole([])
+        for rows in inbox.stream(_SCORED, max(wanted, 1 << 20)):
+            best = _best(_SCORED.whole([best, rows]), wanted)
+        return writer.write([best])
+
+    return scored.stream(_SCORED).gather(1, write)

@@ -1,0 +1,112 @@
+"""The evidence of `lookalike`: which segments each user is in, without the terms of the audience itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import Array, Mask, as_mask
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, is_among, numbers
+from sketchlake.audiences.events import EventParser, Events
+from sketchlake.audiences.expression import ALL, RULES, During, Like, Term, as_text
+from sketchlake.audiences.jobs.flags import events_with
+from sketchlake.audiences.jobs.lookalike_model import Visits
+from sketchlake.audiences.jobs.sketch_task import labels_of
+from sketchlake.config import Config
+from sketchlake.days import numbered_day
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.sketches.collector import Labels
+from sketchlake.sources.accounting import RowAccount
+from sketchlake.sources.source import Batch
+
+# Where a visit comes from. An event that has one of the audience's terms is the audience's own.
+OWN_EVENT = 0
+OTHER_EVENT = 1
+OTHER_DIMENSION = 2  # added unless one of those terms has the segment's dimension
+
+VISITS = Channel("visits", user=pa.int64(), segment=pa.int64(), origin=pa.int8())
+IDS = Channel("ids", user=pa.int64(), id=pa.string())
+SEEDS = Channel("seeds", user=pa.int64())
+USERS = Channel("users", user=pa.int64(), id=pa.string(), is_member=pa.bool_())
+NAMES = Channel("names", segment=pa.int64(), dimension=pa.string(), value=pa.string())
+_DAY = "all DURING"  # stands as the dimension of a day's users
+
+
+def segment_name(dimension: str, value: str) -> str:
+    """As an expression."""
+    if dimension == _DAY:
+        return as_text(During(ALL, numbered_day(int(value)), numbered_day(int(value))))
+    return str(Term(dimension, value))
+
+
+@dataclass(frozen=True)
+class VisitSender:
+    config: Config
+    parser: EventParser
+    own: list[Term | Like]
+    tells_days: bool  # whether the days on which a user came are evidence
+    parts: int
+
+    def send(self, batches: Iterator[Batch], account: RowAccount) -> Outbox:
+        for batch in batches:
+            events = self.parser.parse(batch, account)
+            rows = np.flatnonzero(events.accepted())
+            users = hash_texts(events.users)
+            is_own = np.zeros(len(users), bool)
+            for named in self.own:
+                is_own |= events_with(self.config, named, events)
+            origins = np.where(is_own, OWN_EVENT, OTHER_EVENT).astype(np.int8)
+            for labels in labels_of(events)[1:] + self._days(events):
+                yield from self._send_visits(labels, rows, users, origins)
+            firsts = rows[dense_ids(users[rows])[1]]
+            ids = events.users.take(firsts).cast(pa.string())
+            yield from IDS.by("user", self.parts, {"user": users[firsts], "id": ids})
+
+    def _days(self, events: Events) -> list[Labels]:
+        codes = np.full(len(events.users), -1, np.int32)
+        for code, rows in enumerate(events.rows_by_day.values()):
+            codes[rows] = code
+        return [Labels(_DAY, codes, pa.array(map(str, events.rows_by_day), pa.string()))] if self.tells_days else []
+
+    def _send_visits(self, labels: Labels, rows: Array, users: Array, origins: Array) -> Outbox:
+        values = labels.values.cast(pa.string()).fill_null("")
+        name = Term(labels.dimension, values[0].as_py()).defined_by if labels.dimension == RULES else labels.dimension
+        is_other = all(named.defined_by != name for named in self.own)
+        keys = hash_texts(values, hash_texts(pa.array([labels.dimension])).repeat(len(values)))
+        places, entries = labels.entries(rows)
+        is_filled = np.append(as_mask(pc.not_equal(values, "")), False)[labels.codes[entries]]
+        rows = rows[places][is_filled]
+        codes = labels.codes[entries][is_filled]
+        visits = {"user": users[rows], "segment": keys[codes], "origin": origins[rows] + OTHER_DIMENSION * is_other}
+        yield from VISITS.by("user", self.parts, distinct_rows(VISITS.batch(visits), "user", "segment", "origin"))
+        seen = codes[dense_ids(keys[codes])[1]]
+        names = {"segment": keys[seen], "dimension": pa.repeat(labels.dimension, len(seen)), "value": values.take(seen)}
+        yield from NAMES.by("segment", self.parts, names)
+
+
+def gather_users(inbox: Inbox) -> Outbox:
+    """Each user's USERS row and VISITS, in one part."""
+    visits = distinct_rows(inbox[VISITS], "user", "segment", "origin")
+    users = distinct_rows(inbox[IDS], "user")
+    is_member = is_among(inbox[SEEDS]["user"], users["user"])
+    has_other_events = is_among(numbers(visits["user"])[numbers(visits["origin"]) & OTHER_EVENT > 0], users["user"])
+    yield from count(
+        members=is_member.sum(),
+        others=(~is_member).sum(),
+        members_with_other_events=(is_member & has_other_events).sum(),
+        visits=len(visits),
+        visits_of_members=is_member[find(users["user"], visits["user"])].sum(),
+    )
+    yield from USERS.to(inbox.part, columns_of(users) | {"is_member": is_member})
+    yield from VISITS.to(inbox.part, visits)
+    yield from NAMES.to(inbox.part, distinct_rows(inbox[NAMES], "segment"))
+
+
+def evidence(users: pa.RecordBatch, visits: pa.RecordBatch, origin: int) -> Visits:
+    """The visits of these users that have this origin."""
+    visits = distinct_rows(visits.filter(numbers(visits["origin"]) & origin > 0), "user", "segment")
+    places = find(users["user"], visits["user"])
+    is_theirs: Mask = places >= 0
+    return Visits(places[is_theirs], numbers(visits["segment"])[is_theirs], len(users))
