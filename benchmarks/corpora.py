@@ -57,3 +57,18 @@ def write_articles(folder: Path, articles: int, boilerplate: int = 0) -> Path:
             write_part(folder, part, words, boilerplate)
         (folder / "_SUCCESS").touch()
     return folder
+
+
+def write_excerpts(folder: Path) -> dict[tuple[str, str], tuple[str, str]]:
+    """Adds 40 to 110 words of one article in twenty, with up to two changed. Returns both texts by their ids."""
+    rng, planted = np.random.default_rng(0), {}
+    for part in sorted(folder.glob("part-*.parquet")):
+        for host in pq.read_table(part).slice(FILE_ARTICLES // 2, FILE_ARTICLES // 20).to_pylist():
+            words, length = host["text"].split(), rng.integers(40, 111)
+            words = words[(start := rng.integers(len(words) - length)) : start + length]
+            for place in rng.integers(length, size=rng.integers(3)):
+                words[place] = "changed"
+            planted[f"{host['id']}e", host["id"]] = " ".join(words), host["text"]
+    excerpts = {"id": [id_ for id_, _ in planted], "text": [text for text, _ in planted.values()]}
+    pq.write_table(pa.table(excerpts), folder / "excerpts.parquet", row_group_size=FILE_ARTICLES)
+    return planted

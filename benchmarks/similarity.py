@@ -1,7 +1,9 @@
 """`articles`, `overlap` and `recommend` beside their peers."""
 
+import os
 import shutil
 import sys
+import time
 from argparse import Namespace
 from pathlib import Path
 
@@ -11,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
+import sketchlake
 from audiences import REAL_LOGS, config_for, large_log, real_config, run_sketch, sketched, warehouse_of
-from corpora import FILE_ARTICLES, vocabulary, write_articles, write_part
+from corpora import FILE_ARTICLES, vocabulary, write_articles, write_excerpts, write_part
 from harness import HERE, JOBS, Measured, main, measure, report, submit, warm
 from logs import write_log
 from peer_articles import THRESHOLD, shingles
@@ -31,9 +34,11 @@ def against(name: str, ours: Measured, peer: Measured, least: float) -> None:
     report(name, figure, f"{least}x", ratio >= least)
 
 
-def run_articles(options: Namespace, source: Path, related: int, again: bool = False) -> tuple[Measured, Path]:
+def run_articles(
+    options: Namespace, source: Path, related: int, again: bool = False, more: str = ""
+) -> tuple[Measured, Path]:
     warehouse, config = options.work / "articles-warehouse", options.work / "articles.toml"
-    keys = f'path = "{source.absolute()}"\nid = "id"\ntext = "text"\nrelated = {related}'
+    keys = f'path = "{source.absolute()}"\nid = "id"\ntext = "text"\nrelated = {related}\n{more}'
     config.write_text(f'warehouse = "{warehouse}"\n[articles]\n{keys}\n')
     if not again:
         shutil.rmtree(warehouse, ignore_errors=True)
@@ -85,6 +90,71 @@ def duplicates(options: Namespace) -> None:
     figure = f"{update.seconds:.1f} s; {share:.2f} of a full run past the {start_up:.1f} s that 200 articles take"
     report(f"  with {1 / added:.0%} new articles", figure, "0.2", share <= 0.2)
     report("  its steps", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in steps.items()))
+
+
+def new_text(options: Namespace) -> None:
+    """Copies from all over the corpus, each asked for once."""
+    source = corpus(options, 2_000_000)
+    warehouse = run_articles(options, source, 0)[1]
+    pairs = {row["id_b"]: (row["id_a"], row["jaccard"]) for row in stored(warehouse, "article_pairs").to_pylist()}
+    asked = sorted(pairs)[:: max(1, len(pairs) // 300)]
+    rows = pq.read_table(source, columns=["id", "text"], filters=[("id", "in", asked)]).to_pylist()
+    lake = sketchlake.open(options.work / "articles.toml")
+    seconds, found = [], []
+    for row in rows:
+        started = time.perf_counter()
+        matches = lake.duplicates(text=row["text"])
+        seconds.append(time.perf_counter() - started)
+        found.append(pairs[row["id"]] in [(match.id, match.jaccard) for match in matches])
+    median, slow = 1000 * np.percentile(seconds[1:], [50, 95])
+    figure = f"median {median:.1f} ms, 95% within {slow:.1f} ms, after {seconds[0]:.1f} s for the first"
+    report("a new text", figure, "50 ms", slow < 50)
+    report("  the job's pairs", f"{sum(found)} of {len(found)}", "all", all(found))
+
+
+def containment(excerpt: str, host: str) -> float:
+    own = set(shingles(excerpt))
+    return len(own & set(shingles(host))) / len(own)
+
+
+def excerpts(options: Namespace) -> None:
+    """One article in twenty gets an excerpt."""
+    source = options.work / "articles-with-excerpts"
+    shutil.rmtree(source, ignore_errors=True)
+    shutil.copytree(corpus(options, 2_000_000), source, copy_function=os.link)
+    planted = write_excerpts(source)
+    shares = {pair: containment(*texts) for pair, texts in planted.items()}
+    due = {pair for pair, share in shares.items() if share >= 0.9}
+    without = run_articles(options, source, 0, more='excerpts = false\nfurniture = "keep"')[0]
+    ours, warehouse = run_articles(options, source, 0)
+    found = {
+        (row["id"], row["within_id"]): row["containment"] for row in stored(warehouse, "article_excerpts").to_pylist()
+    }
+    recall, wrong = (
+        len(due & found.keys()) / len(due),
+        sum(found[pair] != shares[pair] for pair in found.keys() & shares),
+    )
+    report("excerpts", f"recall {recall:.2%} of {len(due)}, {wrong} wrong", "99%, none", recall >= 0.99 and not wrong)
+    ratio = ours.seconds / without.seconds
+    report(
+        "  time", f"{ours.seconds:.1f} s against {without.seconds:.1f} s without, {ratio:.2f}x", "1.5x", ratio <= 1.5
+    )
+
+
+def related_update(options: Namespace) -> None:
+    source = corpus(options, 200_000)
+    full = run_articles(options, source, 10)[0]
+    added = len(list(source.glob("*.parquet")))
+    try:
+        write_part(source, added, vocabulary(), articles=added * FILE_ARTICLES // 100)
+        update, warehouse = run_articles(options, source, 10, again=True)
+        share = own_category_share(source, stored(warehouse, "related_articles"))
+    finally:
+        (source / f"part-{added:03}.parquet").unlink()
+    report(
+        "related lists with 1% new articles",
+        f"{update.seconds:.1f} s against {full.seconds:.1f} s; {share:.3f} on the topic",
+    )
 
 
 def mllib(options: Namespace) -> None:
@@ -231,5 +301,18 @@ def real(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = (duplicates, mllib, boilerplate, related, quality, overlap, many_segments, recommend, real)
+    parts = (
+        duplicates,
+        new_text,
+        excerpts,
+        mllib,
+        boilerplate,
+        related,
+        related_update,
+        quality,
+        overlap,
+        many_segments,
+        recommend,
+        real,
+    )
     main({part.__name__: part for part in parts}, __doc__)

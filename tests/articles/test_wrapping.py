@@ -107,3 +107,17 @@ def test_markup_and_traditional_characters_make_no_difference(project, rng):
     run(project, texts)
     assert len(pairs := pairs_of(project)) == 7
     assert set(pairs.values()) == {1}
+
+
+def test_related_lists_follow_the_stories_behind_furniture(project, rng):
+    sites = [words(rng, 1600) for _ in range(2)]
+    pages = {
+        f"{subject}-{n}": sites[n % 2] + "".join(f" s{subject}w{word}" for word in rng.integers(200, size=120))
+        for subject in range(9)
+        for n in range(4)
+    }
+    configure(project, "related = 3")
+    run(project, pages)
+    assert all(
+        [other[0] for other in row["related"]] == [row["id"][0]] * 3 for row in project.table("related_articles")
+    )

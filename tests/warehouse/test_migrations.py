@@ -34,6 +34,10 @@ def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(stored):
     assert (lake.count("site:a AND NOT site:b").users, lake.count("segment:kept").users) == (1, 3)
     assert lake.count("cluster:1").users == 3
     assert lake.duplicates("1") == ["2"]
+    item = stored.table("recommendations")[0]["item"]
+    assert lake.recommendations(item)[0].score == lake.recommendations(item)[0].jaccard > 0
+    assert "'new'" in lake.recommendations(item, "new")[0].warnings[0]
+    assert "Run `sketchlake articles" in stored("duplicates", "--text", "a", status=2).err
     assert [place["name"] for place in lake.nearby([(59.9, 10.7)], 10)] == ["Kiosk"]
     before = links(stored)
     assert lake.lookup("福源记饺子馆", at=(40.05, 116.3))[0].merchant_id == before["shops:1"]

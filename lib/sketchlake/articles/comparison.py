@@ -95,10 +95,16 @@ class Comparison:
         return {"key": sets.keys, "size": np.diff(sets.offsets).astype(np.int32), "audit": audit, "bands": bands}
 
     def terms(self, texts: pa.Array) -> Iterator[tuple[Array, Counted]]:
-        """Rows, with the terms that related articles are matched on."""
+        """Rows, with the terms that related articles are matched on.
+
+        A little furniture tells an article's section. It is left out only where it would drown the story.
+        """
         tokens = self.whole_tokens(texts)
         if len(self.furniture):
-            tokens = tokens.where(~self.in_furniture(tokens))
+            is_furniture = self.in_furniture(tokens)
+            sizes = np.diff(tokens.offsets)
+            drowns = 3 * np.diff(offsets_of(is_furniture)[tokens.offsets]) > sizes
+            tokens = tokens.where(~(is_furniture & np.repeat(drowns, sizes)))
         for rows, words in [(np.arange(len(texts)), tokens)] if self.settings.tokens else terms(texts, tokens):
             yield rows, shingles(words, 1)
 

@@ -64,12 +64,12 @@ ARTICLE_SIGNATURES = Contract(
         ("bands", pa.binary(), "A 32-bit key for each band of its MinHash signature"),
         ("whole_key", pa.int64(), "What `key` would be if its furniture were not left out"),
         ("anchors", pa.binary(), "The 64-bit hashes of its anchors, in the order of its text"),
-        ("characters", pa.int32(), "The length of its text, without markup"),
+        ("text_bytes", pa.int32(), "The length of its text, without markup"),
         ("preference", pa.string(), "Its value of the `prefer` column, as text"),
     ],
     key=("id",),
     distinct=("id", "digest", "key", "audit", "bands", "whole_key", "anchors"),
-    added_in_format={2: ("whole_key", "anchors", "characters", "preference")},
+    added_in_format={2: ("whole_key", "anchors", "text_bytes", "preference")},
 )
 
 ARTICLE_TEXTS = Contract(

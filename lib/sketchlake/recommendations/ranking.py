@@ -12,7 +12,7 @@ _DAMPED_SHARE = 1e-3  # an item with less of all the popularity than this is har
 class Ranking(NamedTuple):
     reach: Reach
     half_life: float = math.inf  # of an event's weight, in hours
-    prior: float = 5  # popularity counts as so many pairs of each item
+    prior: float = 3  # popularity counts as so many pairs of each item
     damping: float = 0  # how much less a pair counts if its other item is popular
 
     def __str__(self) -> str:

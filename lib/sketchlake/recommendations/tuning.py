@@ -14,9 +14,13 @@ from sketchlake.recommendations.ranking import Ranking
 
 _ORDERED = [Reach(5, 1.5, 0.3), Reach(20, 1.5, 0.6), Reach(0, 0.5)]
 _UNORDERED = [Reach(0, 0.5), Reach(0, 0), Reach(0, 1)]
-_HALF_LIVES = [3.0**power for power in range(8, -1, -1)]  # from nine months to an hour
-_PRIORS = (5, 1, 50)
+_HALF_LIVES = [2 * 3.0**power for power in range(7, -1, -1)]  # in hours, from half a year to two hours
+# Where popularity lasts only days, a heavy prior wins on one day by luck and loses on the next.
+_PRIOR = 3
+_HEAVY_PRIOR = 50
+_LASTING_HOURS = 7 * 24
 _DAMPINGS = (0, 0.3)
+_AS_GOOD = 0.995
 _LEAST_QUESTIONS = 100
 _MOST_QUESTIONS = 20_000
 _MOST_ITEMS_ASKED = 5000
@@ -45,7 +49,9 @@ def tune(histories: Histories, items: int, top: int, has_times: bool) -> Tuned:
     if len(trial.answers) < _LEAST_QUESTIONS:
         return Tuned(Ranking(reaches[0]), now, math.inf)
     half_lives = [math.inf, *(hours for hours in _HALF_LIVES if has_times and 2 * hours * HOUR < now - start)]
-    best = max((trial.best(reaches[0], hours) for hours in half_lives), key=lambda found: found[0])
+    tried = [trial.best(reaches[0], hours) for hours in half_lives]
+    # A longer half-life has more evidence for the rarer items, so it wins where the difference may be chance.
+    best = next(found for found in tried if found[0] >= _AS_GOOD * max(gain for gain, _ in tried))
     best = max([best, *(trial.best(reach, best[1].half_life) for reach in reaches[1:])], key=lambda found: found[0])
     return Tuned(best[1], now, max(half_lives, key=trial.popular_hits))
 
@@ -76,18 +82,23 @@ class _Trial:
         shares = self._weigh(half_life)[1]
         return int(np.isin(self.answers, np.argsort(-shares, kind="stable")[: self._top]).sum())
 
-    def best(self, reach: Reach, half_life: float) -> tuple[int, Ranking]:
-        """With its hits. The other settings need no new count of the pairs."""
+    def best(self, reach: Reach, half_life: float) -> tuple[float, Ranking]:
+        """With its discounted cumulative gain, in which a hit counts for more the higher it is.
+
+        The other settings need no new count of the pairs.
+        """
         weights, shares = self._weigh(half_life)
         fillers = np.argsort(-shares, kind="stable")[: self._top + 1]
         evidence = self._counter.count(self._asked, fillers, 2 * self._top, reach, weights, least_users=0)
         questions, columns = np.nonzero(evidence.others[self._rows] == self.answers[:, None])
         rows = self._rows[questions]
 
-        def hits(ranking: Ranking) -> int:
+        def gain(ranking: Ranking) -> float:
             scores = ranking.scores(self._asked, evidence, shares)
-            last = -np.partition(-scores, self._top - 1, axis=1)[:, self._top - 1]
-            return int((scores[rows, columns] >= np.maximum(last[rows], np.finfo(float).tiny)).sum())
+            own = scores[rows, columns]
+            ranks = (scores[rows] >= own[:, None]).sum(axis=1)
+            return float((1 / np.log2(1 + ranks[(ranks <= self._top) & (own > 0)])).sum())
 
-        rankings = [Ranking(reach, half_life, prior, damping) for prior in _PRIORS for damping in _DAMPINGS]
-        return max(((hits(ranking), ranking) for ranking in rankings), key=lambda found: found[0])
+        priors = [_PRIOR, _HEAVY_PRIOR] if half_life > _LASTING_HOURS else [_PRIOR]
+        rankings = [Ranking(reach, half_life, prior, damping) for prior in priors for damping in _DAMPINGS]
+        return max(((gain(ranking), ranking) for ranking in rankings), key=lambda found: found[0])

@@ -13,11 +13,11 @@ import pyarrow as pa
 from numba import njit, uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
-from sketchlake.arrays.keys import hash_texts, numbers
+from sketchlake.arrays.keys import hash_texts, numbers, scramble
 from sketchlake.arrays.murmur import avalanche
 from sketchlake.arrays.processor import compiled
 
-VERSION = f"2, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
+VERSION = f"3, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 
 _SEPARATOR, _LETTER, _CHARACTER, _MARK = range(4)
 _IDEOGRAPHS = [(0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF)]
@@ -35,7 +35,6 @@ _VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
 _UNSPACED_CLASS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _UNSPACED)
 PIECE = rf"[{_UNSPACED_CLASS}]|[^\s{_UNSPACED_CLASS}]+"  # no token starts in one piece of a text and ends in another
 _BLOCK = 256  # code points are looked up in unicodedata a block at a time, when first met
-_PRIME = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Tokens(NamedTuple):
@@ -120,26 +119,34 @@ def _decode(data: Array, at: int, end: int) -> tuple[int, int]:
     return code, at + length
 
 
-@compiled
 def _blocks_used(data: Array) -> Array:
-    used = np.zeros(0x200000 // _BLOCK, np.bool_)
-    used[0] = True
+    """The first two bytes of a character tell its block or, if it has four bytes, a run of 16 blocks."""
+    is_seen = np.zeros(1 << 16, bool)
+    _mark_byte_pairs(data, is_seen)
+    leads, seconds = np.nonzero(is_seen.reshape(256, 256)[0xC0:])
+    leads += 0xC0
+    top_bits = (leads & 0xF) << 6 | seconds & 0x3F
+    of_four = (top_bits[leads >= 0xF0] & 0x1FF)[:, None] * 16 + np.arange(16)
+    of_fewer = np.where(leads < 0xE0, (leads & 0x1F) >> 2, top_bits >> 2)[leads < 0xF0]
+    return np.unique(np.concatenate([[0], of_fewer, of_four.ravel()]))
+
+
+@compiled(_nrt=False)
+def _mark_byte_pairs(data: Array, is_seen: Array) -> None:
     for start in range(0, len(data), 64):
         highest = 0
         for byte in data[start : start + 64]:
             highest |= byte
         if highest >= 0x80:
-            for at in range(start, min(start + 64, len(data))):
-                if data[at] >= 0xC0:
-                    used[_decode(data, at, len(data))[0] // _BLOCK] = True
-    return np.flatnonzero(used)
+            for at in range(uint64(start), uint64(min(start + 64, len(data) - 1))):
+                is_seen[uint64(data[at]) << uint64(8) | uint64(data[at + uint64(1)])] = True
 
 
 def tokenize(texts: pa.Array) -> Tokens:
     offsets, data = unpack(texts)
     offsets, data = offsets - offsets[0], data[offsets[0] : offsets[-1]]
     table = _table(_blocks_used(data))
-    ascii_letters = np.where(table[2][:128] & 3 == _LETTER, table[2][:128], 0).astype(np.uint64)
+    ascii_letters = np.where(table[2][:128] & 3 == _LETTER, scramble(table[2][:128]) & ~1, 0).view(np.uint64)
     # No code point gives more tokens than twice its bytes. Pages that stay unused cost nothing.
     hashes = np.empty(
         (len(data) // 2 if len(table[1]) == _BLOCK + 1 else 2 * len(data)) + len(data) // 2 + 2, np.uint64
@@ -183,7 +190,7 @@ def _tokenize(
                     hashes[count], word = word, uint64(0)
                     count += one
                 if kind != _SEPARATOR and (word or kind != _MARK):
-                    word = _extend(word & ~one, part) | uint64(is_single) | word & one
+                    word = _extend(word & ~one, avalanche(part) & ~one) | uint64(is_single) | word & one
         hashes[count] = word
         count += uint64(word != 0)
         for i in range(first, count):
@@ -193,9 +200,9 @@ def _tokenize(
 
 
 @njit(inline="always")
-def _extend(word: int, part: int) -> int:
-    """Even, because the multiplier is."""
-    return ((word >> uint64(29) | word << uint64(35)) ^ part) * (_PRIME << uint64(1))
+def _extend(word: int, letter: int) -> int:
+    """Both are even, and the letter is a hash. Each letter waits for this, and times 9 takes a processor one cycle."""
+    return word * uint64(9) + letter
 
 
 def given_tokens(token_lists: pa.Array) -> Tokens:

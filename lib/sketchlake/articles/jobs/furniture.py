@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, is_among, numbers, owners, scramble
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, is_among, numbers, owners, scramble, unique, unlist
 from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.anchors import LEAST_STORIES, SHARED, distinct_texts
 from sketchlake.articles.jobs.signing import CURRENT
@@ -25,6 +25,7 @@ from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
+from sketchlake.sketches.estimate import contains
 from sketchlake.text import passages
 
 _LONG_PASSAGE = 4  # anchors in a row, which is about 40 tokens
@@ -41,6 +42,7 @@ _VOTES = Channel("votes", anchor=pa.int64(), digest=pa.int64(), weight=pa.int64(
 _WITNESSES = Channel("witnesses", **_VOTES.columns)
 _PHRASES_READ = Channel("phrases read", digest=pa.int64(), phrases=pa.large_list(pa.int64()))
 _PHRASES = Channel("phrases", phrase=pa.int64(), weight=pa.int64())
+_IN_PASSAGES = Channel("in passages", place=pa.int64())  # among the frequent phrases
 
 
 def find_furniture(texts: StoredTexts, current: Messages, shared: Messages) -> Array:
@@ -55,9 +57,14 @@ def find_furniture(texts: StoredTexts, current: Messages, shared: Messages) -> A
     if not witnesses.totals()["witnesses"]:
         return np.empty(0, np.int64)
     read = texts.read(functools.partial(_send_phrases, texts.comparison, parts), BloomFilter.of(witnesses))
-    nearby = (read + witnesses[_WITNESSES]).gather(parts, functools.partial(_send_nearby, parts))
-    found = nearby.gather(parts, _choose_phrases).stream(_PHRASES).gather(1, _commonest)
-    return np.sort(numbers(found.collect(_PHRASES)[0]["phrase"]))
+    nearby = (read + witnesses[_WITNESSES]).gather(parts, functools.partial(_send_nearby, parts)).keep()
+    found = nearby[_PHRASES].gather(parts, _choose_phrases).stream(_PHRASES).gather(1, _commonest)
+    frequent = np.sort(numbers(found.collect(_PHRASES)[0]["phrase"]))
+    marked = nearby.map(_PHRASES_READ, functools.partial(_in_passages, frequent), 1 << 12)
+    chosen = (
+        marked.stream(_IN_PASSAGES).gather(1, functools.partial(_any_marked, len(frequent))).collect(_IN_PASSAGES)[0]
+    )
+    return frequent[numbers(chosen["place"])]
 
 
 def _places(rows: pa.RecordBatch, owner: str, keys: Array, anchors: Array) -> Array:
@@ -145,6 +152,8 @@ def _send_nearby(parts: int, inbox: Inbox) -> Outbox:
     """The phrases within a window of an anchor of furniture, each with the weight of its text."""
     witnesses = inbox[_WITNESSES]
     texts = distinct_rows(inbox[_PHRASES_READ], "digest")
+    texts = texts.filter(is_among(witnesses["digest"], texts["digest"]))
+    yield from _PHRASES_READ.to(inbox.part, texts)
     phrases = numbers(texts["phrases"].flatten())
     digests = np.repeat(numbers(texts["digest"]), numbers(texts["phrases"].value_lengths()))
     places = _places(witnesses, "digest", digests, phrases)
@@ -156,7 +165,7 @@ def _send_nearby(parts: int, inbox: Inbox) -> Outbox:
         weights[near[is_same_text]] = numbers(witnesses["weight"])[places[anchors[is_same_text]]]
     rows = pa.record_batch({"digest": digests, "phrase": phrases, "weight": weights})
     rows = rows.filter((weights > 0) & (phrases != 0))
-    return _PHRASES.by("phrase", parts, distinct_rows(rows, "digest", "phrase"))
+    yield from _PHRASES.by("phrase", parts, distinct_rows(rows, "digest", "phrase"))
 
 
 def _choose_phrases(inbox: Inbox) -> Outbox:
@@ -174,3 +183,17 @@ def _commonest(inbox: Inbox) -> Outbox:
         if len(best) > MOST_PHRASES:
             best = best.sort_by([("weight", "descending"), ("phrase", "ascending")])[:MOST_PHRASES]
     return _PHRASES.to(0, best)
+
+
+def _in_passages(frequent: Array, texts: pa.RecordBatch) -> Outbox:
+    """A stock phrase is frequent too, but it is no part of a whole passage."""
+    offsets, phrases = unlist(texts["phrases"])
+    in_passage = passages.in_runs(contains([frequent], phrases), offsets, passages.WINDOW)
+    return _IN_PASSAGES.to(0, {"place": frequent.searchsorted(unique(phrases[in_passage]))})
+
+
+def _any_marked(phrases: int, inbox: Inbox) -> Outbox:
+    is_marked = np.zeros(phrases, bool)
+    for batch in inbox.stream(_IN_PASSAGES):
+        is_marked[numbers(batch["place"])] = True
+    return _IN_PASSAGES.to(0, {"place": np.flatnonzero(is_marked)})

@@ -22,7 +22,7 @@ GROUPS = Channel.of("groups", ARTICLE_GROUPS.schema)
 # Every article, by `first`: the hash of the id of the first article with its set. `group` is that of its `group_id`.
 PLACED = Channel("placed", first=pa.int64(), id=pa.string(), digest=pa.int64(), group=pa.int64(), is_first=pa.bool_())
 _GROUPED = Channel(
-    "grouped", **PLACED.columns, **{name: MEMBERS.columns[name] for name in ("key", "characters", "preference")}
+    "grouped", **PLACED.columns, **{name: MEMBERS.columns[name] for name in ("key", "text_bytes", "preference")}
 )
 _GROUP_LINKS = Channel("links of groups", **LINKS.columns)
 
@@ -93,7 +93,7 @@ def _choose_survivors(offsets: Array, better: Array, survivors: Array) -> None:
 def _best_first(rows: pa.RecordBatch) -> Array:
     """By the `prefer` column, then by length, and then in the order that they come in."""
     preferences = pc.utf8_trim_whitespace(rows["preference"])
-    merits = pa.table({"number": _as_numbers(preferences), "text": preferences, "characters": rows["characters"]})
+    merits = pa.table({"number": _as_numbers(preferences), "text": preferences, "text_bytes": rows["text_bytes"]})
     return numbers(pc.sort_indices(merits, [(name, "descending") for name in merits.column_names]))
 
 

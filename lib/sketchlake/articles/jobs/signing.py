@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of, pack
 from sketchlake.arrays.keys import (
@@ -52,7 +51,7 @@ MEMBERS = Channel(
     copies=pa.int32(),
     fresh=pa.bool_(),
     is_empty=pa.bool_(),
-    **{name: _COLUMNS[name] for name in ("size", "characters", "preference")},
+    **{name: _COLUMNS[name] for name in ("size", "text_bytes", "preference")},
 )
 _LOSERS = Channel("losers", digest=pa.int64())
 _SUSPECTS = Channel("suspects", digest=pa.int64(), **REJECTED.columns)
@@ -100,7 +99,7 @@ def _sign(comparison: Comparison, articles: pa.RecordBatch) -> pa.RecordBatch:
     whole = {
         "whole_key": signature["key"],
         "anchors": pack(*comparison.anchors(tokens)),
-        "characters": pc.utf8_length(articles["text"]).cast(pa.int32()),
+        "text_bytes": articles["length"].cast(pa.int32()),
     }
     return READ.batch(columns_of(articles) | signature | whole)
 

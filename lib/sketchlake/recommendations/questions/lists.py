@@ -18,6 +18,7 @@ from sketchlake.warehouse.tables import RUNS
 
 MOST_ITEMS = 1000
 _NAMED_ITEMS = 5
+_BASELINE_WEIGHT = 0.5  # of popularity, beside a list
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,15 @@ class Recommendation:
 class _Lists:
     """A table's rows, by item."""
 
-    def __init__(self, table: Snapshot, only: Sequence[str] | None) -> None:
+    def __init__(self, table: Snapshot, only: Sequence[str] | None, baseline: pa.Table) -> None:
         rows = table.read(None, None if only is None else [("item", "in", list(only))])
+        if "jaccard" in rows.column_names:  # format 1 has no scores
+            rows = rows.set_column(
+                rows.column_names.index("score"), "score", pc.coalesce(rows["score"], rows["jaccard"])
+            )
         self.rows = rows.combine_chunks()
+        expected = baseline["score"].take(pc.index_in(rows["recommended"], baseline["item"])).fill_null(0)
+        self.gains = np.maximum(rows["score"].to_numpy() - expected.to_numpy(), 0)
         items = pc.dictionary_encode(rows["item"]).combine_chunks()
         self._numbers = {item: number for number, item in enumerate(items.dictionary.to_pylist())}
         self._order = np.argsort(items.indices.to_numpy(), kind="stable")
@@ -62,13 +69,17 @@ class Recommender:
         is_recorded = run and main.is_as_of(run["versions"].get(RECOMMENDATIONS.name, -1))
         self._tables += [runs] if runs and not is_recorded else []
         used = json.loads(run.get("settings") or "{}")
-        self._lists = [_Lists(table, only) for table in (main, reserves) if table]
+        self._is_auto = run.get("method") == "auto"
+        self._popular = (
+            (popular.read() if popular else POPULAR_ITEMS.schema.empty_table())
+            .sort_by("rank")
+            .select(["item", "score"])
+        )
+        self._baseline = self._popular if self._is_auto else self._popular[:0]  # a Jaccard similarity is no chance
+        self._lists = [_Lists(table, only, self._baseline) for table in (main, reserves) if table]
         self._top: int = used.get("top") or pc.max(self._lists[0].rows["rank"]).as_py() or 0
         self._falloff: float = used.get("falloff", 0) if used.get("steps") else 0
-        self._lists_every_item = run.get("method") == "auto"
         self._days = DayRange(run.get("from_day"), run.get("to_day"))
-        rows = popular.read().sort_by("rank").to_pylist() if popular else []
-        self._popular = [(row["item"], row["score"]) for row in rows]
 
     def is_current(self) -> bool:
         return all(table.is_current() for table in self._tables)
@@ -78,43 +89,39 @@ class Recommender:
         if len(items) > MOST_ITEMS:
             raise UserError(f"That is {len(items):,} items. Give the last {MOST_ITEMS:,} at most.")
         main = self._lists[0]
-        if len(set(items)) == 1 and items[0] in main:
-            rows = sorted(main.rows.take(main.places(items[0])).to_pylist(), key=lambda row: row["rank"])
-            return [
-                Recommendation(row["rank"], row["recommended"], row["jaccard"], row["users_both"], _score(row))
-                for row in rows
-            ]
         given = set(items)
-        listed = dict(self._added_up(items, len(given) + self._top))
-        listed |= {item: score for item, score in self._popular[: len(given) + 2 * self._top] if item not in listed}
-        scored = [(item, score) for item, score in listed.items() if item not in given][: self._top]
-        scores = np.minimum.accumulate(
-            [score for _, score in scored]
-        ).tolist()  # a filler comes last, and so does its score
+        if len(given) == 1 and items[0] in main:
+            rows = main.rows.take(main.places(items[0])).select(
+                ["rank", "recommended", "jaccard", "users_both", "score"]
+            )
+            return [Recommendation(**row) for row in rows.sort_by("rank").to_pylist()]
+        known = [item for item in items if item in main]
+        scored = self._added_up(known) if known else self._popular
+        others = [row for row in scored[: len(given) + self._top].to_pylist() if row["item"] not in given]
         warnings = self.warnings(items)
         return [
-            Recommendation(rank, item, None, None, score, warnings)
-            for rank, ((item, _), score) in enumerate(zip(scored, scores, strict=True), 1)
+            Recommendation(rank, row["item"], None, None, row["score"], warnings)
+            for rank, row in enumerate(others[: self._top], 1)
         ]
 
-    def _added_up(self, items: Sequence[str], length: int) -> list[tuple[str, float]]:
-        """In a history, an item counts for as much as a pair of events that are so many steps apart."""
+    def _added_up(self, items: Sequence[str]) -> pa.Table:
+        """Best first. Each list has the popular items, so popularity counts once, and each list adds what is above it.
+
+        In a history, an item counts for as much as a pair of events that are so many steps apart.
+        """
         weights = np.arange(len(items), 0, -1, dtype=np.float64) ** -self._falloff
-        weights /= weights.sum()
-        names = []
-        scores = []
-        for lists in self._lists if items else []:
+        names = self._baseline["item"].chunks
+        scores = [_BASELINE_WEIGHT * self._baseline["score"].to_numpy()]
+        for lists in self._lists:
             places = list(map(lists.places, items))
-            rows = lists.rows.take(np.concatenate(places))
-            own = pc.coalesce(rows["score"], rows["jaccard"]) if "jaccard" in rows.column_names else rows["score"]
-            names += rows["recommended"].chunks
-            scores.append(own.to_numpy() * np.repeat(weights, list(map(len, places))))
+            rows = np.concatenate(places)
+            names += lists.rows["recommended"].take(rows).chunks
+            scores.append(lists.gains[rows] * np.repeat(weights, list(map(len, places))))
         others = pa.chunked_array(names, pa.string()).combine_chunks().dictionary_encode()
-        sums = np.bincount(others.indices.to_numpy(), np.concatenate([np.empty(0), *scores])).astype(np.float64)
-        best = pa.table({"item": others.dictionary, "score": sums}).sort_by(
+        means = np.bincount(others.indices.to_numpy(), np.concatenate(scores)) / weights.sum()
+        return pa.table({"item": others.dictionary, "score": means}).sort_by(
             [("score", "descending"), ("item", "ascending")]
         )
-        return list(zip(*best[:length].to_pydict().values(), strict=True))
 
     def warnings(self, items: Sequence[str]) -> list[str]:
         """Why some of the items have no list."""
@@ -127,10 +134,6 @@ class Recommender:
         covered = f"covers {days.first} to {days.last}" if days.first and days.last else "was made"
         within = "on those days" if days.first and days.last else "then"
         cause = f"The stored result {covered}, and `recommend` counted no event of {names} {within}"
-        cause += "." if self._lists_every_item else ", or too few users shared with any other item."
-        is_fallback = self._popular and len(unknown) == len(set(items))
+        cause += "." if self._is_auto else ", or too few users shared with any other item."
+        is_fallback = len(self._popular) and len(unknown) == len(set(items))
         return [cause + (" These are the items that were popular lately." if is_fallback else "")]
-
-
-def _score(row: dict[str, float]) -> float:
-    return row["jaccard"] if row["score"] is None else row["score"]
