@@ -39,7 +39,10 @@ TABLES = {
     "places": ["places"],
     "merchants": [
         "merchants",
-        *(f"merchant_{name}" for name in ("links", "pairs", "history", "comparison", "exclusive", "coverage")),
+        *(
+            f"merchant_{name}"
+            for name in ("links", "pairs", "relations", "history", "comparison", "exclusive", "coverage")
+        ),
     ],
 }
 SCRIPTS = {

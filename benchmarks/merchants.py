@@ -14,9 +14,11 @@ from deltalake import DeltaTable
 
 import sketchlake
 from harness import HERE, JOBS, main, measure, report, submit, warm
-from merchant_sets import made_up, prepare, trained, training_sets, write_config
+from merchant_sets import LISTS, is_for_training, made_up, prepare, trained, training_sets, write_config
+from sketchlake.geo.datums import from_wgs84
 
 TARGETS = {"hangzhou": 0.95, "nanjing": 0.92, "fodors-zagat": 0.98, "singapore": 0.94, "edinburgh": 0.94}
+TARGETS |= {"singapore-relations": 0.93, "seattle-relations": 0.93}
 
 
 def run(config, *options):
@@ -33,21 +35,54 @@ def quality(options):
     """Each set is matched by a model that has not seen it."""
     if not options.data:
         return
-    from sketchlake.config_file import load_config
-    from sketchlake.merchants.jobs.merchants import Options, merchants
-
     sets = training_sets(options.data, options.work)
     for name, target in TARGETS.items():
         model, found = options.work / f"without-{name}.json", {}
         model.write_text(trained(sets, without=name).text())
         for scorer in ("rules", "model"):
             config = prepare(name, options.data, options.work, model=model, scorer=scorer)
-            merchants(load_config(config), Options(full=True))
+            sketchlake.open(config).run("merchants", full=True)
             found[scorer] = sketchlake.open(config).evaluate(config.parent / "labels.csv")
         figure = "F1 {f1:.3f}, precision {precision:.3f}, recall {recall:.3f}".format(**found["model"])
         report(name, f"{figure}; the rules {found['rules']['f1']:.3f}", str(target), found["model"]["f1"] >= target)
         survived = found["model"]["recall_any_route"]
         report(f"{name}, true pairs that survive recall", f"{survived:.2%}", "99.5%", survived >= 0.995)
+        if name.endswith("-relations"):
+            report_parts(name, config)
+
+
+def report_parts(name, config):
+    """A part counts as found if its merchant's one `part_of` names the labelled place's."""
+    lake, pairs = sketchlake.open(config), pd.read_csv(config.parent / "parts.csv")
+    merchants = lake.table("merchant_links").to_pandas().set_index("id").merchant_id
+    hosts = lake.table("merchant_relations").to_pandas().set_index("merchant_id").related_id
+    names = lake.table("merchant_records").to_pandas().set_index("id").name.str.lower().str.strip()
+    part, host, is_true = pairs.id_a.map(merchants), pairs.id_b.map(merchants), pairs.match == 1
+    is_found = part.map(hosts) == host
+    report(f"{name}, part_of", f"F1 {2 * (is_found & is_true).sum() / (is_found.sum() + is_true.sum()):.3f}")
+    ends = zip(pairs.id_a.map(names).astype(str), pairs.id_b.map(names).astype(str), strict=True)
+    is_named = is_true & [whole in own for own, whole in ends]
+    merged = (part == host)[is_named].mean()
+    report(f"{name}, merged parts that hold their place's name", f"{merged:.1%}", "under 10%", merged < 0.1)
+
+
+def merges(options):
+    """Writes 100 merges of each single list, drawn where the model was not trained, for someone to read."""
+    for name, datum in LISTS.items() if options.data else ():
+        folder, path = options.work / f"whole-{name}", options.data.absolute() / f"merchants/{name}.csv.gz"
+        folder.mkdir(exist_ok=True)
+        places = pd.read_csv(path, dtype={"phone": str})
+        source = {column: column for column in places.columns} | {"path": path, "datum": datum}
+        lake = sketchlake.open(write_config(folder, {"places": source}))
+        lake.run("merchants", full=True)
+        records, pairs = lake.table("merchant_records").to_pandas(), lake.table("merchant_pairs").to_pandas()
+        records["lat"], records["lon"] = from_wgs84(records.lat.to_numpy(), records.lon.to_numpy(), datum)
+        unseen = records[~is_for_training(records)][["id", "name", "address", "phone"]]
+        pairs = pairs[pairs.decision == "match"][["id_a", "id_b", "score", "distance_m"]].sort_values(["id_a", "id_b"])
+        drawn = pairs.merge(unseen.add_suffix("_a")).merge(unseen.add_suffix("_b"))
+        drawn.sample(min(100, len(drawn)), random_state=1).to_csv(folder / "merges.csv", index=False)
+        figure = f"{len(pairs)} merged pairs, the widest {pairs.distance_m.max():.0f} m; read {folder / 'merges.csv'}"
+        report(name, figure)
 
 
 def generated(options, records):
@@ -155,4 +190,4 @@ def lookup(options):
 
 
 if __name__ == "__main__":
-    main({"speed": speed, "daily": daily, "lookup": lookup, "quality": quality}, __doc__)
+    main({"speed": speed, "daily": daily, "lookup": lookup, "quality": quality, "merges": merges}, __doc__)

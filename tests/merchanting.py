@@ -54,6 +54,7 @@ class Matched:
             self.records, sources, keys, settings.model.scored(self.features, pairs.a, pairs.b), NO_DECISIONS
         )
         self.groups, self.pairs = resolved.groups.tolist(), resolved.pairs
+        self.parts = dict(zip(resolved.parts.parts.tolist(), resolved.parts.hosts.tolist(), strict=True))
 
 
 def configure(project, top="", **sources):

@@ -24,6 +24,7 @@ from sketchlake import storage
 from sketchlake.database_urls import checked_url, without_parameters
 from sketchlake.errors import UserError, near_spellings, suggestion
 from sketchlake.file_formats import Scope, format_names
+from sketchlake.merchants.fields import MASTER_FIELDS, check_kept_names
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
 PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")
@@ -339,11 +340,16 @@ class PlacesConfig(LocatedConfig):
 
 class MerchantSourceConfig(LocatedConfig):
     id: Text | None = None
-    name: Text
+    name: Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1, max_length=8)]
     address: Text | None = None
     phone: Text | None = None
+    category: Text | None = None
+    website: Text | None = None
+    brand: Text | None = None
+    postcode: Text | None = None
     unique: bool = False
     compare: Annotated[dict[Text, Text], BeforeValidator(_named_columns)] = {}
+    keep: Annotated[dict[Text, Text], BeforeValidator(_named_columns)] = {}
 
 
 class MerchantsConfig(Section):
@@ -358,11 +364,24 @@ class MerchantsConfig(Section):
     brands: list[Text] = []
     dishes: list[Text] = []
     noise: list[Text] = []
+    priority: dict[Text, Annotated[list[Text], BeforeValidator(_as_list)]] = {}
 
     @model_validator(mode="after")
     def _has_thresholds_in_order(self) -> "MerchantsConfig":
         if self.review_threshold > self.match_threshold:
             raise ValueError("`review_threshold` is above `match_threshold`. Lower it.")
+        return self
+
+    @model_validator(mode="after")
+    def _names_known_fields(self) -> "MerchantsConfig":
+        kept = list(dict.fromkeys(name for source in self.sources.values() for name in source.keep))
+        check_kept_names(kept)
+        for field, sources in self.priority.items():
+            if field not in (known := [*MASTER_FIELDS, *kept]):
+                raise ValueError(f"`priority` names no field {field!r}. {suggestion(field, known)}")
+            for source in sources:
+                if source not in self.sources:
+                    raise ValueError(f"`priority` names no source {source!r}. {suggestion(source, self.sources)}")
         return self
 
 

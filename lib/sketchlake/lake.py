@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from sketchlake.merchants.questions.lookup import Candidate
     from sketchlake.merchants.questions.queries import Event, MerchantQueries
     from sketchlake.merchants.questions.review import Doubt
+    from sketchlake.merchants.questions.structure import Chain, Part
 
 
 @shows_tables
@@ -284,17 +285,40 @@ class Lake:
         phone: str | None = None,
         at: Stop | None = None,
         datum: Datum = "wgs84",
+        **evidence: str | None,
     ) -> list[Candidate]:
-        """The known merchants that a new shop may be, best first."""
-        return self.merchant_queries().lookup(name, address, phone, at, datum)
+        """The known merchants that a new shop may be, best first. `category` and a source's other keys may follow."""
+        return self.merchant_queries().lookup({"name": name, "address": address, "phone": phone} | evidence, at, datum)
+
+    def lookup_file(
+        self, path: str | Path, datum: Datum = "wgs84", encoding: str = "utf-8", **columns: str | None
+    ) -> pa.Table:
+        """Each row of a file with its best match. `name="shop"` names a column that is not called as its field is."""
+        return self.merchant_queries().lookup_file(path, columns, datum, encoding)
+
+    def leads(self, missing_from: str, area: str | None = None, limit: int | None = None) -> pa.Table:
+        """The merchants that a source lacks. An area is a geohash."""
+        return self.merchant_queries().leads(missing_from, limit, area)
+
+    def chains(self, pattern: str = "", area: str | None = None, limit: int = 50) -> list[Chain]:
+        """The largest chains whose brand contains the pattern, each with its share of the merchants."""
+        return self.merchant_queries().chains(pattern, area, limit)
+
+    def branches(self, brand: str, area: str | None = None) -> list[dict[str, Any]]:
+        """The merchants of a brand, or of a chain's id."""
+        return self.merchant_queries().branches(brand, area)
+
+    def parts(self, merchant_id: str) -> list[Part]:
+        """The place that a merchant is a part of, and then its own parts."""
+        return self.merchant_queries().parts(merchant_id)
 
     def explain(self, one: RecordName, other: RecordName) -> Explanation:
         """Why two records do or do not match. A record is `"source:id"` or `(source, id)`."""
         return self.merchant_queries().explain(one, other)
 
-    def review(self, limit: int = 50) -> list[Doubt]:
-        """The doubtful pairs, most useful first."""
-        return self.merchant_queries().review(limit)
+    def review(self, limit: int = 50, area: str | None = None) -> list[Doubt]:
+        """The doubtful pairs and merges, most useful first."""
+        return self.merchant_queries().review(limit, area)
 
     def bind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
@@ -322,8 +346,8 @@ class Lake:
     def evaluate(self, labels: str | Path) -> dict[str, float]:
         return self.merchant_queries().evaluate(labels)
 
-    def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, float | str]:
-        from sketchlake.merchants.questions.labels import train  # slow to import
+    def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, Any]:
+        from sketchlake.merchants.questions.training import train  # slow to import
 
         self._merchant_queries = None
         return train(self.config, labels, out)

@@ -32,7 +32,9 @@ class Days:
             columns, pa.schema({"key": pa.int64(), "digest": pa.int64(), "is_replaced": pa.bool_()})
         )
         self.generation += 1
-        found = Registry(self.registry, records).identify(np.array(groups, np.int32), heirs, self.generation)
+        found = Registry(self.registry, records).identify(
+            np.array(groups, np.int32), heirs, self.generation, np.zeros(len(groups), np.int64)
+        )
         self.registry = found.registry
         self.events = {(row["merchant"], EVENTS[row["event"]], row["other"]) for row in found.events.to_pylist()}
         return dict(zip(names.lower(), found.merchants[groups].tolist(), strict=True))

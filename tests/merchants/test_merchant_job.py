@@ -149,6 +149,7 @@ def test_evaluate_and_train(matched, project):
     before, ids = project("evaluate", "--labels", path, "--json").rows[0]["f1"], links(project)
     (trained,) = project("train", "--labels", path, "--json").rows
     assert trained["f1_trained"] > trained["f1_shipped"]
+    assert trained["installed"]
     project("merchants")
     assert project("evaluate", "--labels", path, "--json").rows[0]["f1"] > before
     assert set(ids.values()) <= set(links(project).values()) | {
@@ -288,7 +289,10 @@ def test_decisions_from_several_processes_at_once_are_all_kept(matched, project)
 
 def test_a_review_sheet_keeps_text_as_text_and_its_answers_become_decisions(matched, project):
     listed = project("review", "--json").rows
-    assert [abs(row["score"] - 0.5) for row in listed] == sorted(abs(row["score"] - 0.5) for row in listed)
+    doubtful = [pair for pair in project.table("merchant_pairs") if pair["is_doubtful"]]
+    assert abs(listed[0]["score"] - 0.5) == min(abs(pair["score"] - 0.5) for pair in doubtful)
+    assert {row["merged"] for row in listed} == {True, False}
+    assert len({tuple(row["reasons"]) for row in listed[:10]}) >= 8
     book, sheet = project.folder / "review.xlsx", project.folder / "review.csv"
     for path in (book, sheet):
         project("review", "--out", path)

@@ -12,7 +12,8 @@ from merchanting import Matched, records_of
 from oracles import haversine
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching import blocks, grouping, recall, trees
-from sketchlake.merchants.matching.features import Comparer, by_name
+from sketchlake.merchants.matching.comparing import Comparer
+from sketchlake.merchants.matching.features import by_name
 from sketchlake.merchants.matching.grouping import Links, group_records
 from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.parsing.parser import Parser
@@ -135,9 +136,9 @@ def test_edit_and_substring_similarities_are_the_textbooks_and_features_are_symm
     rng = random.Random(3)
     texts = ["".join(rng.choices("bcdfg", k=rng.randint(4, 12))) for _ in range(200)]
     records = records_of([{"name": text, "address": text[::-1]} | HERE for text in texts])
-    comparer, a, b = Comparer(Parser().parse(records), Parser().common), np.arange(0, 200, 2), np.arange(1, 200, 2)
-    features = comparer.features(a, b)
-    np.testing.assert_array_equal(features, comparer.features(b, a))
+    a, b, sources = np.arange(0, 200, 2), np.arange(1, 200, 2), np.zeros(200)
+    features, swapped = (Comparer(Parser(), records, sources, *ends).features(a // 2) for ends in ((a, b), (b, a)))
+    np.testing.assert_array_equal(features, swapped)
     for row, one, other in zip(by_name(features), texts[::2], texts[1::2], strict=True):
         costs = list(range(len(other) + 1))
         for letter in one:
@@ -155,9 +156,8 @@ def test_a_phone_counts_less_as_more_records_share_it(sharers, expected):
         {"name": f"{chr(0x6000 + 7 * n)}{chr(0x7000 + 9 * n)}"} | PHONE for n in range(sharers - 2)
     ]
     matched = Matched(rows)
-    features = Comparer(matched.parser.parse(matched.records), matched.parser.common).features(
-        np.array([0]), np.array([1])
-    )
+    comparer = Comparer(matched.parser, matched.records, np.zeros(len(rows)), np.array([0]), np.array([1]))
+    features = comparer.features(np.array([0]))
     assert by_name(features)["phone"][0] == pytest.approx(expected, nan_ok=True)
 
 
@@ -231,7 +231,9 @@ def test_groups_equal_a_plain_greedy_merge(seed):
                     groups[row] = united
     bound_to = np.where(np.arange(size) == bound[1], bound[0], np.arange(size))
     links = (Links.of(*np.array(each).T, size) for each in (apart, pairs[:40]))
-    roots, outcomes = group_records(*np.array(matches).T.copy(), np.array(fields), np.array(bits), bound_to, *links)
+    roots, outcomes = group_records(
+        *np.array(matches).T.copy(), np.zeros(22, bool), np.array(fields), np.array(bits), bound_to, *links
+    )
     assert [set(np.flatnonzero(roots == root)) for root in roots] == whole
     assert all(
         roots[a] == roots[b] for (a, b), outcome in zip(matches, outcomes, strict=True) if outcome == grouping.JOINED

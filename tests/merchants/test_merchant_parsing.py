@@ -36,6 +36,7 @@ def parse(words=None, **fields):
         ("二十一号 十八楼 一〇一室 壹品", "21号 18楼 101室 1品"),
         ("甲【乙】丙《丁》戊（己）[庚]", "甲(乙)丙(丁)戊(己)(庚)"),
         ("Joe's Café - Saint Mary Street", "joes cafe ,st mary st"),
+        ("Ёлка すし", "elka スシ"),
         ("", ""),
     ],
 )
@@ -96,6 +97,10 @@ def test_words_are_cut_as_jieba_cuts_them_on_the_same_dictionary():
         ("海底捞火锅西二旗店", (None, "海底捞", "火锅", "西2旗")),
         ("兰州拉面", (None, "兰州拉面", None, None)),
         ("正宗", (None, "正宗", None, None)),
+        ("【今日推荐】福源记饺子(鼓楼店)", (None, "福源记", "饺子", "鼓楼")),
+        ("【全场8折】兰州拉面", (None, "兰州拉面", None, None)),
+        ("福源记饺子(满减优惠)", (None, "福源记", "饺子", None)),
+        ("Rossi S.r.l.", (None, "rossi", None, None)),
         ("(老张)面馆", (None, "老张", "面馆", None)),
         ("小肥羊(南京路店)", (None, "小肥羊", None, "南京路")),
         ("The Olive Tree Restaurant - Leith Walk", (None, "olive tree", "restaurant", "leith walk")),
@@ -125,6 +130,9 @@ def test_users_add_their_own_words():
         ("彩虹大厦对面", (None, None, None, "彩虹大厦对面")),
         ("#01-37 Harbour House, 30 Raffles Place", (None, "raffles pl", "30", "1 37 harbour house")),
         ("Easter Road, 139", (None, "easter rd", "139", None)),
+        ("Lindenstraße 7, Bonn", (None, "linden str", "7", "bonn")),
+        ("12 Rue de Verdun, Marseille", (None, "verdun", "12", "rue de marseille")),
+        ("305省道西80米", (None, "305省道", None, "西80米")),
         ("21 W. 52nd St.", (None, "52 nd st", "21", "w")),
     ],
 )

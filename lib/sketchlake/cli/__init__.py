@@ -87,6 +87,10 @@ _register(
     merchants.undo,
     merchants.history,
     merchants.coverage,
+    merchants.leads,
+    merchants.chains,
+    merchants.branches,
+    merchants.parts,
     merchants.evaluate,
     merchants.train,
 )

@@ -10,8 +10,11 @@ import typer
 from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
+from sketchlake.errors import UserError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from sketchlake.merchants.decisions import Action
     from sketchlake.merchants.questions.queries import MerchantQueries
 
@@ -19,6 +22,9 @@ log = logging.getLogger(__name__)
 
 Record = Annotated[str, typer.Argument(metavar="SOURCE:ID")]
 Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
+Area = Annotated[str | None, typer.Option(metavar="GEOHASH", help="Only there. `coverage --areas` lists areas.")]
+Sheet = Annotated[Path | None, typer.Option(metavar="FILE", help="Write them there: .xlsx or .csv.")]
+Text = Annotated[str | None, typer.Option()]
 _LABELS = typer.Option(metavar="FILE", help="With source_a, id_a, source_b, id_b and match.")
 _SHOWN, _IN_A_SHEET = 50, 10_000
 
@@ -52,24 +58,95 @@ def explain(one: Record, other: Record, config: ConfigFile = DEFAULT_CONFIG, as_
 
 
 def lookup(
-    name: Annotated[str, typer.Option(help="The new shop's name.")],
-    address: Annotated[str | None, typer.Option()] = None,
-    phone: Annotated[str | None, typer.Option()] = None,
+    name: Annotated[str | None, typer.Option(help="The new shop's name.")] = None,
+    address: Text = None,
+    phone: Text = None,
+    category: Text = None,
+    website: Text = None,
+    brand: Text = None,
+    postcode: Text = None,
     at: Annotated[str | None, typer.Option(metavar="LAT,LON")] = None,
     datum: Annotated[Literal["wgs84", "gcj02", "bd09"] | None, typer.Option(help="Of --at; by default wgs84.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(help="Many shops. The options above then name columns, where those are called otherwise."),
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="Of a CSV file.")] = "utf-8",
+    out: Sheet = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Show the known merchants that a new shop may be."""
-    nothing = "No known merchant is like it." + (
-        "" if address or phone or at else " A common name needs --address, --phone or --at."
-    )
+    """Show the known merchants that a new shop may be, or the best for each shop of a file."""
+    if not file and (name is None or out):
+        raise UserError("Give one shop with --name, or a list of them with --file. Only a list is written to --out.")
+    if file and out and out.resolve() == file.resolve():
+        raise UserError(f"--out would replace {file}. Name another file.")
+    texts = {"name": name, "address": address, "phone": phone, "category": category, "website": website}
+    texts |= {"brand": brand, "postcode": postcode}
     queries = _open_queries(config)
-    if at and not datum and (others := {each.datum for each in queries.settings.section.sources.values()} - {"wgs84"}):
-        log.info(
-            "--at is read as WGS84. For a point from one of your sources, add --datum %s.", " or ".join(sorted(others))
-        )
-    show_found(queries.lookup(name, address, phone, at, datum or "wgs84"), as_json, nothing)
+    others = {each.datum for each in queries.settings.section.sources.values()} - {"wgs84"}
+    if (at or file) and not datum and others:
+        log.info("Points are read as WGS84. For those of your sources, add --datum %s.", " or ".join(sorted(others)))
+    if file:
+        lat, _, lon = (at or "").partition(",")
+        found = queries.lookup_file(file, texts | {"lat": lat.strip(), "lon": lon.strip()}, datum or "wgs84", encoding)
+        _show_or_write(found, out, as_json, ["name", "decision", "score", "merchant_id", "name_known"], "shops")
+    else:
+        advice = "" if address or phone or at else " A common name needs --address, --phone or --at."
+        show_found(queries.lookup(texts, at, datum or "wgs84"), as_json, f"No known merchant is like it.{advice}")
+
+
+def _show_or_write(table: "pa.Table", out: Path | None, as_json: bool, columns: list[str], what: str) -> None:
+    from sketchlake.merchants.questions.spreadsheets import write_table
+
+    if out:
+        write_table(table, out)
+        show([{what: len(table), "out": str(out)}], as_json)
+    else:
+        show_found(table.to_pylist(), as_json, f"There are no {what}.", columns)
+
+
+def leads(
+    missing_from: Annotated[str, typer.Option(metavar="SOURCE", help="The platform that lacks them.")],
+    area: Area = None,
+    limit: Annotated[int | None, typer.Option(min=1, help=f"{_SHOWN} in a table, and else all.")] = None,
+    out: Sheet = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """List the merchants that a platform lacks."""
+    found = _open_queries(config).leads(missing_from, limit, area)
+    if not (limit or out or as_json) and len(found) > _SHOWN:
+        log.info("These are %d of %s leads. --out writes them all.", _SHOWN, f"{len(found):,}")
+        found = found[:_SHOWN]
+    _show_or_write(found, out, as_json, ["name", "category", "district", "address", "phones", "under_review"], "leads")
+
+
+def chains(
+    pattern: Annotated[str, typer.Argument(help="A part of the brand.")] = "",
+    area: Area = None,
+    limit: Annotated[int, typer.Option(min=1)] = _SHOWN,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """List the largest chains, with their branches and their share of the merchants."""
+    show_found(_open_queries(config).chains(pattern, area, limit), as_json, "There is no such chain.")
+
+
+def branches(
+    brand: Annotated[str, typer.Argument(help="A brand, or a chain's id.")],
+    area: Area = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+) -> None:
+    """List a chain's branches."""
+    found = _open_queries(config).branches(brand, area)
+    show_found(found, as_json, "It has no branch there.", ["merchant_id", "name", "address", "sources"])
+
+
+def parts(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show the place that a merchant is a part of, and its own parts."""
+    show_found(_open_queries(config).parts(merchant_id), as_json, "It has no parts, and is a part of nothing.")
 
 
 def _decide(
@@ -126,10 +203,11 @@ def review(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a sheet to fill in: .xlsx or .csv.")] = None,
     answers: Annotated[Path | None, typer.Option(metavar="FILE", help="Record the answers in such a sheet.")] = None,
     encoding: Annotated[str, typer.Option(help="Of a CSV file of answers.")] = "utf-8",
+    area: Area = None,
     who: Who = None,
     as_json: Json = False,
 ) -> None:
-    """List the doubtful pairs, most useful first, or hand them to someone in a sheet."""
+    """List the doubtful pairs and merges, most useful first, or hand them to someone in a sheet."""
     from sketchlake.merchants import decisions
     from sketchlake.merchants.questions import review as sheets
 
@@ -139,14 +217,17 @@ def review(
         actions = [decision.action for decision in decisions.record(queries.config.warehouse, given)]
         show([{"answers": len(given), "bound": actions.count("bind"), "unbound": actions.count("unbind")}], as_json)
     if out:
-        sheets.write_sheet(found := queries.review(limit or _IN_A_SHEET), out)
+        sheets.write_sheet(found := queries.review(limit or _IN_A_SHEET, area), out)
         log.info(
             "Wrote %d pairs to %s. Answer yes or no, then run `sketchlake review --answers FILE`.", len(found), out
         )
     elif not answers:
-        rows = [vars(doubt) | doubt.records() for doubt in queries.review(limit or _SHOWN)]
+        rows = [vars(doubt) | doubt.records() for doubt in queries.review(limit or _SHOWN, area)]
         show_found(
-            rows, as_json, "No pair needs review.", ["score", "record_a", "name_a", "record_b", "name_b", "reasons"]
+            rows,
+            as_json,
+            "No pair needs review.",
+            ["score", "merged", "record_a", "name_a", "record_b", "name_b", "reasons"],
         )
 
 
@@ -163,13 +244,16 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Fit a model to your labels and to people's decisions."""
-    from sketchlake.merchants.questions import labels as labelled
+    from sketchlake.merchants.questions import training
 
     loaded = load_config(config)
-    show([labelled.train(loaded, labels, out)], as_json)
-    if loaded.merchants and loaded.merchants.scorer == "rules":
+    found = training.train(loaded, labels, out)
+    show([found] if as_json else [{"measure": name, "value": value} for name, value in found.items()], as_json)
+    if not found["is_better"]:
+        log.info("It is not clearly better than the model in use, which stays. More labels may change that.")
+    elif loaded.merchants and loaded.merchants.scorer == "rules":
         log.info('Remove `scorer = "rules"` from [merchants] to use it.')
-    elif out:
+    elif not found["installed"]:
         log.info("Set `model` in [merchants] to use it.")
     else:
         log.info("The next run uses it. Delete the file to go back.")

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import as_mask
+from sketchlake.arrays.keys import hash_texts
 from sketchlake.config import MerchantSourceConfig
 from sketchlake.engine.channels import Channel
 from sketchlake.errors import UserError
-from sketchlake.merchants.fields import MATCHED, TEXTS
+from sketchlake.merchants.fields import ADDED, CONFIGURED, MATCHED
 from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.settings import record_keys
@@ -23,7 +24,7 @@ from sketchlake.sources.ids import as_text, has_lost_digits, id_text, plain
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Batch
 
-GIVEN = ["key", "source", "id", *MATCHED, "compare", "digest"]
+GIVEN = ["key", "source", "id", *MATCHED, "compare", "kept", "digest"]
 READ = Channel("read", **{name: MERCHANT_RECORDS.schema.field(name).type for name in GIVEN}, **MARKS)
 
 JUNK = "the name is junk, such as a test entry"
@@ -53,8 +54,11 @@ class RecordReader:
 
     def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
         """READ. The account's summary counts the coordinates that could not be used."""
-        config, rows = self.config, len(batch.columns[self.config.name])
-        fields = {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in TEXTS}
+        config, rows = self.config, len(batch.columns[self.config.name[0]])
+        fields = _names([text_of(batch.columns[column], rows) for column in config.name])
+        fields |= {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in CONFIGURED}
+        if config.postcode:  # a spreadsheet may have made a number of it
+            fields["postcode"] = text_of(id_text([batch.columns[config.postcode]], self.untyped), rows)
         fields["phone"] = self._phones(batch, rows)
         if config.id:
             ids, usable = account.usable_ids(batch, config.id, self.untyped)
@@ -74,14 +78,24 @@ class RecordReader:
             {why: int((own & usable).sum()) for why, own in found.faults.items()}
         )
         fields |= {"lat": pa.array(found.lat, from_pandas=True), "lon": pa.array(found.lon, from_pandas=True)}
-        digest = digests(fields.values())[0]
+        # An id is made of the first format's fields alone, so that it lasts when a source is given more of them.
+        digest = digests(fields[name] for name in MATCHED if name not in ADDED)[0]
         if not config.id:
             ids = pc.utf8_replace_slice(id_texts(digest & KEY_BITS), 0, 1, "r")
-        compared = [text_of(batch.columns[column], rows) for column in config.compare.values()]
+        for name in ADDED:
+            if fields[name].null_count < rows:
+                digest = np.where(as_mask(fields[name].is_valid()), hash_texts(fields[name], digest), digest)
+        compared = {name: text_of(batch.columns[column], rows) for name, column in config.compare.items()}
+        kept = {name: as_text(plain(batch.columns[column])).cast(pa.string()) for name, column in config.keep.items()}
         source = pa.repeat(self.source, rows)
         columns = fields | {"key": record_keys(source, ids), "source": source, "id": ids, "digest": digest}
-        marks = self.marker.marks(batch, [ids, *fields.values(), *compared])
-        return READ.batch(columns | marks | {"compare": _by_name(list(config.compare), compared, rows)}).filter(usable)
+        columns |= {"compare": _by_name(compared, rows), "kept": _by_name(kept, rows)}
+        given = [fields[name] for name in MATCHED if name not in ADDED or self._is_given(name)]
+        marks = self.marker.marks(batch, [ids, *given, *compared.values(), *kept.values()])
+        return READ.batch(columns | marks).filter(usable)
+
+    def _is_given(self, field: str) -> bool:
+        return bool(getattr(self.config, field)) if field in CONFIGURED else len(self.config.name) > 1
 
     def _phones(self, batch: Batch, rows: int) -> pa.Array:
         """A spreadsheet may have made a number of a phone, and cut it short."""
@@ -101,7 +115,18 @@ class RecordReader:
         return f"{told}, and are matched without them: {bad.most_common(1)[0][0]}."
 
 
-def _by_name(names: list[str], columns: list[pa.Array], rows: int) -> pa.Array:
+def _names(columns: list[pa.Array]) -> dict[str, pa.Array]:
+    """The first name that each row has, and the others."""
+    name = pc.coalesce(*columns)
+    others = pa.nulls(len(name), pa.string())
+    for column in columns[1:]:
+        other = pc.replace_substring(pc.if_else(pc.equal(column, name), None, column), "\n", " ")
+        others = pc.coalesce(pc.binary_join_element_wise(others, other, "\n"), others, other)
+    return {"name": name, "other_names": others}
+
+
+def _by_name(named: dict[str, pa.Array], rows: int) -> pa.Array:
+    names, columns = list(named), named.values()
     order = np.arange(len(names) * rows).reshape(len(names), rows).T.ravel()
     keys = pa.array(names, pa.string()).take(order // max(rows, 1))
     items = pa.concat_arrays([pa.array([], pa.string()), *columns]).take(order)

@@ -1,6 +1,6 @@
 """Records as `merchant_records` has them: made from rows that were read, and found again by key."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import is_among, numbers, owners, unlist
 from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import sphere
+from sketchlake.merchants import chains
 from sketchlake.merchants.fields import MATCHED
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.matching.recall import overlaps
@@ -17,21 +18,29 @@ from sketchlake.merchants.parsing.phones import parse_phones
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 
 RECORDS = Channel.of("records", MERCHANT_RECORDS.schema)
-PARSED_FROM = ["key", "source", *(name for name in MATCHED if name != "phone"), "lines"]
-_ROWS_AT_ONCE, _ELSEWHERE = 1 << 15, 500
+PARSED_FROM = ["key", "source", *(name for name in MATCHED if name != "phone"), "lines", "is_gone"]
+_DESCRIBED = blocks.COLUMNS | chains.COLUMNS | {"district_key": pa.int64()}
+_ROWS_AT_ONCE = 1 << 15
+_NEXT_DOOR, _ELSEWHERE = 100, 500  # metres
 
 
 def new_records(rows: pa.RecordBatch, country: str) -> pa.RecordBatch:
     """RECORDS, fresh and not yet described."""
-    columns = {name: pa.nulls(len(rows), kind) for name, kind in blocks.COLUMNS.items()} | columns_of(rows)
-    flags = {"fresh": True, "is_replaced": False, "is_gone": False}
+    columns = {name: pa.nulls(len(rows), kind) for name, kind in _DESCRIBED.items()} | columns_of(rows)
+    flags = {"fresh": True, "is_replaced": False, "is_gone": False, "has_moved": False}
     columns |= {name: np.full(len(rows), value) for name, value in flags.items()}
     return RECORDS.batch(columns | parse_phones(rows["phone"], country))
 
 
 def described(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
     runs = (records[start : start + _ROWS_AT_ONCE] for start in range(0, len(records), _ROWS_AT_ONCE))
-    return RECORDS.whole([changed(run, **blocks.describe(run, parser.parse(run), parser.common)) for run in runs])
+    return RECORDS.whole([_described(run, parser) for run in runs])
+
+
+def _described(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
+    parsed = parser.parse(records)
+    columns = blocks.describe(records, parsed, parser.common) | chains.describe(records, parsed, parser)
+    return changed(records, **columns, district_key=parsed.addresses.districts)
 
 
 def changed(records: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
@@ -40,8 +49,13 @@ def changed(records: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
     return pa.record_batch(columns_of(records) | filled)
 
 
-def is_another_shop(before: pa.RecordBatch, now: pa.RecordBatch) -> Array:
-    """Whether name, place and phone have all changed at once. A shop that is renamed, or moves, keeps one."""
+class Edits(NamedTuple):
+    is_another_shop: Array  # name, place and phone have all changed at once
+    has_moved: Array  # the place has changed, and the name has not
+
+
+def edits(before: pa.RecordBatch, now: pa.RecordBatch) -> Edits:
+    """Of described records. A shop that is renamed, or moves, keeps its place, its name or its phone."""
 
     def overlap(*names: str) -> Array:
         return overlaps(*(np.stack([numbers(rows[name]) for name in names], axis=1) for rows in (before, now)))
@@ -52,7 +66,10 @@ def is_another_shop(before: pa.RecordBatch, now: pa.RecordBatch) -> Array:
 
     metres, both = sphere.distance(*degrees(before), *degrees(now)), numbers(before["fields"]) & numbers(now["fields"])
     has_address, (rows, keys) = both & blocks.HAS_ADDRESS > 0, lines(now)
-    has_moved = np.where(np.isnan(metres), has_address | (both & blocks.HAS_PHONE > 0), metres > _ELSEWHERE)
-    has_moved &= ~(has_address & (overlap("address_1") > 0.7))
-    has_moved[rows[is_among(lines(before)[1], keys)]] = False
-    return has_moved & (overlap("brand_1", "brand_2") < 0.5)
+    is_same_address = has_address & (overlap("address_1") > 0.7)
+    is_elsewhere = np.where(np.isnan(metres), has_address | (both & blocks.HAS_PHONE > 0), metres > _ELSEWHERE)
+    is_renamed = overlap("brand_1", "brand_2") < 0.5
+    is_another_shop = is_elsewhere & ~is_same_address & is_renamed
+    is_another_shop[rows[is_among(lines(before)[1], keys)]] = False
+    has_moved = (metres > _NEXT_DOOR) | (has_address & ~is_same_address & np.isnan(metres))
+    return Edits(is_another_shop, has_moved & (overlap("name_1", "name_2") >= 0.7) & ~is_renamed)

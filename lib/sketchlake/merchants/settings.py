@@ -1,6 +1,7 @@
 """What the `[merchants]` section means for matching. It is small, and is sent to every task."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +14,13 @@ from sketchlake.arrays.keys import hash_texts, numbers
 from sketchlake.config import Config, MerchantsConfig, required
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching.identity import KEY_BITS
-from sketchlake.merchants.matching.model import Model
+from sketchlake.merchants.matching.model import Model, OutdatedModelError
 from sketchlake.merchants.matching.resolving import Resolver
 from sketchlake.merchants.parsing.lexicon import OwnWords
 
-PARSING_VERSION = 2  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
+log = logging.getLogger(__name__)
+
+PARSING_VERSION = 3  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
 
 
 def own_model_path(config: Config) -> str:
@@ -40,8 +43,11 @@ class Settings:
         if section.scorer == "rules":
             return cls(section, Model())
         if storage.exists(path):
-            return cls(section, Model.parse(storage.read(path), path))
-        if section.model:
+            try:
+                return cls(section, Model.parse(storage.read(path), path))
+            except OutdatedModelError as error:
+                log.warning("%s Until then the shipped model is used.", error)
+        elif section.model:
             raise UserError(f"merchants.model: there is no {path}. Run `sketchlake train`, or remove the key.")
         return cls(section, Model.shipped())
 

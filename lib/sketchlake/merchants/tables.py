@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from sketchlake.merchants.fields import FIELDS
+from sketchlake.merchants.fields import ADDED, FIELDS
 from sketchlake.warehouse.contract import INSTANT, Contract
 
 _TEXTS = pa.list_(pa.string())
@@ -34,6 +34,15 @@ _MERGED = [
     ("lon", pa.float64(), "Its longitude"),
     ("sources", _TEXTS, "The sources that list it, in the config's order"),
 ]
+_DETAILS = [
+    ("category", pa.string(), "From the first source that has one, as the next three are"),
+    ("website", pa.string(), "As given"),
+    ("postcode", pa.string(), "As given"),
+    ("district", pa.string(), "The one that a Chinese address names, or the kept column of this name"),
+    ("brand", pa.string(), "Its chain's name, or else a source's `brand`"),
+    ("chain_id", pa.string(), "Shared by a chain's branches; null if it is in no chain"),
+]
+_DETAIL_NAMES = tuple(name for name, _, _ in _DETAILS)
 
 MERCHANT_PAIRS = Contract(
     "merchant_pairs",
@@ -44,7 +53,13 @@ MERCHANT_PAIRS = Contract(
         ("decision", pa.string(), "`match` if they are one merchant, and else `review`"),
         *((name, pa.float32(), text) for name, text in _FIELD_SCORES),
         ("reasons", _TEXTS, "What speaks for and against, such as `same phone`"),
+        (
+            "is_doubtful",
+            pa.bool_(),
+            "Whether `review` lists it: every `review` pair, and one of each doubtful merchant",
+        ),
     ],
+    added_in_format={2: ("is_doubtful",)},
     key=("source_a", "id_a", "source_b", "id_b"),
     distinct=("id_a", "id_b", "score", "distance_m", "distance_score"),
 )
@@ -60,9 +75,29 @@ MERCHANT_LINKS = Contract(
 MERCHANTS = Contract(
     "merchants",
     grain="One row for each open merchant.",
-    columns=[_MERCHANT_ID, *_MERGED, ("records", pa.int32(), "How many records it has")],
+    columns=[
+        _MERCHANT_ID,
+        *_MERGED,
+        ("records", pa.int32(), "How many records it has"),
+        *_DETAILS,
+        ("field_sources", pa.map_(pa.string(), pa.string()), "For each field with a value, its record as `source:id`"),
+    ],
+    added_in_format={2: (*_DETAIL_NAMES, "field_sources")},
     key=("merchant_id",),
     distinct=("merchant_id", "name", "address", "phones", "lat", "lon"),
+)
+
+MERCHANT_RELATIONS = Contract(
+    "merchant_relations",
+    grain="One row for each merchant that is a part of another, such as a hospital's ward or a mall's shop.",
+    columns=[
+        ("merchant_id", pa.string(), "The part"),
+        ("related_id", pa.string(), "The place that it most likely belongs to"),
+        ("relation", pa.string(), "`part_of`"),
+        ("score", pa.float64(), "From 0.5 to 1"),
+    ],
+    key=("merchant_id", "relation"),
+    distinct=("merchant_id", "score"),
 )
 
 MERCHANT_HISTORY = Contract(
@@ -106,7 +141,13 @@ MERCHANT_COMPARISON = Contract(
         ("field", pa.string(), "The name in `compare`"),
         ("by_source", pa.map_(pa.string(), pa.string()), "Its value in each source that has one"),
         ("differs", pa.bool_(), "Whether they differ in more than spelling and order; null if there is only one"),
+        (
+            "numbers",
+            pa.map_(pa.string(), pa.float64()),
+            "If every value is an amount, such as 月售700+: each as a number",
+        ),
     ],
+    added_in_format={2: ("numbers",)},
     key=("merchant_id", "field"),
     distinct=("merchant_id", "name"),
 )
@@ -120,7 +161,9 @@ MERCHANT_EXCLUSIVE = Contract(
         ("missing_from", pa.string(), "A source that does not"),
         ("under_review", pa.bool_(), "Whether it may be there after all, by a pair that needs review"),
         *_MERGED,
+        *_DETAILS,
     ],
+    added_in_format={2: _DETAIL_NAMES},
     key=("merchant_id", "missing_from"),
     distinct=MERCHANTS.distinct,
 )
@@ -154,7 +197,11 @@ MERCHANT_RECORDS = Contract(
         ("phones", _TEXTS, "Its numbers, as in `merchants`"),
         ("lines", pa.list_(pa.int64()), "The same with their kinds and area codes"),
         ("blocks", pa.list_(pa.int64()), "Its blocks, with their routes in the low 5 bits"),
-        ("fields", pa.int8(), "1 for coordinates, plus 2 for an address, plus 4 for a phone"),
+        (
+            "fields",
+            pa.int8(),
+            "1 for coordinates, plus 2 for an address, plus 4 for a phone or website, plus 8 for a host",
+        ),
         ("reach", pa.int16(), "Metres within which it is compared with its neighbours"),
         *(
             (name, pa.int64(), "Bits of a signature")
@@ -163,7 +210,15 @@ MERCHANT_RECORDS = Contract(
         ("fresh", pa.bool_(), "Whether the run scored it"),
         ("is_replaced", pa.bool_(), "Whether the run found another shop under its id"),
         ("is_gone", pa.bool_(), "Whether it has left its source"),
+        ("has_moved", pa.bool_(), "Whether it has ever changed its place and kept its name"),
+        ("kept", pa.map_(pa.string(), pa.string()), "Its `keep` columns"),
+        ("sound", pa.int32(), "A hash of its name's first letters in Latin spelling"),
+        ("district_key", pa.int64(), "A hash of its district's name"),
+        ("brand_key", pa.int64(), "A hash of its brand, or 0 if it can be in no chain"),
+        ("line_key", pa.int64(), "A hash of its first dish or trade"),
+        ("branch_sign", pa.int8(), "How plainly its name says that it is a branch, from 0 to 2"),
     ],
+    added_in_format={2: (*ADDED, "has_moved", "kept", "sound", "district_key", "brand_key", "line_key", "branch_sign")},
     key=("key",),
     row_group_bytes=1 << 20,
     distinct=(
@@ -174,7 +229,7 @@ MERCHANT_RECORDS = Contract(
 
 MERCHANT_SCORES = Contract(
     "merchant_scores",
-    grain="One row for each plausible pair, before it is weighed against its rivals. The next run builds on them.",
+    grain="One row for each plausible pair or part, before its rivals are weighed. The next run builds on them.",
     columns=[
         ("a", pa.int64(), "The lesser key"),
         ("b", pa.int64(), "The greater"),
@@ -182,7 +237,9 @@ MERCHANT_SCORES = Contract(
         *((name, pa.float32(), "As in `merchant_pairs`, with NaN for null") for name, _ in _FIELD_SCORES),
         ("letters", pa.bool_(), "Whether the names are in letters"),
         ("reason_bits", pa.int32(), "Its reasons"),
+        ("part_score", pa.float32(), "That `a` is a part of `b` or, if it is negative, that `b` is a part of `a`"),
     ],
+    added_in_format={2: ("part_score",)},
     key=("a", "b"),
     distinct=("a", "b", "logit", "distance_m", "distance_score"),
 )
@@ -217,6 +274,7 @@ MERCHANT_CONTRACTS = [
     MERCHANTS,
     MERCHANT_LINKS,
     MERCHANT_PAIRS,
+    MERCHANT_RELATIONS,
     MERCHANT_HISTORY,
     MERCHANT_DECISIONS,
     MERCHANT_COMPARISON,

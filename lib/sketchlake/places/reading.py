@@ -50,11 +50,11 @@ def open_places(config: Config) -> tuple[Source, PlaceParser]:
     source, point = open_located("places", settings, Request([settings.id], [*settings.keep.values()]), guesses=True)
     if point is None:
         raise UserError("places: the input has no geometry, and no columns `lat` and `lon`. Name them with those keys.")
-    kept = pa.schema({name: _stored_type(source, column) for name, column in settings.keep.items()})
+    kept = pa.schema({name: stored_type(source, column) for name, column in settings.keep.items()})
     return source, PlaceParser(settings.id, point, settings.keep, kept, source.untyped, config.timezone)
 
 
-def _stored_type(source: Source, name: str) -> pa.DataType:
+def stored_type(source: Source, name: str) -> pa.DataType:
     """One that Delta's first reader version has, and that fits every file."""
     found = filter(None, (find_column(schema, name) for schema in source.schemas()))
     kinds = {_delta_type(column.value_type) for column in found if column.value_type != pa.null()}

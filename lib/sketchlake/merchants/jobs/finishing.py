@@ -12,21 +12,26 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
-from sketchlake.merchants import tables
+from sketchlake.merchants import chains, tables
 from sketchlake.merchants.fields import MERGED
 from sketchlake.merchants.jobs import results
+from sketchlake.merchants.jobs.master import ranks
 from sketchlake.merchants.jobs.pairing import PAIRS
 from sketchlake.merchants.matching.identity import Heirs, Registry, one_to_one
-from sketchlake.merchants.matching.resolving import Decided
+from sketchlake.merchants.matching.model import PLAUSIBLE
+from sketchlake.merchants.matching.moves import Moves
+from sketchlake.merchants.matching.resolving import Decided, Resolved
 from sketchlake.merchants.record_files import RecordFiles
-from sketchlake.merchants.records import RECORDS
+from sketchlake.merchants.records import RECORDS, changed
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.writer import TableWriter
 
-_NEEDED = "key source id lat lon compare digest phones lines fields fresh is_replaced is_gone"
-_MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in (*_NEEDED.split(), *MERGED)})
+_NEEDED = (
+    "key source id lat lon compare kept digest phones lines fields fresh is_replaced is_gone has_moved district_key"
+)
+_MEMBERS = Channel("members", **{name: RECORDS.columns[name] for name in (*_NEEDED.split(), *MERGED, *chains.COLUMNS)})
 KNOWN = Channel.of("known", tables.MERCHANT_REGISTRY.schema)
 
 
@@ -43,6 +48,7 @@ def send_decided(parts: int, decided: Decided) -> Outbox:
 @dataclass(frozen=True)
 class Finishing:
     settings: Settings
+    kept: pa.Schema
     files: RecordFiles
     decided: Decided
     parts: int
@@ -67,28 +73,50 @@ class Finishing:
         records = everyone.filter(~is_gone[:-1]) if is_gone[:-1].any() else everyone
         registry, sources = Registry(inbox[KNOWN], records), self.settings.source_numbers(records["source"])
         is_handover = ~is_stale & (is_gone[a] != is_gone[b])
+        is_handover &= numbers(pairs["logit"], np.float32) > PLAUSIBLE
         heirs = self._heirs(everyone, records, registry, pairs.filter(is_handover), is_gone[a][is_handover])
         pairs = pairs.filter(~is_stale & ~is_gone[a] & ~is_gone[b])
-        resolved = self.settings.resolver.resolve(records, sources, registry.lineages(heirs), pairs, self.decided)
-        identified = registry.identify(resolved.groups, heirs, self.generation)
-        made = results.Results(self.settings, records, sources, resolved, identified.merchants)
+        moves = Moves(records, registry.former_merchants)
+        lineages = registry.lineages(heirs)
+        resolved = self.settings.resolver.resolve(records, sources, lineages, pairs, self.decided, moves)
+        standing = self._standing(records, sources, resolved)
+        identified = registry.identify(resolved.groups, heirs, self.generation, standing)
+        made = results.Results(self.settings, self.kept, records, sources, resolved, identified.merchants)
         for contract, rows in (
             (tables.MERCHANT_SCORES, pairs),
             (tables.MERCHANT_REGISTRY, identified.registry),
             (tables.MERCHANT_HISTORY, results.history(identified.events, self.generation, self.started_at)),
             (tables.MERCHANT_LINKS, made.links()),
             (tables.MERCHANT_PAIRS, made.pairs()),
-            (tables.MERCHANTS, made.merchants),
+            (tables.MERCHANT_RELATIONS, made.relations()),
             (tables.MERCHANT_COMPARISON, made.comparison()),
-            (tables.MERCHANT_EXCLUSIVE, made.exclusive()),
         ):
             yield from self._write(contract, rows)
         yield from results.AREAS.to(0, made.areas())
+        brands = numbers(made.merchants["brand_key"])
+        yield from self._unchained.by(np.where(brands, brands, identified.merchants), self.parts, made.merchants)
         matches = resolved.pairs["is_match"].true_count
         yield from count(matches=matches, review=len(resolved.pairs) - matches, heirs=len(heirs.rows))
 
-    def cover(self, inbox: Inbox) -> Outbox:
-        return self._write(tables.MERCHANT_COVERAGE, results.coverage(self.settings, inbox[results.AREAS]))
+    @property
+    def _unchained(self) -> Channel:
+        columns = tables.MERCHANTS.with_kept(self.kept).schema
+        own = {field.name: field.type for field in columns if field.name != "chain_id"}
+        return Channel("merchants", **own, **chains.COLUMNS, _listed_by=pa.int64(), _may_be_on=pa.int64())
+
+    def write_merchants(self, inbox: Inbox) -> Outbox:
+        """A brand's merchants have met here, so their chains can be told. The first part has the areas too."""
+        merchants = inbox[self._unchained]
+        merchants = changed(merchants, **chains.chain_columns(merchants))
+        yield from self._write(tables.MERCHANTS.with_kept(self.kept), merchants)
+        yield from self._write(tables.MERCHANT_EXCLUSIVE.with_kept(self.kept), results.leads(self.settings, merchants))
+        yield from self._write(tables.MERCHANT_COVERAGE, results.coverage(self.settings, inbox[results.AREAS]))
+        yield from inbox.pass_on()
+
+    def _standing(self, records: pa.RecordBatch, sources: Array, resolved: Resolved) -> Array:
+        """When a merchant splits evenly, its main part is a place with parts, or else the record that gave its name."""
+        parts = np.bincount(resolved.parts.hosts, minlength=len(records))[resolved.groups]
+        return (parts << 32) - ranks(self.settings, "name", sources, numbers(records["key"]))
 
     def _write(self, contract: Contract, rows: pa.RecordBatch) -> Outbox:
         return TableWriter(f"{self.warehouse}/{contract.name}", contract).write([rows])

@@ -17,7 +17,7 @@ from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import GIVEN, READ, RecordReader
 from sketchlake.merchants.record_files import RecordFiles
-from sketchlake.merchants.records import PARSED_FROM, RECORDS, changed, described, is_another_shop, new_records
+from sketchlake.merchants.records import PARSED_FROM, RECORDS, changed, described, edits, new_records
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import FILTER_KEYS
 from sketchlake.sources.accounting import RowAccount
@@ -55,6 +55,9 @@ class Intake:
         read, winners = inbox[READ], []
         for name, marker in self.markers.items():
             deduplicated = deduplicate(read.filter(pc.equal(read["source"], name)), "_digest", "_length")
+            if self.settings.section.sources[name].id is None:  # rows of one name, place and phone are one record
+                losers = deduplicated.losers
+                deduplicated = deduplicated._replace(losers=losers[:0], repeats=deduplicated.repeats + len(losers))
             winners.append(deduplicated.winners.select(GIVEN))
             yield from marker.account(deduplicated)
         rows = pa.concat_batches(winners)
@@ -68,15 +71,16 @@ class Intake:
         yield from count(new=(~was_open).sum(), changed=(was_open & is_edited).sum(), removed=removed)
 
         is_kept = is_same & (self.parser is not None and not self.rescores)
-        kept = changed(
-            stored.take(places[is_kept]), compare=rows["compare"].filter(is_kept), fresh=False, is_replaced=False
-        )
+        carried = {name: rows[name].filter(is_kept) for name in ("compare", "kept")}
+        kept = changed(stored.take(places[is_kept]), **carried, fresh=False, is_replaced=False)
         fresh = new_records(rows.filter(~is_kept), self.settings.section.country)
         edited = np.flatnonzero(is_edited[~is_kept])
         is_replaced, plain = np.zeros(len(fresh), bool), Parser(self.settings.words)
         versions = stored.take(places[~is_kept][edited]), fresh.take(edited)
-        is_replaced[edited] = is_another_shop(*(described(each, plain) for each in versions))
-        fresh = changed(fresh, is_replaced=is_replaced)
+        is_replaced[edited], is_move = edits(*(described(each, plain) for each in versions))
+        has_moved = np.append(as_mask(stored["has_moved"]), False)[places[~is_kept]] & ~is_replaced
+        has_moved[edited] |= is_move
+        fresh = changed(fresh, is_replaced=is_replaced, has_moved=has_moved)
         if self.parser:
             fresh = described(fresh, self.parser)
         # A closed record stays, to tell whether one that comes back under its id is the same shop.
@@ -86,7 +90,7 @@ class Intake:
                 0, {"key": filter_keys(unlist(RECORDS.whole([fresh, gone.filter(gone["fresh"])])["blocks"])[1])}
             )
         else:
-            yield from _PHONES.by("key", self.parts, {"key": blocks.phone_keys(unlist(fresh["lines"])[1])})
+            yield from _PHONES.by("key", self.parts, {"key": blocks.contact_keys(fresh)})
             yield from _SAMPLE.to(0, fresh.filter(statistics.is_sampled(numbers(fresh["key"]), self.rows)))
         records = RECORDS.whole([kept, fresh, gone])
         records = records.take(np.argsort(numbers(records["key"]), kind="stable"))

@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.merchants import decisions, tables
-from sketchlake.merchants.jobs import datum_check, finishing, pairing, results
+from sketchlake.merchants.jobs import datum_check, finishing, pairing
 from sketchlake.merchants.jobs.intake import Intake, frequency_rows, send_rows
 from sketchlake.merchants.jobs.previous_run import PreviousRun
 from sketchlake.merchants.matching.blocks import ROUTES
 from sketchlake.merchants.matching.statistics import SAMPLED
-from sketchlake.merchants.opening import open_merchants
+from sketchlake.merchants.opening import kept_columns, open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import RecordReader
 from sketchlake.merchants.record_files import RecordFiles
@@ -50,6 +51,7 @@ _IN_ORDER = [
     tables.MERCHANTS,
     tables.MERCHANT_LINKS,
     tables.MERCHANT_PAIRS,
+    tables.MERCHANT_RELATIONS,
     tables.MERCHANT_COMPARISON,
     tables.MERCHANT_EXCLUSIVE,
     tables.MERCHANT_COVERAGE,
@@ -86,7 +88,7 @@ def merchants(run: Run, options: Options) -> dict[str, Any]:
     run.build_on(*_IN_ORDER)
     opened = {name: source for name, (source, _) in sources.items()}
     parts = parts_for(sum(source.size for source in opened.values()), _PART_BYTES, engine.cores)
-    return _Job(engine, run, settings, options, parts).run(opened, readers)
+    return _Job(engine, run, settings, kept_columns(settings.section, opened), options, parts).run(opened, readers)
 
 
 @dataclass
@@ -94,6 +96,7 @@ class _Job:
     engine: Engine
     record: Run
     settings: Settings
+    kept: pa.Schema
     options: Options
     parts: int
 
@@ -234,17 +237,26 @@ class _Job:
         self._counts["generation"] = self._generations[-1]
         record, parts = self.record, self.parts
         stages = finishing.Finishing(
-            self.settings, files, self._decided, parts, record.warehouse, self._generations[-1], record.started_at
+            self.settings,
+            self.kept,
+            files,
+            self._decided,
+            parts,
+            record.warehouse,
+            self._generations[-1],
+            record.started_at,
         )
         with record.step("resolve", "Making merchants"):
             labelled = components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]
             finished = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish).keep()
             totals = finished.totals()
         self._counts |= {name: totals[name] for name in ("matches", "review", "heirs")}
-        return finished[FILES] + finished[results.AREAS].gather(1, stages.cover)
+        return finished.gather(parts, stages.write_merchants)
 
     def _commit(self, written: Messages, learnt: Parser | None) -> None:
-        writes = [Write(each) for each in _IN_ORDER[1:] if learnt or each is not tables.MERCHANT_STATISTICS]
+        has_kept = (tables.MERCHANTS, tables.MERCHANT_EXCLUSIVE)
+        contracts = [each.with_kept(self.kept) if each in has_kept else each for each in _IN_ORDER[1:]]
+        writes = [Write(each) for each in contracts if learnt or each is not tables.MERCHANT_STATISTICS]
         if learnt:
             files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
             written += Messages.of_driver(self.engine, files)

@@ -18,7 +18,7 @@ from sketchlake.geo import cover, geohash
 from sketchlake.merchants.jobs import datum_check
 from sketchlake.merchants.jobs.intake import filter_keys
 from sketchlake.merchants.matching import blocks, recall
-from sketchlake.merchants.matching.features import Comparer
+from sketchlake.merchants.matching.comparing import Comparer
 from sketchlake.merchants.matching.model import SCORED
 from sketchlake.merchants.matching.recall import Candidates
 from sketchlake.merchants.parsing.parser import Parser, degrees
@@ -120,11 +120,14 @@ class Pairing:
         records = records.take(np.argsort(blocks.codes_of(records)))  # so that a pair's records are close in memory
         keys = numbers(records["key"])
         a, b = find(keys, np.append(found.a, found.b)).reshape(2, -1)
-        order, comparer = np.argsort(a), Comparer(self.parser.parse(records), self.parser.common)
-        order = order[comparer.screen(a[order], b[order])]
-        yield from count(scored=len(order))
-        a, b, tally, scored = a[order], b[order], Counter[str](), []
-        for run, features in comparer.runs(a, b):
+        order = np.argsort(a)
+        a, b = a[order], b[order]
+        comparer = Comparer(self.parser, records, self.settings.source_numbers(records["source"]), a, b)
+        screened = np.flatnonzero(comparer.screen())
+        yield from count(scored=len(screened))
+        tally = Counter[str]()
+        scored = []
+        for run, features in comparer.runs(screened):
             tally += datum_check.tally(self.settings, records, a[run], b[run], features, tally)
             scored.append(self.settings.model.scored(features, keys[a[run]], keys[b[run]]))
         yield from count(**tally)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import dense_ids, numbers
+from sketchlake.arrays.keys import dense_ids, group, numbers, owners, scramble, unlist
 from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.geo import geohash
 from sketchlake.merchants.parsing.cleaning import LONGEST
@@ -16,11 +16,14 @@ from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, Names
 from sketchlake.merchants.parsing.parser import Parsed, degrees
 from sketchlake.merchants.parsing.phones import LOCAL_MASK
+from sketchlake.merchants.parsing.spelling import LIKE_LETTERS, latin_letters
+from sketchlake.merchants.parsing.trades import HOLDS_OTHERS
+from sketchlake.merchants.parsing.websites import site_keys
 from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of, extend, hash_of
 
 ROUTES = ("geohash", "brand", "address", "phone", "tokens")
 BY_GEOHASH, BY_BRAND, BY_ADDRESS, BY_PHONE, BY_TOKENS = (1 << place for place in range(len(ROUTES)))
-HAS_POINT, HAS_ADDRESS, HAS_PHONE = 1, 2, 4
+HAS_POINT, HAS_ADDRESS, HAS_PHONE, IS_HOST = 1, 2, 4, 8
 
 # A record looks so many metres round itself, unless the cell of this level holds too many records.
 REACHES = ((300, 15), (150, 16), (75, 17), (37, 18), (18, 19))
@@ -32,12 +35,16 @@ COLUMNS = {
     "blocks": pa.list_(pa.int64()),  # a block's key, with its routes in the low bits
     "fields": pa.int8(),
     "reach": pa.int16(),
+    "sound": pa.int32(),
     **dict.fromkeys(SIGNATURES, pa.int64()),
 }
 ROUTE_MASK = (1 << len(ROUTES)) - 1
 
-_TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD = range(2, 10)  # keep keys of different kinds apart
-_AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 24
+_TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD, _SITE = range(
+    2, 11
+)  # keep keys of different kinds apart
+_AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 25
+_SOUND_LETTERS = 6
 
 
 @kernel
@@ -54,6 +61,23 @@ def phone_key(line: int) -> int:
 @compiled
 def phone_keys(lines: Array) -> Array:
     return np.array([phone_key(line) for line in lines], np.int64)
+
+
+@kernel
+def site_key(site: int) -> int:
+    return _key(_SITE, site)
+
+
+@compiled
+def _site_keys(sites: Array) -> Array:
+    return np.array([site_key(site) for site in sites], np.int64)
+
+
+def contact_keys(records: pa.RecordBatch) -> Array:
+    """Of all their phones and websites."""
+    sites = site_keys(records["website"])
+    keys = phone_keys(unlist(records["lines"])[1])
+    return np.append(keys, _site_keys(sites[sites != 0])) if sites.any() else keys
 
 
 @compiled
@@ -84,16 +108,40 @@ def describe(
     """COLUMNS. A name alone is not enough to match, so it is in no block unless it is asked `even_alone`."""
     codes = codes_of(records)
     fields = HAS_POINT * (codes >= 0) | HAS_ADDRESS * (np.diff(parsed.addresses.offsets) > 0)
-    fields |= HAS_PHONE * (np.diff(parsed.line_offsets) > 0)
-    offsets, blocks = np.zeros(len(codes) + 1, np.int32), np.empty(_MOST_BLOCKS * len(codes), np.int64)
-    room = np.empty(2 + _MOST_TOKENS + _MOST_PHONES, np.int64), np.empty(LONGEST, np.int64), np.empty(LONGEST)
+    fields |= HAS_PHONE * ((np.diff(parsed.line_offsets) > 0) | (parsed.sites != 0))
+    fields |= IS_HOST * ((parsed.sizes >= HOLDS_OTHERS) & (fields > 0))
+    count, names = len(codes), len(parsed.owners)
+    offsets, blocks = np.zeros(names + 1, np.int32), np.empty(_MOST_BLOCKS * names, np.int64)
+    room = np.empty(3 + _MOST_TOKENS + _MOST_PHONES, np.int64), np.empty(LONGEST, np.int64), np.empty(LONGEST)
     _blocks(parsed, numbers(records["key"]), codes, fields | even_alone, common, room, (offsets, blocks))
+    blocks = blocks[: offsets[-1]].copy()
+    if names > count:  # each record gets the blocks of all its names, once
+        rows = parsed.owners[owners(offsets)]
+        once = dense_ids(scramble(rows) + blocks)[1]
+        order, starts = group(rows[once], count)
+        offsets, blocks = starts.astype(np.int32), blocks[once[order]]
     return {
-        "blocks": pa.ListArray.from_arrays(offsets, blocks[: offsets[-1]].copy()),
+        "blocks": pa.ListArray.from_arrays(offsets, blocks),
         "fields": fields.astype(np.int8),
         "reach": np.where(codes >= 0, _reaches(cell_keys(codes), common), 0).astype(np.int16),
+        "sound": _sounds(parsed.names, latin_letters(), count),
         **dict(zip(SIGNATURES, _signatures(parsed), strict=True)),
     }
+
+
+@compiled
+def _sounds(names: Names, spellings: Array, count: int) -> Array:
+    """A hash of a name's first letters as they are spelt in Latin, in any order, so that it survives a swap."""
+    sounds = np.zeros(count, np.int32)
+    for row in range(count):
+        total = letters = 0
+        for at in range(names.offsets[row], names.offsets[row + 1]):
+            if names.roles[at] in (BRAND, DISH) and letters < _SOUND_LETTERS:
+                for letter in spellings[min(names.symbols[at], len(spellings) - 1)]:
+                    if letter and letters < _SOUND_LETTERS:
+                        total, letters = total + _key(_TEXT, np.int64(LIKE_LETTERS[letter])), letters + 1
+        sounds[row] = total >> 32
+    return sounds
 
 
 @compiled
@@ -111,9 +159,9 @@ def _reaches(cells: Array, common: Frequencies) -> Array:
 def _signatures(parsed: Parsed) -> Array:
     """A bit for each ideograph, number, pair of those, and three letters in a row."""
     names, addresses = parsed.names, parsed.addresses
-    bits = np.zeros((len(SIGNATURES), len(names.regions)), np.int64)
-    for row in range(len(names.regions)):
-        first, end = names.offsets[row], names.offsets[row + 1]
+    bits = np.zeros((len(SIGNATURES), len(addresses.regions)), np.int64)
+    for name, row in enumerate(parsed.owners):
+        first, end = names.offsets[name], names.offsets[name + 1]
         for at in range(first, end):
             role, symbol = names.roles[at], names.symbols[at]
             if role != BRAND and role != DISH and not (role == BRANCH and class_of(symbol) == LETTER):
@@ -144,8 +192,9 @@ def _blocks(
     lists: tuple[Array, Array],
 ) -> None:
     names, addresses, (own, tokens, weights), (offsets, out), count = parsed.names, parsed.addresses, room, lists, 0
-    for row in range(len(keys)):
-        brand, branch, token_count = _name_keys(names, row, tokens, weights)
+    for name in range(len(parsed.owners)):
+        row = parsed.owners[name]
+        brand, branch, token_count = _name_keys(names, name, tokens, weights)
         own[0], size, rarest = _key(_TEXT, brand) | BY_BRAND, 1, brand
         for rank in range(min(token_count, _MOST_TOKENS)):
             best = 0
@@ -163,6 +212,8 @@ def _blocks(
             own[size], size = _key(_ADDRESS, address) | BY_ADDRESS, size + 1
         for line in parsed.lines[parsed.line_offsets[row] : parsed.line_offsets[row + 1]][:_MOST_PHONES]:
             own[size], size = phone_key(line) | BY_PHONE, size + 1
+        if parsed.sites[row]:
+            own[size], size = site_key(parsed.sites[row]) | BY_PHONE, size + 1
         area = _key(_AREA, codes[row] >> 2 * (geohash.LEVELS - _AREA_LEVEL)) if codes[row] >= 0 else 0
         places = (area, _key(_ROAD, road or whole) if address else 0, _key(_BRANCH, branch) if branch else 0)
         for block in own[: size if fields[row] else 0]:
@@ -176,7 +227,7 @@ def _blocks(
                     if _crowding(finer, common) > 1:  # nothing tells them apart
                         finer = _finer(finer, _key(_SHARD, keys[row] % int(1 + _crowding(finer, common))))
                     out[count], count = finer, count + 1
-        offsets[row + 1] = count
+        offsets[name + 1] = count
 
 
 @kernel

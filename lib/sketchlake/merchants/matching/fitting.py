@@ -1,18 +1,29 @@
 """Fits a model to labelled pairs: from nothing, or on top of another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.merchants.matching.features import FEATURES
-from sketchlake.merchants.matching.model import CONTEXT, PLAUSIBLE, Model, context_of
-from sketchlake.merchants.matching.trees import fit_trees
+from sketchlake.merchants.matching.features import FEATURES, OF_MATCHES, OF_PARTS, by_name
+from sketchlake.merchants.matching.model import (
+    CONTEXT,
+    PLAUSIBLE,
+    SETTINGS,
+    TWO_SOURCES,
+    Model,
+    context_of,
+    settings_of,
+)
+from sketchlake.merchants.matching.trees import Trees, fit_trees
+from sketchlake.merchants.parsing.trades import HOLDS_OTHERS
 
+_SURE = 2.0  # a logit
 UNLABELLED = -1  # such a pair can still be a rival
 
-_FIRST_ROUNDS, _SECOND_ROUNDS, _ADAPTING_ROUNDS = 150, 50, 60
+_FIRST_ROUNDS, _SETTING_ROUNDS, _SECOND_ROUNDS, _PART_ROUNDS, _ADAPTING_ROUNDS = 80, 70, 50, 60, 60
 
 
 @dataclass(frozen=True)
@@ -25,17 +36,29 @@ class Examples:
     sources: tuple[Array, Array]
     is_unique: Array  # of each source
     weight: float = 1
+    part_labels: Array | None = None  # whether the record that seems the host holds the other
+
+    def where(self, rows: Array) -> "Examples":
+        return replace(
+            self,
+            features=self.features[rows],
+            labels=self.labels[rows],
+            keys=(self.keys[0][rows], self.keys[1][rows]),
+            sources=(self.sources[0][rows], self.sources[1][rows]),
+            part_labels=None if self.part_labels is None else self.part_labels[rows],
+        )
+
+    def scored(self, model: Model) -> tuple[Array, pa.RecordBatch]:
+        """Which pairs are plausible, and those as SCORED."""
+        is_plausible = model.logits(self.features) > PLAUSIBLE
+        a, b = (keys[is_plausible] for keys in self.keys)
+        return is_plausible, model.scored(self.features[is_plausible], a, b)
 
     def context(self, model: Model) -> tuple[Array, Array]:
         """Which pairs are plausible, and their context."""
-        is_plausible = model.logits(self.features) > PLAUSIBLE
-        a, b = (each[is_plausible] for each in self.sources)
-        return is_plausible, context_of(model.scored(self.features, *self.keys), a, b, self.is_unique)
-
-    def scores(self, model: Model) -> Array:
-        scores, (is_plausible, context) = np.zeros(len(self.labels)), self.context(model)
-        scores[is_plausible] = model.scores(context)
-        return scores
+        is_plausible, scored = self.scored(model)
+        a, b = (sources[is_plausible] for sources in self.sources)
+        return is_plausible, context_of(scored, a, b, self.is_unique)
 
 
 def _labelled(parts: Sequence[tuple[Array, Array, float]]) -> tuple[Array, Array, Array]:
@@ -44,23 +67,52 @@ def _labelled(parts: Sequence[tuple[Array, Array, float]]) -> tuple[Array, Array
     return inputs[labels != UNLABELLED], labels[labels != UNLABELLED], weights[labels != UNLABELLED]
 
 
+def _fit_on(inputs: dict[str, int], features: Array, labels: Array, weights: Array, base: Array, rounds: int) -> Trees:
+    """Trees that look only at these inputs."""
+    columns = np.array([FEATURES.index(name) for name in inputs])
+    trees = fit_trees(features[:, columns], labels, weights, list(inputs.values()), base, rounds)
+    return replace(trees, columns=(2 * columns[trees.columns // 2] + trees.columns % 2).astype(np.uint8))
+
+
+def _fit_parts(sets: Sequence[Examples]) -> Trees | None:
+    labelled = [(each.features, each.part_labels, each.weight) for each in sets if each.part_labels is not None]
+    if not labelled:
+        return None
+    features, labels, weights = _labelled(labelled)
+    rows = by_name(features)["host_size"] >= HOLDS_OTHERS
+    return _fit_on(OF_PARTS, features[rows], labels[rows], weights[rows], np.zeros(rows.sum()), _PART_ROUNDS)
+
+
 def fit(sets: Sequence[Examples]) -> Model:
     features, labels, weights = _labelled([(each.features, each.labels, each.weight) for each in sets])
-    first = fit_trees(features, labels, weights, list(FEATURES.values()), np.zeros(len(labels)), _FIRST_ROUNDS)
-    contexts = [(each, *each.context(Model(first))) for each in sets]
+    first = _fit_on(OF_MATCHES, features, labels, weights, np.zeros(len(labels)), _FIRST_ROUNDS)
+    logits, settings = first.logits(features), settings_of(features)
+    by_setting = tuple(
+        _fit_on(OF_MATCHES, features[rows], labels[rows], weights[rows], logits[rows], _SETTING_ROUNDS)
+        for rows in (settings == setting for setting in range(len(SETTINGS)))
+    )
+    contexts = [(each, *each.context(Model(first, by_setting=by_setting))) for each in sets]
     context, labels, weights = _labelled([(rows, each.labels[kept], each.weight) for each, kept, rows in contexts])
     options = {"feature_fraction": 1, "min_data_in_leaf": 40}
     ways = list(CONTEXT.values())
-    return Model(first, fit_trees(context, labels, weights, ways, context[:, 0], _SECOND_ROUNDS, **options))
+    rows = context[:, TWO_SOURCES] > 0
+    second = fit_trees(context[rows], labels[rows], weights[rows], ways, context[rows, 0], _SECOND_ROUNDS, **options)
+    return Model(first, second, _fit_parts(sets), by_setting)
 
 
 def adapt(base: Model, own: Examples) -> Model:
-    """Trees that correct the base's first step, so that a few labels cannot unlearn what it knows."""
+    """Trees that correct the base's first step, so that a few labels cannot unlearn what it knows.
+
+    Unlabelled pairs that the base is sure of keep its answer, and together weigh as much as the labelled ones.
+    """
     assert base.first
     is_plausible, context = own.context(base)
     logits = base.logits(own.features)
-    logits[is_plausible] += base.second.logits(context) if base.second else 0  # what rivals explain needs no mending
-    features, labels, weights = _labelled([(own.features, own.labels, own.weight)])
-    known = logits[own.labels != UNLABELLED]
-    ways = list(FEATURES.values())
-    return Model(base.first + fit_trees(features, labels, weights, ways, known, _ADAPTING_ROUNDS), base.second)
+    logits[is_plausible] += base.rival_logits(context)  # what rivals explain needs no mending
+    is_labelled = own.labels != UNLABELLED
+    is_anchor = ~is_labelled & (np.abs(logits) >= _SURE)
+    labels = np.where(is_labelled, own.labels, logits > 0)
+    weights = np.where(is_labelled, 1, min(1, is_labelled.sum() / max(is_anchor.sum(), 1)))
+    rows = is_labelled | is_anchor
+    more = _fit_on(OF_MATCHES, own.features[rows], labels[rows], weights[rows], logits[rows], _ADAPTING_ROUNDS)
+    return replace(base, first=base.first + more)

@@ -66,13 +66,13 @@ def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array)
 
 @compiled
 def group_records(
-    a: Array, b: Array, fields: Array, unique_bits: Array, bound_to: Array, apart: Links, alike: Links
+    a: Array, b: Array, is_held: Array, fields: Array, unique_bits: Array, bound_to: Array, apart: Links, alike: Links
 ) -> tuple[Array, Array]:
     """Each row's group, as one of its rows, and what became of each matching pair. The pairs come best first.
 
     Two groups join if no `unique` source is in both, no person has kept them `apart`, and all their records that
     can be compared are `alike`. People's binds join groups whatever the scores, so likeness is asked of the groups
-    that the scores alone have made.
+    that the scores alone have made. Nor is it asked of a pair that `is_held` together after a move.
     """
     rows = len(fields)
     scored, whole, bits = _singles(rows), _singles(rows), unique_bits.copy()
@@ -91,14 +91,15 @@ def group_records(
                 outcomes[pair] = UNBOUND
             elif bits[whole.roots[one]] & bits[whole.roots[other]]:
                 outcomes[pair] = TAKEN
-        if outcomes[pair] == JOINED:
+        both = bits[whole.roots[one]] | bits[whole.roots[other]]
+        if outcomes[pair] == JOINED and not is_held[pair]:
             is_too_large = scored.sizes[scored.roots[one]] + scored.sizes[scored.roots[other]] > MOST_RECORDS
             linked, comparable = (0, 1) if is_too_large else _links_between(scored, alike, one, other, places)
             if linked < comparable:
                 outcomes[pair] = CONFLICT
                 continue
-            both = bits[whole.roots[one]] | bits[whole.roots[other]]
             _unite(scored, one, other)
+        if outcomes[pair] == JOINED:
             _unite(whole, one, other)
             bits[whole.roots[one]] = both
     return whole.roots, outcomes

@@ -37,7 +37,7 @@ class Identified(NamedTuple):
     events: pa.RecordBatch  # merchant, event, and the other merchant that it concerns or 0
 
 
-def _best(groups: Array, *ranks: Array) -> Array:
+def best_of_each(groups: Array, *ranks: Array) -> Array:
     """The place of the least rank in each group. The first rank counts most."""
     is_alone = np.bincount(groups)[groups] == 1
     rivals = np.flatnonzero(~is_alone)
@@ -48,7 +48,7 @@ def _best(groups: Array, *ranks: Array) -> Array:
 def one_to_one(rows: Array, vanished: Array, logits: Array, keys: Array) -> Array:
     """The places of the pairs that are the best for both their records."""
     ranks = -logits, keys[rows], vanished
-    return np.intersect1d(_best(dense_ids(rows)[0], *ranks), _best(dense_ids(vanished)[0], *ranks))
+    return np.intersect1d(best_of_each(dense_ids(rows)[0], *ranks), best_of_each(dense_ids(vanished)[0], *ranks))
 
 
 class Registry:
@@ -62,6 +62,11 @@ class Registry:
         self._own[as_mask(records["is_replaced"]) & ~self._is_unchanged] = -1  # the id now names another shop
         self.is_new = (self._own < 0) | (self._columns["state"][self._own] != CURRENT)
 
+    @property
+    def former_merchants(self) -> Array:
+        """Each record's in the last run, or 0."""
+        return self._columns["merchant"][self._own] * ~self.is_new
+
     def lineages(self, heirs: Heirs) -> Array:
         """The key under which people's decisions know each record."""
         keys, known = numbers(self._records["key"]), self._columns["lineage"]
@@ -73,13 +78,16 @@ class Registry:
         lineages[heirs.rows[inherits]] = known[ancestors[inherits]]
         return lineages
 
-    def identify(self, groups: Array, heirs: Heirs, generation: int) -> Identified:
+    def identify(self, groups: Array, heirs: Heirs, generation: int, standing: Array) -> Identified:
+        """Of two groups with equal claims to an id, the one whose best record has the greater `standing` wins."""
         count, keys = groups.max(initial=-1) + 1, numbers(self._records["key"])
         anchors = np.full(count, KEY_BITS)
         np.minimum.at(anchors, groups, keys)
+        highest = np.full(count, standing.min(initial=0))
+        np.maximum.at(highest, groups, standing)
         group, merchant, born, votes = self._claims(groups, heirs)
-        won = _best(dense_ids(merchant)[0], -votes, anchors[group])
-        kept = won[_best(group[won], born[won], -votes[won], merchant[won])]
+        won = best_of_each(dense_ids(merchant)[0], -votes, -highest[group], anchors[group])
+        kept = won[best_of_each(group[won], born[won], -votes[won], merchant[won])]
         ids, births = scramble(scramble(anchors) + generation) & KEY_BITS, np.full(count, generation)
         ids[group[kept]], births[group[kept]] = merchant[kept], born[kept]
         merged = np.setdiff1d(won, kept, assume_unique=True)
@@ -100,7 +108,7 @@ class Registry:
         schema = MERCHANT_REGISTRY.schema
         columns = [np.concatenate([each[name] for each in (current, left, retired)]) for name in schema.names]
 
-        parents, strongest = np.zeros(count, np.int64), _best(group, -votes, merchant)
+        parents, strongest = np.zeros(count, np.int64), best_of_each(group, -votes, merchant)
         parents[group[strongest]] = merchant[strongest]
         is_fresh, was_open = births == generation, old["merchant"][:-1][old["state"][:-1] == CURRENT]
         was_open = was_open[dense_ids(was_open)[1]]
@@ -129,9 +137,9 @@ class Registry:
         return group[firsts], merchant[firsts], self._columns["born"][voters[firsts]], totals
 
 
-def id_texts(merchants: Array) -> pa.Array:
-    """`m` and 16 hexadecimal digits, or null for 0."""
+def id_texts(merchants: Array, letter: str = "m") -> pa.Array:
+    """The letter and 16 hexadecimal digits, or null for 0."""
     digits = np.frombuffer(merchants.astype(">i8").tobytes().hex().encode(), np.uint8).reshape(-1, 16)
-    texts = np.insert(digits, 0, ord("m"), axis=1)
+    texts = np.insert(digits, 0, ord(letter), axis=1)
     fixed = pa.Array.from_buffers(pa.binary(17), len(merchants), [None, pa.py_buffer(texts.ravel())])
     return pc.if_else(merchants != 0, fixed.cast(pa.binary()).cast(pa.string()), None)

@@ -1,4 +1,7 @@
-"""A scorer has two steps. The first weighs a pair on its own. The second weighs it against each record's rivals."""
+"""A scorer has two steps. The first weighs a pair on its own, and the second against each record's rivals.
+
+Beside them it weighs whether one record is a part of the other.
+"""
 
 import hashlib
 import json
@@ -12,19 +15,43 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, numbers
 from sketchlake.errors import UserError
 from sketchlake.merchants.matching.features import FEATURES, by_name
-from sketchlake.merchants.matching.rules import FIELD_SCORES, field_scores, reason_bits, weighted_logits
+from sketchlake.merchants.matching.rules import (
+    FIELD_SCORES,
+    brand_logits,
+    field_scores,
+    is_plainly_a_part,
+    may_be_a_part,
+    reason_bits,
+    weighted_logits,
+)
 from sketchlake.merchants.matching.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 PLAUSIBLE = -4.0  # a pair with a lower first logit is dropped
+LIKELY_PART, _PLAIN_PART = 0.5, 0.95
+# Like names nearby are mostly one shop across two sources, and mostly siblings within one list.
+SETTINGS = ("one list", "one list in letters", "two sources", "two sources in letters")
 # The inputs of the second step, each with the way that it may move a score.
 CONTEXT = {"logit": 1, "rival_lead_more": -1, "rival_lead_less": -1, "best_rival": -1, "one_to_one": 0}
-CONTEXT |= {"distance_m": 0, "brand_score": 0, "letters": 0}
+CONTEXT |= {"distance_m": 0, "brand_score": 0, "letters": 0, "two_sources": 0}
+TWO_SOURCES = list(CONTEXT).index("two_sources")
+
+_STEPS = ("first", "second", "parts", *SETTINGS)
 
 # A pair of keys after the first step.
 SCORED = {"a": pa.int64(), "b": pa.int64(), "logit": pa.float32()}
 SCORED |= {f"{name}_score": pa.float32() for name in FIELD_SCORES}
-SCORED |= {"distance_m": pa.float32(), "letters": pa.bool_(), "reason_bits": pa.int32()}
+SCORED |= {"distance_m": pa.float32(), "letters": pa.bool_(), "reason_bits": pa.int32(), "part_score": pa.float32()}
+
+
+def settings_of(features: Array) -> Array:
+    """Each pair's place in SETTINGS."""
+    of = by_name(features)
+    return 2 * (of["two_sources"] > 0) + (of["letters"] > 0)
+
+
+class OutdatedModelError(UserError):
+    """An earlier release trained it, on other features."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +60,20 @@ class Model:
 
     first: Trees | None = None
     second: Trees | None = None
+    parts: Trees | None = None
+    by_setting: tuple[Trees, ...] = ()  # what each of the SETTINGS adds to the first step
 
     @classmethod
     def parse(cls, text: str | bytes, origin: str) -> "Model":
         try:
             data = json.loads(text)
-            if (data["format"], data["features"], data["context"]) == (FORMAT, list(FEATURES), list(CONTEXT)):
-                first, second = Trees.of(data["first"]), Trees.of(data["second"])
-                if (first.columns < 2 * len(FEATURES)).all() and (second.columns < 2 * len(CONTEXT)).all():
-                    return cls(first, second)
+            if data["format"] < FORMAT:
+                raise OutdatedModelError(f"{origin} was trained by an earlier release. Run `sketchlake train` again.")
+            if (data["format"], data["features"], data["context"]) == (FORMAT, FEATURES, list(CONTEXT)):
+                first, second, parts, *by_setting = (Trees.of(data[name]) for name in _STEPS)
+                is_valid = all((trees.columns < 2 * len(FEATURES)).all() for trees in (first, parts, *by_setting))
+                if is_valid and (second.columns < 2 * len(CONTEXT)).all():
+                    return cls(first, second, parts, tuple(by_setting))
         except (ValueError, KeyError, TypeError, IndexError, OverflowError):
             pass
         raise UserError(f"{origin} is not a model of this version of sketchlake. Run `sketchlake train` again.")
@@ -51,8 +83,9 @@ class Model:
         return cls.parse((resources.files(__package__) / "model.json").read_bytes(), "The shipped model")
 
     def text(self) -> str:
-        steps = {name: (trees or Trees.of([])).rows() for name, trees in vars(self).items()}
-        data = {"format": FORMAT, "features": list(FEATURES), "context": list(CONTEXT), **steps}
+        all_trees = (self.first, self.second, self.parts, *self.by_setting)
+        steps = {name: trees.rows() if trees else [] for name, trees in zip(_STEPS, all_trees, strict=False)}
+        data = {"format": FORMAT, "features": FEATURES, "context": list(CONTEXT), **steps}
         return json.dumps(data, separators=(",", ":")).replace("]],", "]],\n") + "\n"
 
     @property
@@ -60,21 +93,41 @@ class Model:
         return hashlib.sha256(self.text().encode()).hexdigest()
 
     def logits(self, features: Array) -> Array:
-        return self.first.logits(features) if self.first else weighted_logits(features)
+        logits = self.first.logits(features) if self.first else weighted_logits(features)
+        settings = settings_of(features)
+        for setting, trees in enumerate(self.by_setting):
+            if (rows := settings == setting).any():
+                logits[rows] += trees.logits(features if rows.all() else features[rows])
+        return logits + brand_logits(features)
+
+    def part_scores(self, features: Array) -> Array:
+        """From 0 to 1, and negative if the record with the lesser key is the host."""
+        of, scores = by_name(features), np.zeros(len(features), np.float32)
+        if self.parts:
+            rows = np.flatnonzero(may_be_a_part(features))
+            scores[rows] = 1 / (1 + np.exp(-self.parts.logits(features[rows])))
+        # Of a part's plain hosts, the one that has most of its name is the nearest above it.
+        plain = _PLAIN_PART + (1 - _PLAIN_PART) * of["part_in_name"]
+        scores = np.where(is_plainly_a_part(features), np.fmax(scores, plain), scores)
+        return np.where(of["host_has_lesser_key"] > 0, -scores, scores)
 
     def scored(self, features: Array, a: Array, b: Array, least: float = PLAUSIBLE) -> pa.RecordBatch:
-        """SCORED, for the pairs of these keys that are plausible."""
-        logits = self.logits(features)
-        kept = np.flatnonzero(logits > least)
+        """SCORED, for the pairs of these keys that may be one or are likely a place and its part."""
+        logits, parts = self.logits(features), self.part_scores(features)
+        kept = np.flatnonzero((logits > least) | (np.abs(parts) >= LIKELY_PART))
         features = features[kept]
         scores = field_scores(features)
         columns = [a[kept], b[kept], logits[kept], *scores.values(), by_name(features)["distance"]]
-        columns += [by_name(features)["letters"] > 0, reason_bits(features, scores)]
+        columns += [by_name(features)["letters"] > 0, reason_bits(features, scores), parts[kept]]
         return pa.record_batch(columns, schema=pa.schema(SCORED))
+
+    def rival_logits(self, context: Array) -> Array:
+        """The second step. Within one list a rival is as likely a third copy, and having none proves nothing."""
+        return self.second.logits(context) * context[:, TWO_SOURCES] if self.second else np.zeros(len(context))
 
     def scores(self, context: Array) -> Array:
         """From 0 to 1."""
-        logits = context[:, 0] + (self.second.logits(context) if self.second else 0)
+        logits = context[:, 0] + self.rival_logits(context)
         return 1 / (1 + np.exp(-logits.astype(np.float64)))
 
 
@@ -90,6 +143,10 @@ def context_of(pairs: pa.RecordBatch, source_a: Array, source_b: Array, is_uniqu
     is_alone_at_top = is_best & (np.bincount(seats, is_best)[seats] == 1)
     rivals = np.where(is_alone_at_top, second[seats], best[seats]).reshape(2, -1)
     more, less = np.maximum(*rivals), np.minimum(*rivals)
-    own = [numbers(pairs[name].to_numpy(zero_copy_only=False), np.float32) for name in list(CONTEXT)[5:]]
+    own = [
+        numbers(pairs[name].to_numpy(zero_copy_only=False), np.float32)
+        for name in ("distance_m", "brand_score", "letters")
+    ]
     columns = [logits, more - logits, less - logits, more, is_unique[source_a] & is_unique[source_b], *own]
+    columns.append(source_a != source_b)
     return np.stack(columns, axis=1, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""The pairs worth scoring: records in one block or in each other's reach, whose signatures allow a match."""
+"""The pairs worth scoring: records in one block or in each other's reach, that may be one or hold each other."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from sketchlake.merchants.matching.blocks import (
     BY_PHONE,
     BY_TOKENS,
     HAS_ADDRESS,
+    IS_HOST,
     ROUTE_MASK,
     SIGNATURES,
 )
@@ -25,12 +26,16 @@ from sketchlake.merchants.parsing.parser import degrees
 # A pair needs a `fresh` record, which in a full run all are.
 # `home` is the part where a record's pairs are scored, inverted if it has no coordinates and so yields to the other's.
 _COMMON = {"key": pa.int64(), "side": pa.int8(), "fresh": pa.bool_(), "home": pa.int32()}
+_COMMON |= {"fields": pa.int8(), "sound": pa.int32()}
 NEIGHBOURS = _COMMON | {"lat": pa.float64(), "lon": pa.float64(), "reach": pa.int16()}
 NEIGHBOURS |= dict.fromkeys(SIGNATURES[:4], pa.int64())
-MEMBERS = _COMMON | {"block": pa.int64(), "lat": pa.float32(), "lon": pa.float32(), "fields": pa.int8()}
+MEMBERS = _COMMON | {"block": pa.int64(), "lat": pa.float32(), "lon": pa.float32()}
 MEMBERS |= dict.fromkeys(("brand", "name", "address"), pa.int64())
 
-_NEXT_DOOR, _SAME_TOWN = (sphere.chord(metres) ** 2 for metres in (100, 2500))
+_NEXT_DOOR, _ON_ITS_GROUNDS, _SAME_TOWN = (sphere.chord(metres) ** 2 for metres in (100, 200, 2500))
+# What the compiled loops read of a row, side by side in memory.
+_MEMBER = np.dtype([(name, np.int64) for name in ("brand", "name", "address", "block", "side", "fields", "sound")])
+_NEIGHBOUR = np.dtype([(name, np.int64) for name in (*SIGNATURES[:4], "side", "reach", "key", "fields", "sound")])
 _PAIRS_AT_ONCE = 1 << 20
 
 
@@ -72,7 +77,7 @@ def pair_keys(a: Array, b: Array) -> Array:
 def members(records: pa.RecordBatch, wanted: Array | None = None) -> pa.RecordBatch:
     """MEMBERS: a row for each wanted block of each record. A shared block says much, so signatures are halved."""
     offsets, blocks = unlist(records["blocks"])
-    columns = {name: records[name] for name in (*_COMMON, "fields")} | {"address": records["address_1"]}
+    columns = {name: records[name] for name in _COMMON} | {"address": records["address_1"]}
     columns |= {name: records[name].cast(pa.float32(), safe=False) for name in ("lat", "lon")}
     columns |= {name: numbers(records[f"{name}_1"]) | numbers(records[f"{name}_2"]) for name in ("brand", "name")}
     rows, blocks = (each if wanted is None else each[wanted] for each in (owners(offsets), blocks))
@@ -85,6 +90,11 @@ def block_sizes(rows: pa.RecordBatch) -> tuple[Array, Array]:
     return np.bincount(blocks), firsts
 
 
+def _packed(rows: pa.RecordBatch, kind: np.dtype) -> Array:
+    """The first format has no `sound`."""
+    return np.stack([numbers(rows[name].fill_null(0)) for name in kind.names or ()], axis=1).view(kind)[:, 0]
+
+
 def in_blocks(rows: pa.RecordBatch) -> Iterator[Candidates]:
     """Among MEMBERS, which must hold whole blocks."""
     blocks, firsts = dense_ids(numbers(rows["block"]) & ~ROUTE_MASK)
@@ -92,7 +102,7 @@ def in_blocks(rows: pa.RecordBatch) -> Iterator[Candidates]:
     wanted = np.flatnonzero(is_wanted[blocks])
     order, offsets = group(blocks[wanted], len(firsts))
     rows, ends = rows.take(wanted[order]), np.repeat(offsets[1:], np.diff(offsets))
-    bits = np.stack([numbers(rows[name]) for name in ("brand", "name", "address", "block", "side", "fields")], axis=1)
+    bits = _packed(rows, _MEMBER)
     points, fresh = sphere.vectors(*degrees(rows)), as_mask(rows["fresh"])
     at, out = 0, np.empty((3, _PAIRS_AT_ONCE + len(rows)), np.int32)
     while at < len(rows):
@@ -123,18 +133,21 @@ def _in_blocks(at: int, ends: Array, bits: Array, points: Array, fresh: Array, o
     count = 0
     while at < len(ends) and count < _PAIRS_AT_ONCE:
         for other in range(at + 1, ends[at]):
-            if (bits[at, 4] and bits[at, 4] == bits[other, 4]) or not (fresh[at] or fresh[other]):
+            a, b = bits[at], bits[other]
+            routes = a.block & b.block & ROUTE_MASK
+            may_hold = routes & BY_ADDRESS and (a.fields | b.fields) & IS_HOST
+            if (a.side and a.side == b.side and not may_hold) or not (fresh[at] or fresh[other]):
                 continue
-            routes, square = bits[at, 3] & bits[other, 3] & ROUTE_MASK, _square(points, at, other)
-            brand, name = _overlap(bits[at, 0], bits[other, 0], 0, 0), _overlap(bits[at, 1], bits[other, 1], 0, 0)
-            if routes & BY_PHONE:
+            square = _square(points, at, other)
+            brand, name = _overlap(a.brand, b.brand, 0, 0), _overlap(a.name, b.name, 0, 0)
+            if routes & BY_PHONE or (may_hold and not square > _SAME_TOWN):
                 is_possible = True
             elif routes & BY_ADDRESS:
-                is_possible = brand >= 0.4 or name >= 0.5
+                is_possible = brand >= 0.4 or name >= 0.5 or a.sound == b.sound
             elif square <= _SAME_TOWN:
                 is_possible = brand >= 0.5 and name >= 0.5
-            elif bits[at, 5] & bits[other, 5] & HAS_ADDRESS:  # coordinates are missing or wrong
-                address = _overlap(bits[at, 2], bits[other, 2], 0, 0)
+            elif a.fields & b.fields & HAS_ADDRESS:  # coordinates are missing or wrong
+                address = _overlap(a.address, b.address, 0, 0)
                 is_possible = brand >= 0.6 and address >= (0.4 if name >= 0.9 and np.isnan(square) else 0.6)
             else:
                 is_possible = np.isnan(square) and brand >= 0.7 and name >= 0.8
@@ -151,11 +164,11 @@ def in_reach(rows: pa.RecordBatch, is_own: Array) -> Iterator[Candidates]:
     order = np.argsort(codes)
     rows, codes, is_own = rows.take(order), codes[order], is_own[order]
     (lat, lon), fresh = degrees(rows), as_mask(rows["fresh"])
-    bits = np.stack([numbers(rows[name]) for name in (*SIGNATURES[:4], "side", "reach", "key")], axis=1)
+    bits = _packed(rows, _NEIGHBOUR)
     points, out = sphere.vectors(lat, lon), np.empty((2, _PAIRS_AT_ONCE + len(rows)), np.int32)
     for looks, is_sought in ((np.flatnonzero(fresh), is_own), (np.flatnonzero(~fresh), is_own & fresh)):
         sought = np.flatnonzero(is_sought)
-        cells = cover.box_cells(lat[looks], lon[looks], bits[looks, 5]).ranges()
+        cells = cover.box_cells(lat[looks], lon[looks], bits["reach"][looks]).ranges()
         runs = looks[cells.owner], codes[sought].searchsorted(cells.low), codes[sought].searchsorted(cells.high)
         targets, at = (np.ascontiguousarray(points[sought].T), bits[sought]), 0
         while at < len(cells.owner):
@@ -178,29 +191,24 @@ def _in_reach(
     count, near, squares = 0, np.empty(len(others) + 1, np.uint32), np.empty(len(others) + 1)
     while at < len(looks) and count < _PAIRS_AT_ONCE:
         row, found = looks[at], np.uint64(0)
-        x, y, z, side, reach, key = (
-            points[row, 0],
-            points[row, 1],
-            points[row, 2],
-            bits[row, 4],
-            bits[row, 5],
-            bits[row, 6],
-        )
-        limit = (reach / sphere.EARTH_RADIUS) ** 2
+        a, x, y, z = bits[row], points[row, 0], points[row, 1], points[row, 2]
+        limit = (a.reach / sphere.EARTH_RADIUS) ** 2
         for other in range(np.uint64(firsts[at]), np.uint64(ends[at])):  # without a branch, as most are too far
             square = (spots[0, other] - x) ** 2 + (spots[1, other] - y) ** 2 + (spots[2, other] - z) ** 2
             near[found], squares[found] = other, square
             found += np.uint64(square <= limit)
         for place in range(found):
             other = near[place]
-            brand = _overlap(bits[row, 0], others[other, 0], bits[row, 1], others[other, 1])
-            name = _overlap(bits[row, 2], others[other, 2], bits[row, 3], others[other, 3])
+            b = others[other]
+            brand = _overlap(a.brand_1, b.brand_1, a.brand_2, b.brand_2)
+            name = _overlap(a.name_1, b.name_1, a.name_2, b.name_2)
             if squares[place] <= _NEXT_DOOR:
-                is_possible = brand >= 0.3 or name >= 0.4
+                is_possible = brand >= 0.3 or name >= 0.4 or a.sound == b.sound
             else:
                 is_possible = brand + name >= 0.95 or name >= 0.7
-            is_its_turn = others[other, 5] > reach or (others[other, 5] == reach and others[other, 6] > key)
-            if is_possible and is_its_turn and not (side and side == others[other, 4]):
+            is_possible &= not (a.side and a.side == b.side)
+            is_possible |= squares[place] <= _ON_ITS_GROUNDS and (a.fields | b.fields) & IS_HOST > 0
+            if is_possible and (b.reach > a.reach or (b.reach == a.reach and b.key > a.key)):
                 out[0, count], out[1, count] = row, other
                 count += 1
         at += 1

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.merchants.matching.features import by_name
+from sketchlake.merchants.parsing.trades import HOLDS_OTHERS
 
 FIELD_SCORES = ("name", "brand", "dish", "branch", "address", "phone", "distance")
 REASONS = (
@@ -28,13 +29,38 @@ REASONS = (
     "their merchants conflict",
     "one merchant through other records",
     "bound by a person",
+    "too far apart",
+    "their names have different numbers",
+    "one is a part of the other",
+    "they are different kinds of place",
+    "they are two parts of one place",
+    "their source tells them apart",
+    "same website",
+    "one of them has moved",
+    "their merchant is wide",
+    "their merchant is large",
+    "their merchant is weakly joined",
 )
 REASON = {text: 1 << place for place, text in enumerate(REASONS)}
 # With any of these a pair needs a person, whatever it scores.
-NEVER_A_MATCH = REASON["regions conflict"] | REASON["nothing puts them at one place"] | REASON["their branches are two"]
+NOT_ONE_PLACE = sum(
+    REASON[text]
+    for text in (
+        "regions conflict",
+        "their branches are two",
+        "too far apart",
+        "their names have different numbers",
+        "one is a part of the other",
+        "they are different kinds of place",
+        "they are two parts of one place",
+    )
+)
+NEVER_A_MATCH = NOT_ONE_PLACE | REASON["nothing puts them at one place"] | REASON["their source tells them apart"]
 
 _NAME_WEIGHTS = {"brand": 0.6, "dish": 0.25, "branch": 0.15}
 _SAME_SPOT, _ELSEWHERE = 40, 1000  # metres at which the distance's score is 1, and 0
+_NEXT_DOOR, _SAME_STREET, _GROUNDS = 50, 200, 500  # metres; a place's parts lie on its grounds
+_TWO_IDEOGRAPHS = 1.3  # their least weight
 _EVEN_ODDS, _STEEPNESS = 0.76, 20  # of the weighted sum, as a logit
 
 
@@ -75,26 +101,120 @@ def _is_chain(scores: dict[str, Array]) -> Array:
 
 def weighted_logits(features: Array) -> Array:
     scores = field_scores(features)
+    of = by_name(features)
     is_chain, is_same_phone = _is_chain(scores), scores["phone"] > 0.4
+    # One list seldom writes one name in two ways, so there any word that only one name has counts against them.
+    total_against = (of["two_sources"] == 0) * 0.15 * np.minimum(of["name_left_more"], 2)
     total = _weighted(
         (scores["name"], np.where(is_chain, 0.25, 0.55)),
         (_place(scores), 0.35),
         (scores["phone"], np.where(is_same_phone, 0.3 * np.nan_to_num(scores["phone"]), 0.05)),
     )
-    return ((np.where(scores["name"] > 0, total, 0) - _EVEN_ODDS) * _STEEPNESS).astype(np.float32)
+    return ((np.where(scores["name"] > 0, total - total_against, 0) - _EVEN_ODDS) * _STEEPNESS).astype(np.float32)
+
+
+def brand_logits(features: Array) -> Array:
+    """What the sources' own `brand` fields add to either scorer. No labelled set has them, so these are set by hand."""
+    of = by_name(features)
+    is_same = (of["same_brand_field"] >= 0.9) & (of["name_covered_less"] < 0.9) & (of["two_sources"] > 0)
+    return (1.0 * is_same - 3.0 * (of["same_brand_field"] < 0.4)).astype(np.float32)
+
+
+def _is_at_one_address(of: Array, scores: dict[str, Array]) -> Array:
+    is_alike = (scores["address"] >= 0.6) & ~((of["same_road"] == 0) & (scores["address"] < 0.8))
+    is_alike &= of["vague_addresses"] == 0
+    is_alike |= (of["same_road"] == 1) & np.isnan(of["house_number_gap"]) & (scores["branch"] >= 0.8)
+    return is_alike & ~(of["towns_differ"] > 0) & ~(of["address_region_conflict"] > 0) & ~(of["same_postcode"] < 0.7)
+
+
+def _is_named_as_part(of: Array) -> Array:
+    """Whether one name is the other's and more: a facility, another trade, or whatever follows a word such as 医院."""
+    is_in_ideographs, has_parts = of["letters"] == 0, of["host_size"] > 0
+    goes_on = (of["inside_left_more"] > 0.6) & is_in_ideographs
+    goes_on |= (of["facility_left_more"] > 0.3) & (has_parts | is_in_ideographs)
+    goes_on |= (
+        (of["trade_left_more"] > 0)
+        & (of["host_has_trade"] > 0)
+        & (has_parts | ~is_in_ideographs)
+        & (of["same_category"] != 1)
+    )
+    is_in_brackets = (of["facility_left_more"] > 0.3) & (of["host_size"] > HOLDS_OTHERS) & (of["name_edit"] == 1)
+    is_in_brackets &= is_in_ideographs & (of["two_sources"] == 0)
+    is_tenant = (of["host_size"] >= HOLDS_OTHERS) & (of["same_category"] == 0) & (of["head_left_more"] > 0.5)
+    return (
+        (of["host_in_name"] >= 0.9)
+        & (of["generic_names"] == 0)
+        & (goes_on & (of["tail_left_more"] > 0.3) | is_in_brackets | is_tenant)
+    )
+
+
+def _have_other_trades(of: Array) -> Array:
+    return (of["trade_left_less"] > 0) & (of["same_trade"] == 0) & ~(of["phone"] > 0) & ~(of["same_category"] > 0)
+
+
+def _are_siblings(of: Array) -> Array:
+    """Each name has a facility of its own, or each is an office or the like with a name of its own."""
+    are_offices = (of["part_size"] == 1) & (of["brand_left_less"] > _TWO_IDEOGRAPHS) & (of["letters"] == 0)
+    return ((of["facility_left_less"] > 0.3) & (of["host_size"] > 0)) | (are_offices & ~(of["phone"] > 0))
+
+
+def _are_told_apart(of: Array, scores: dict[str, Array]) -> Array:
+    """Within one list, by their names' words or by two precise addresses. Two lists may word one place so."""
+    has_other_phone = ~(of["phone"] > 0)
+    are_siblings = (of["inside_left_less"] > 0.3) & (of["letters"] == 0)
+    is_organisation = of["host_size"] + of["part_size"] > 0  # whose offices are named after it
+    end_otherwise = (of["tail_left_less"] > 0.6) & (of["same_trade"] != 1) | (of["same_trade"] == 0)
+    are_worded_otherwise = (end_otherwise | (of["words_left"] > _TWO_IDEOGRAPHS * np.where(is_organisation, 1, 2))) & (
+        of["letters"] == 0
+    )
+    is_other_door = (scores["address"] <= 0.4) & (of["house_number_gap"] > 0) & ~(of["distance"] <= 2 * _NEXT_DOOR)
+    return (of["two_sources"] == 0) & (are_siblings | ((are_worded_otherwise | is_other_door) & has_other_phone))
+
+
+def may_be_a_part(features: Array) -> Array:
+    """Nearness is enough only if the host's category says that it is large. Else a name or a door must fit."""
+    of = by_name(features)
+    is_named = (of["host_in_name"] >= 0.95) | ((of["host_in_address"] >= 0.8) & ~(of["vague_addresses"] > 0))
+    is_at_its_door = (of["same_road"] == 1) & (of["house_number_gap"] == 0) & (of["part_size"] < HOLDS_OTHERS)
+    is_at_its_door &= ~(of["distance"] > 2 * _NEXT_DOOR)
+    is_larger = (of["host_size"] >= HOLDS_OTHERS) & (of["host_size"] >= of["part_size"])
+    return is_larger & (is_named | is_at_its_door | (of["host_is_listed_as_one"] > 0))
+
+
+def is_plainly_a_part(features: Array) -> Array:
+    of = by_name(features)
+    is_near = np.where(np.isnan(of["distance"]), of["address_covered_more"] >= 0.7, of["distance"] <= _GROUNDS)
+    is_in_it = (of["host_in_address"] >= 0.9) & (of["host_size"] > of["part_size"]) & (of["host_size"] >= HOLDS_OTHERS)
+    is_in_it &= (of["part_in_name"] < 0.9) & (of["vague_addresses"] == 0) & (of["letters"] == 0)
+    return is_near & (of["part_is_stop"] == 0) & (_is_named_as_part(of) | is_in_it) & ~(of["branch_edit"] < 0.5)
 
 
 def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
     of = by_name(features)
     region_conflict = of["name_region_conflict"] + (of["address_region_conflict"] == 2)
-    is_at_one_address = (scores["address"] >= 0.6) & ~((of["same_road"] == 0) & (scores["address"] < 0.8))
-    is_at_one_address |= (of["same_road"] == 1) & np.isnan(of["house_number_gap"]) & (scores["branch"] >= 0.8)
+    is_at_one_address = _is_at_one_address(of, scores)
     is_other_branch = (
         (of["branch_covered_less"] < 0.75)
         & (scores["branch"] < 0.75)
         & ((of["house_number_gap"] > 0) | (of["same_road"] == 0))
     )
+    is_on_another_road = (of["same_road"] == 0) & (of["house_number_gap"] > 0) & (of["distance"] > 2 * _NEXT_DOOR)
+    # Chinese platforms often give one shop the numbers of two roads, so there this tells nothing.
+    is_other_branch |= (
+        is_on_another_road
+        & (of["letters"] > 0)
+        & (scores["address"] <= 0.4)
+        & ~(of["phone"] > 0)
+        & (of["same_postcode"] != 1)
+        & (of["other_numbers_shared"] == 0)
+    )
     is_vouched_for = (scores["address"] >= 0.9) & (of["phone"] > 0)
+    # Good coordinates are overruled only by a number of their own together with one door.
+    is_at_one_door = (of["phone"] >= 1) & (of["house_number_gap"] == 0) & (scores["address"] >= 0.8)
+    # A name such as "public toilet" tells nothing, so only a short distance does.
+    is_near = of["distance"] <= np.where(
+        of["generic_names"] < 2, np.inf, np.where(of["two_sources"], _SAME_STREET, _NEXT_DOOR)
+    )
     tests = {
         "same name": of["name_edit"] == 1,
         "same brand": (scores["brand"] >= 0.9) & (of["name_edit"] < 1),
@@ -110,7 +230,15 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
         "within 50 m": of["distance"] <= 50,
         "over 500 m apart": of["distance"] > 500,
         "may be two branches of a chain": _is_chain(scores),
-        "nothing puts them at one place": ~((of["distance"] <= _ELSEWHERE) | is_at_one_address | (of["phone"] > 0)),
+        "nothing puts them at one place": ~(is_near | is_at_one_address | (of["phone"] > 0)),
+        "too far apart": (of["distance"] > _ELSEWHERE) & ~is_at_one_door,
+        "their names have different numbers": (of["marks_left_less"] > 0)
+        & (of["name_left_less"] <= of["marks_left_less"] + 0.5),
+        "one is a part of the other": _is_named_as_part(of),
+        "they are different kinds of place": (of["one_amenity"] > 0) | _have_other_trades(of),
+        "they are two parts of one place": _are_siblings(of),
+        "their source tells them apart": _are_told_apart(of, scores),
+        "same website": of["website"] > 0,
         "their branches are two": ((of["sibling_branches"] > 0) | is_other_branch) & ~is_vouched_for,
     }
     return np.array([REASON[text] for text in tests], np.int32) @ np.stack(list(tests.values()))

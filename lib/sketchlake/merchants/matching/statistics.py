@@ -28,7 +28,7 @@ def counted(keys: Array) -> tuple[Array, Array]:
 
 
 def common_phones(keys: Array) -> tuple[Array, Array]:
-    """Of `blocks.phone_keys`."""
+    """Of `blocks.contact_keys`."""
     keys, counts = counted(keys)
     return keys[counts >= LEAST_COMMON_PHONE], counts[counts >= LEAST_COMMON_PHONE]
 
@@ -63,7 +63,7 @@ def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Arr
 def learn_all(words: OwnWords, records: pa.RecordBatch) -> Parser:
     """From records that one process holds."""
     sample = records.filter(is_sampled(numbers(records["key"]), len(records)))
-    return learn(words, sample, len(records), common_phones(blocks.phone_keys(unlist(records["lines"])[1])))
+    return learn(words, sample, len(records), common_phones(blocks.contact_keys(records)))
 
 
 def is_sampled(keys: Array, total: int) -> Array:

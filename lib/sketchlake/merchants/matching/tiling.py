@@ -6,10 +6,14 @@ import numpy as np
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.processor import kernel
+from sketchlake.merchants.parsing.spelling import LIKE_LETTERS
 from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of
 
 _MOST_RUNS = 256
 _LONE_IDEOGRAPH, _HOMOPHONE = 0.5, 0.9  # the credit for one that matches without a neighbour, or only in sound
+_SLIP = 0.9  # the credit for a word that is the other's but for a slip or a spelling
+_LONGEST_WORD = 64
+_A, _E, _H, _I, _O, _U = map(ord, "aehiou")
 
 
 class Text(NamedTuple):
@@ -88,3 +92,68 @@ def credit_initials(text: Text, a: tuple[int, int], b: tuple[int, int], credits:
                     for place in range(j, to):
                         credits[1 - side, place - b[0]] = 1
                     return
+
+
+@kernel
+def credit_slips(text: Text, a: tuple[int, int], b: tuple[int, int], credits: Array, room: Array) -> None:
+    """Words of letters without full credit that are alike, as Llyods and Lloyds are, or Mueller and Müller."""
+    i = a[0]
+    while i < a[1]:
+        i_end, is_open = _open_word(text, i, a, credits[0])
+        j = b[0] if is_open else b[1]
+        while j < b[1]:
+            j_end, is_other_open = _open_word(text, j, b, credits[1])
+            if is_other_open and _are_alike(text.symbols[i:i_end], text.symbols[j:j_end], room):
+                credits[0, i - a[0] : i_end - a[0]] = _SLIP
+                credits[1, j - b[0] : j_end - b[0]] = _SLIP
+                break
+            j = j_end
+        i = i_end
+
+
+@kernel
+def _open_word(text: Text, start: int, span: tuple[int, int], credits: Array) -> tuple[int, bool]:
+    """Where the word ends, and whether it is one of letters that lacks credit."""
+    end, lacks_credit = start + 1, credits[start - span[0]] == 0
+    while end < span[1] and not text.starts[end]:
+        end, lacks_credit = end + 1, lacks_credit or credits[end - span[0]] == 0
+    return end, lacks_credit and 4 <= end - start <= _LONGEST_WORD and class_of(text.symbols[start]) == LETTER
+
+
+@kernel
+def _are_alike(a: Array, b: Array, room: Array) -> bool:
+    """As they are written, or by sound."""
+    for by_sound in range(2):
+        other = room[_LONGEST_WORD:]
+        if _differ_by_a_slip(room[: _letters(a, by_sound > 0, room)], other[: _letters(b, by_sound > 0, other)]):
+            return True
+    return False
+
+
+@kernel
+def _differ_by_a_slip(one: Array, other: Array) -> bool:
+    """At most by two letters swapped or, in a longer word, by one that is wrong, missing or added."""
+    shorter, head, tail = min(len(one), len(other)), 0, 0
+    while head < shorter and one[head] == other[head]:
+        head += 1
+    while head + tail < shorter and one[len(one) - 1 - tail] == other[len(other) - 1 - tail]:
+        tail += 1
+    differing = max(len(one), len(other)) - head - tail
+    if differing == 2 and len(one) == len(other):
+        return head > 0 and one[head] == other[head + 1] and one[head + 1] == other[head]
+    return head > 0 and (differing == 0 or (differing == 1 and shorter >= 5 + (len(one) == len(other))))
+
+
+@kernel
+def _letters(word: Array, by_sound: bool, out: Array) -> int:
+    """By sound: without doubled letters, `h`, and the `e` of an umlaut, and with `e` for `yo`. Returns the length."""
+    count = 0
+    for symbol in word:
+        letter, last = LIKE_LETTERS[symbol] if symbol < len(LIKE_LETTERS) else symbol, out[count - 1] if count else 0
+        if not by_sound:
+            out[count], count = symbol, count + 1
+        elif letter == _O and last == _I and count > 3:
+            out[count - 1] = _E
+        elif not (letter == last or (letter == _H and count) or (letter == _E and last in (_A, _O, _U))):
+            out[count], count = letter, count + 1
+    return count

@@ -1,14 +1,17 @@
 """An address as region, road, number and landmark."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.processor import kernel
-from sketchlake.merchants.parsing.cleaning import place_of
+from sketchlake.merchants.parsing.cleaning import clean, place_of
 from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
-from sketchlake.merchants.parsing.names import is_road_name
+from sketchlake.merchants.parsing.names import SYMBOL_BITS, is_road_name
 from sketchlake.text.symbols import (
     BREAK,
     FIRST_NUMBER,
@@ -20,14 +23,21 @@ from sketchlake.text.symbols import (
     UNIT,
     Texts,
     class_of,
+    extend,
     hash_of,
+    hashes,
 )
 
-_ROAD_ENDS, _DIRECTIONS = tuple(map(ord, "路街道巷")), tuple(map(ord, "东南西北中段"))
+_ROAD_ENDS, _DIRECTIONS = tuple(map(ord, "路街道巷로길")), tuple(map(ord, "东南西北中段"))
 _STREET, _WAY, _TOWN, _DISTRICT, _NUMBER_SIGN, _GREAT = map(ord, "街道镇区号大")
-_DEVELOPMENT = ord("发")
-_LONGEST_TOWN = 6
-ROAD_WORDS = "rd st ave blvd dr ln pl sq ter cres hwy pkwy way walk close row quay link"
+_DEVELOPMENT, _TOWNSHIP, _METRES, _CHOME, _NEAR = map(ord, "发乡米丁近")
+_BETWEEN_BLOCK_NUMBERS = tuple(map(ord, " 丁目番地ーノ"))
+_NO_HOUSE = (*_ROAD_ENDS, _CHOME)  # after a number: 南二街 is a road too
+_LONGEST_TOWN, _MOST_REGIONS = 6, 4
+_ROAD_WORDS_AFTER = "rd st ave blvd dr ln pl sq ter cres hwy pkwy way walk close row quay link str weg allee gasse ch"
+_ROAD_WORDS_BEFORE = "rue ave blvd pl quai chemin via viale corso pza calle paseo rua ul prosp per jln"
+_JOINED_ROAD_WORDS = r"(?i)([a-zäöüß]{2})(straße|strasse|str|weg|platz|allee|gasse|chaussee)\b"
+_NEAR_WORDS = "near opposite opp behind beside"
 
 
 class Addresses(NamedTuple):
@@ -40,46 +50,113 @@ class Addresses(NamedTuple):
     road_spans: Array  # a start and an end, counted within the address
     roads: Array  # a hash of the road's own name, which is the same with any town before it, or 0
     numbers: Array  # the house number, or -1
+    districts: Array  # a hash of the last region's name, or 0
+    towns: Array  # a hash of the town's name after the regions, or 0
+    region_starts: Array  # a row of its first regions, each as its first two symbols in one number
+    is_vague: Array  # whether it names only a road, or what the place is near
 
 
-def parse_addresses(texts: Texts, lexicon: Array, road_words: Array) -> Addresses:
+class _Vocabulary(NamedTuple):
+    """Sorted hashes of words of letters."""
+
+    after: Array  # the road's own name
+    before: Array
+    near: Array
+
+
+@functools.cache
+def _vocabulary() -> _Vocabulary:
+    lists = (_ROAD_WORDS_AFTER, _ROAD_WORDS_BEFORE, _NEAR_WORDS)
+    return _Vocabulary(*(np.sort(hashes(clean(pa.array(words.split())))) for words in lists))
+
+
+def parse_addresses(given: pa.Array, lexicon: Array) -> Addresses:
+    texts = clean(pc.replace_substring_regex(given, _JOINED_ROAD_WORDS, r"\1 \2"))
     size, count = len(texts.symbols) + 1, len(texts.offsets) - 1
-    text = np.zeros(count + 1, np.int64), np.empty(size, np.int32), np.empty(size, np.bool_)
-    parts = (
-        np.zeros(count, np.int32),
-        np.zeros((count, 2), np.int32),
-        np.zeros(count, np.int64),
-        np.zeros(count, np.int32),
+    out = Addresses(
+        offsets=np.zeros(count + 1, np.int64),
+        symbols=np.empty(size, np.int32),
+        starts=np.empty(size, np.bool_),
+        regions=np.zeros(count, np.int32),
+        road_spans=np.zeros((count, 2), np.int32),
+        roads=np.zeros(count, np.int64),
+        numbers=np.zeros(count, np.int32),
+        districts=np.zeros(count, np.int64),
+        towns=np.zeros(count, np.int64),
+        region_starts=np.zeros((count, _MOST_REGIONS), np.int64),
+        is_vague=np.zeros(count, np.bool_),
     )
-    _parse(texts, lexicon, road_words, out := Addresses(*text, *parts))
+    _parse(texts, lexicon, _vocabulary(), out)
     return out._replace(symbols=out.symbols[: out.offsets[-1]], starts=out.starts[: out.offsets[-1]])
 
 
 @kernel
-def _parse(texts: Texts, lexicon: Array, road_words: Array, out: Addresses) -> None:
-    (offsets, symbols, starts, regions, spans, roads, numbers), at = out, 0
-    for row in range(len(regions)):
+def _parse(texts: Texts, lexicon: Array, vocabulary: _Vocabulary, out: Addresses) -> None:
+    at = 0
+    for row in range(len(out.regions)):
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
-        regions[row], first = _regions(text, lexicon)
+        out.regions[row], out.districts[row], out.towns[row], first = _regions(text, lexicon, out.region_starts[row])
         text = text[first:]
-        start, end, roads[row], number = _chinese_road(text)
-        if not roads[row]:
-            start, end, roads[row], number = _latin_road(text, road_words, number)
-        numbers[row] = text[number] - FIRST_NUMBER if number >= 0 else -1
+        start, end, road, place = _chinese_road(text)
+        if not road:
+            start, end, road, place = _latin_road(text, vocabulary, place)
+        number = text[place] - FIRST_NUMBER if place >= 0 else -1
+        block = _block(text)
+        if block[2] and (not road or place < 0):
+            start, end, road, number = block
+        out.roads[row], out.numbers[row] = road, number
+        out.is_vague[row] = number < 0 and _is_vague(text, end if road else 0, vocabulary.near)
         for place in range(len(text)):
-            symbols[at] = text[place]
-            starts[at] = not (place and class_of(text[place]) == class_of(text[place - 1]) == LETTER)
+            out.symbols[at] = text[place]
+            out.starts[at] = not (place and class_of(text[place]) == class_of(text[place - 1]) == LETTER)
             if class_of(text[place]) != MARK:
                 at += 1
-                spans[row, 0] += place < start
-                spans[row, 1] += place < end
-        offsets[row + 1] = at
+                out.road_spans[row, 0] += place < start
+                out.road_spans[row, 1] += place < end
+        out.offsets[row + 1] = at
 
 
 @kernel
-def _regions(text: Array, lexicon: Array) -> tuple[int, int]:
-    """Only from the front, so that no road is taken for a province. Returns the code, and where the rest starts."""
-    code = at = 0
+def _is_distance(text: Array, place: int) -> bool:
+    return place + 1 < len(text) and text[place + 1] == _METRES
+
+
+@kernel
+def _is_vague(text: Array, road_end: int, near_words: Array) -> bool:
+    """Of an address without a house number: nothing follows its road, or it says "near" or a distance."""
+    word = 0
+    for place in range(len(text)):
+        is_letter = class_of(text[place]) == LETTER
+        if text[place] == _NEAR or (class_of(text[place]) == NUMBER and _is_distance(text, place)):
+            return True
+        if word and not is_letter and _is_among(near_words, word):
+            return True
+        word = extend(word, text[place]) if is_letter else 0
+    return len(text) - road_end <= 1
+
+
+@kernel
+def _block(text: Array) -> tuple[int, int, int, int]:
+    """As Japan and Korea number blocks: in 神南1丁目2番3号 and 神南1-2-3, the road is 神南1, and the number 2003."""
+    for first in range(2, len(text)):
+        name_end = first - (text[first - 1] == SPACE)
+        if class_of(text[first]) != NUMBER or name_end < 2 or class_of(text[name_end - 1]) != IDEOGRAPH:
+            continue
+        number = count = 0
+        for place in range(first + 1, len(text)):
+            if class_of(text[place]) == NUMBER and count < 2:
+                number, count = 1000 * number + (text[place] - FIRST_NUMBER) % 1000, count + 1
+            elif text[place] not in _BETWEEN_BLOCK_NUMBERS:
+                break
+        if count:
+            return name_end - 2, first + 1, hash_of(text, name_end - 2, first + 1), number
+    return 0, 0, 0, -1
+
+
+@kernel
+def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int, int]:
+    """A code, district and town, and where the rest starts. Only the front is read, so no road is taken for one."""
+    code = district = town = count = at = 0
     while at < len(text) and class_of(text[at]) != LETTER:
         end, slot = region_at(lexicon, text, at, len(text))
         # A short name may be a road's or a landmark's, as in 上海大厦, unless another region follows it.
@@ -89,22 +166,25 @@ def _regions(text: Array, lexicon: Array) -> tuple[int, int]:
         elif slot >= 0 and is_sure:
             inner = code_of(lexicon, slot)
             code = inner if inner and (not code or inner // 10_000 == code // 10_000) else code
+            district = hash_of(text, at, end)
+            starts[min(count, _MOST_REGIONS - 1)], count = text[at] << SYMBOL_BITS | text[at + 1], count + 1
         else:
             end = _town_end(text, at)
+            town = hash_of(text, at, at + 2) if end > at else town
         if end == at:
             break
         at = end
-    return code, at
+    return code, district, town, at
 
 
 @kernel
 def _town_end(text: Array, start: int) -> int:
-    """Past a name that ends in 街道, 镇 or 开发区, which no package lists."""
+    """Past a name that ends in 街道, 镇, 乡 or 开发区, which no package lists."""
     for at in range(start + 1, min(start + _LONGEST_TOWN + 1, len(text))):
         symbol, before = text[at], text[at - 1]
         if (symbol == _WAY and before == _STREET) or (symbol == _DISTRICT and before == _DEVELOPMENT):
             return at + 1
-        if symbol == _TOWN and at > start + 1 and not is_road_name(text, at + 1):
+        if symbol in (_TOWN, _TOWNSHIP) and at > start + 1 and not is_road_name(text, at + 1):
             return at + 1
         if before in _ROAD_ENDS or class_of(symbol) < IDEOGRAPH:
             break
@@ -122,7 +202,8 @@ def _chinese_road(text: Array) -> tuple[int, int, int, int]:
         while after < len(text) and (text[after] in _DIRECTIONS or class_of(text[after]) == MARK):
             after += 1
         has_number = after < len(text) and class_of(text[after]) == NUMBER
-        has_number &= not (after + 1 < len(text) and text[after + 1] in _ROAD_ENDS)  # 南二街 is a road too
+        has_number &= not _is_distance(text, after)
+        has_number &= not (after + 1 < len(text) and text[after + 1] in _NO_HOUSE)
         if has_number or not road:
             own = at - (text[at - 1] == _GREAT)
             own -= own > 2 and text[own - 1] in _DIRECTIONS  # people often leave out the 西 of 胜太西路
@@ -136,10 +217,11 @@ def _chinese_road(text: Array) -> tuple[int, int, int, int]:
 
 
 @kernel
-def _latin_road(text: Array, road_words: Array, number: int) -> tuple[int, int, int, int]:
-    """The word before "rd" and the like, or else the longest word. The number is the first that is no unit's."""
+def _latin_road(text: Array, vocabulary: _Vocabulary, number: int) -> tuple[int, int, int, int]:
+    """The word before "rd" or after "rue" and the like, or else the longest. The number is no unit's."""
     start = end = road_end = at = last_start = last_end = 0
-    first_number, is_unit, is_found = -1, False, False
+    first_number = -1
+    is_unit = is_found = is_announced = False
     while at < len(text):
         stop = at + 1
         if class_of(text[at]) == IDEOGRAPH:
@@ -147,8 +229,13 @@ def _latin_road(text: Array, road_words: Array, number: int) -> tuple[int, int, 
         if class_of(text[at]) == LETTER:
             while stop < len(text) and class_of(text[stop]) == LETTER:
                 stop += 1
-            if not is_found and last_end and _is_among(road_words, hash_of(text, at, stop)):
+            word = hash_of(text, at, stop)
+            if not is_found and last_end and _is_among(vocabulary.after, word):
                 start, end, is_found, road_end = last_start, last_end, True, stop
+            elif _is_among(vocabulary.before, word):
+                is_announced = True
+            elif not is_found and is_announced and stop - at >= 4:
+                start, end, is_found = at, stop, True
             elif not is_found and stop - at > end - start:
                 start, end = at, stop
             is_ordinal = at > 0 and class_of(text[at - 1]) == NUMBER and stop - at == 2

@@ -1,6 +1,7 @@
 """Text as it is compared: simplified, half width, lower case, without accents or decoration, and with digits.
 
-A whole number is one symbol, so 15 never matches a part of 150.
+Greek and Cyrillic letters become Latin ones, and hiragana becomes katakana. A whole number is one symbol,
+so 15 never matches a part of 150.
 """
 
 import functools
@@ -34,12 +35,14 @@ from sketchlake.text.symbols import (
 
 LONGEST = 200  # symbols of a text that are compared
 
-_DASH, _ZERO, _NUMERAL, _WIDEST, _SHORT_RUN = ord("-"), ord("0"), 1, 4, 4
-_HAN = range(0x4E00, 0xA000)
+DASH = ord("-")  # it stays between ideographs, where maps set off a part of a place with it
+_ZERO, _NUMERAL, _WIDEST, _SHORT_RUN = ord("0"), 1, 4, 4
+_HIRAGANA, _TO_KATAKANA = range(0x3041, 0x3097), 0x60
+_GREEK_AND_CYRILLIC = range(0x370, 0x530)
 _NUMERALS = {
     numeral: value for row in ("〇一二三四五六七八九十", "零壹贰叁肆五六柒捌玖十") for value, numeral in enumerate(row)
 }
-_MARKS = dict.fromkeys(",@|", ",") | dict.fromkeys("'`\u2018\u2019", "") | {"#": "#", "&": " ", "ø": "o", "æ": "ae"}
+_MARKS = dict.fromkeys(",@|", ",") | dict.fromkeys("'`\u2018\u2019", "") | {"#": "#", "&": " "}
 _FORMS = np.zeros((0x110000, 1 + _WIDEST), np.int32)  # for each character met so far: 1 + a length, and its form
 
 
@@ -53,23 +56,13 @@ def readable(symbols: Array, starts: Array | None = None, every_word: bool = Fal
     return text
 
 
-def sounds(symbols: Array) -> Array:
-    """For each Han character a number that its homophones share, and for any other symbol itself."""
-    return _sounds().take(symbols)
-
-
-@functools.cache
-def _sounds() -> Array:
-    table = np.arange(len(_FORMS), dtype=np.int32)
-    table[_HAN] = (
-        _HAN.start + np.unique([anyascii(chr(symbol)) or chr(symbol) for symbol in _HAN], return_inverse=True)[1]
-    )
-    return table
+def word_lines(name: str) -> list[list[str]]:
+    lines = (resources.files(__package__) / "words" / f"{name}.txt").read_text("utf-8").splitlines()
+    return [line.split() for line in lines if not line.startswith("#")]
 
 
 def word_list(name: str) -> list[str]:
-    lines = (resources.files(__package__) / "words" / f"{name}.txt").read_text("utf-8").splitlines()
-    return [word for line in lines if not line.startswith("#") for word in line.split()]
+    return [word for line in word_lines(name) for word in line]
 
 
 def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
@@ -116,7 +109,11 @@ def _form(character: str) -> list[int]:
         elif category == "Nd":
             form.append(_ZERO + int(part))
         elif category in ("Ps", "Pe", "Pd") or part in "<>":
-            form.append(_DASH if category == "Pd" else OPEN if category == "Ps" or part == "<" else CLOSE)
+            form.append(DASH if category == "Pd" else OPEN if category == "Ps" or part == "<" else CLOSE)
+        elif category[0] == "L" and (ord(part) in _GREEK_AND_CYRILLIC or "\u00df" < part < "\u0250"):
+            form += [ord(letter) for letter in anyascii(part).lower() if letter.isalpha()]
+        elif ord(part) in _HIRAGANA:
+            form.append(ord(part) + _TO_KATAKANA)
         elif category[0] in "LM" and not ("\u0300" <= part <= "\u036f" or "\u3099" <= part <= "\u309a"):
             form.append(ord(part))
         elif category[0] != "M" and category != "Cf":
@@ -180,7 +177,8 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
                 out[count] = short[found, part] if is_known else plain[at + part]
                 count += out[count] != 0
         else:
-            if symbol == _DASH:
+            is_after_name = at > 0 and (class_of(plain[at - 1]) == IDEOGRAPH or plain[at - 1] == CLOSE)
+            if symbol == DASH and not (is_after_name and class_of(plain[end]) == IDEOGRAPH):
                 symbol = BREAK if at and plain[at - 1] == SPACE and plain[end] == SPACE else SPACE
             if symbol != SPACE or (count > first and class_of(out[count - 1]) != MARK):
                 out[count] = symbol

@@ -1,20 +1,24 @@
 """The words that names and addresses are cut into: jieba's, the regions' and the word lists'."""
 
 import functools
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cleanco.termdata import terms_by_country
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.processor import kernel
-from sketchlake.merchants.parsing.cleaning import clean, word_list
+from sketchlake.merchants.parsing.cleaning import clean, word_lines, word_list
 from sketchlake.merchants.parsing.regions import regions
+from sketchlake.merchants.parsing.trades import SIZES, TRADE_NUMBERS
 from sketchlake.text.symbols import extend
 from sketchlake.text.words import jieba_words, slot_of, word_table
 
 OTHER, SHORT_REGION, FULL_REGION, DISH, NOISE, BRAND, FACILITY = range(7)  # a later list wins
+PROMOTION, LEGAL_FORM = 1, 2  # the codes of two sorts of NOISE
 _LEAST_FREQUENCY, _LISTED_FREQUENCY, _REGION_FREQUENCY = 5, 20_000, 300
 
 
@@ -26,20 +30,49 @@ class OwnWords:
 
 
 def dictionary(own: OwnWords) -> pa.Table:
-    """Each word with its frequency, kind and region code."""
+    """Each word with its frequency, kind and code, which is a region's, a trade's or a sort of noise."""
     known = jieba_words()
     known = known.filter(pc.greater_equal(known["frequency"], _LEAST_FREQUENCY))
     full, short = regions()
     rows = [(name, _REGION_FREQUENCY, FULL_REGION, code) for name, code in full.items()]
     rows += [(name, _REGION_FREQUENCY, SHORT_REGION, code) for name, code in short.items()]
-    kinds = {"dishes": DISH, "noise": NOISE, "brands": BRAND}
-    listed = [(word, kind) for name, kind in ({"facilities": FACILITY} | kinds).items() for word in word_list(name)]
-    listed += [(word, kind) for name, kind in kinds.items() for word in getattr(own, name)]
-    rows += [(word, _LISTED_FREQUENCY if len(word) > 1 else 1, kind, 0) for word, kind in listed]
+    listed = _listed(own)
+    rows += [(word, _LISTED_FREQUENCY if len(word) > 1 else 1, kind, code) for word, kind, code in listed]
     plain = np.zeros(len(known), np.int64)
     names = ["word", "frequency", "kind", "code"]
-    tables = [known["word"], known["frequency"], plain, plain], list(map(list, zip(*rows, strict=True)))
+    tables = (
+        [known["word"], known["frequency"], plain, _trades_by_ending(known["word"], listed)],
+        list(map(list, zip(*rows, strict=True))),
+    )
     return pa.concat_tables(pa.table(columns, names) for columns in tables)
+
+
+def _trades_by_ending(words: pa.ChunkedArray, listed: list[tuple[str, int, int]]) -> Array:
+    """The dictionary has 人民医院 and 公安局 as single words, which would hide their trade."""
+    trades = {word: code for word, kind, code in listed if kind in (DISH, FACILITY) and SIZES[code]}
+    found, is_long = np.zeros(len(words), np.int64), pc.greater(pc.utf8_length(words), 2).to_numpy()
+    for length in (1, 2):
+        places = pc.index_in(pc.utf8_slice_codeunits(words, -length), pa.array(list(trades))).fill_null(-1).to_numpy()
+        found = np.where(is_long & (places >= 0), np.array(list(trades.values()))[places], found)
+    return found
+
+
+def _listed(own: OwnWords) -> list[tuple[str, int, int]]:
+    trades = dict.fromkeys(word_list("dishes"), TRADE_NUMBERS["food"])
+    trades |= {word: TRADE_NUMBERS[trade.removesuffix(":")] for trade, *words in word_lines("trades") for word in words}
+    plurals = {re.sub(r"(?<=[^aeiou])y$", "ie", word) + "s": trade for word, trade in trades.items() if word.isascii()}
+    trades = plurals | trades
+    legal_forms = sorted({term for terms in terms_by_country.values() for term in terms if len(term.strip(".")) > 1})
+    return [
+        *((term, NOISE, LEGAL_FORM) for term in legal_forms),
+        *((word, NOISE, PROMOTION) for word in word_list("promotions")),
+        *((word, DISH, trade) for word, trade in trades.items()),
+        *((word, FACILITY, trades.get(word, 0)) for word in word_list("facilities")),
+        *((word, NOISE, 0) for word in word_list("noise")),
+        *((word, BRAND, 0) for word in (*word_list("brands"), *own.brands)),
+        *((word, DISH, trades.get(word, 0)) for word in own.dishes),
+        *((word, NOISE, 0) for word in own.noise),
+    ]
 
 
 @functools.cache
@@ -56,7 +89,7 @@ def kind_of(table: Array, slot: int) -> int:
 
 @kernel
 def code_of(table: Array, slot: int) -> int:
-    return table[slot].meaning >> 3
+    return table[slot].meaning >> 3 if slot >= 0 else 0
 
 
 @kernel

@@ -4,23 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.keys import positions
 from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.merchants.parsing import lexicon as kinds
-from sketchlake.merchants.parsing.cleaning import LONGEST
+from sketchlake.merchants.parsing.cleaning import DASH, LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
 from sketchlake.merchants.parsing.lexicon import code_of, kind_of
+from sketchlake.merchants.parsing.spelling import latin_letters
+from sketchlake.merchants.parsing.trades import TRADE_NUMBERS
 from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN, Texts, class_of, extend, hash_of
 from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, room_for_words
 
 REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
 LATER = 1  # extends a word's key to that of its count after a name's first word, where brands are rare
 
+GENERIC, OWN, LISTED = range(3)  # whether a name has no brand, as a car park has none, or one, or a well-known one
+
+SYMBOL_BITS = 21
+
 _SHOP = ord("店")
+_COMPANY_END = tuple(map(ord, "公司"))
+_FOOD, _COMPANY = TRADE_NUMBERS["food"], TRADE_NUMBERS["company"]
 _ROAD_ENDS = tuple(map(ord, "路街道巷"))
 _DIRECTIONS = tuple(map(ord, "东南西北中"))
-# What follows one of these in a name is an outlet within it.
-_HOSTS = tuple(ord(first) << 16 | ord(second) for first, second in ("酒店", "宾馆", "大厦", "广场"))
 _RAREST = 3e-4  # a word weighs no more for being rarer, so that weights mean the same in a small input and a large one
 _PRIORS = (0.0, 0.01, 0.01, 0.02, 0.2, 0.0, 0.02)  # the least share of names with a word of each kind
 _DISH_SHARE = 0.003
@@ -33,40 +40,115 @@ class Names(NamedTuple):
     symbols: Array
     starts: Array  # whether a word starts at the symbol
     roles: Array
-    is_facility: Array  # such as a car park, a gate, or a hotel's restaurant
+    is_facility: Array  # such as a car park, a gate or a ward
+    trades: Array  # a trade's number at the last symbol of a word that names one, outside the branch
     weights: Array  # a rare ideograph has 1, and a rare word of letters 2 in all
     regions: Array  # a code for each name
+    brand_kinds: Array  # GENERIC, OWN or LISTED for each name
+
+
+_OF_SYMBOLS = ("symbols", "starts", "roles", "is_facility", "trades", "weights")
 
 
 def parse_names(texts: Texts, lexicon: Array, common: Frequencies) -> Names:
     size, count = len(texts.symbols), len(texts.offsets) - 1
-    each = (np.zeros(size, kind) for kind in (np.int32, np.bool_, np.int8, np.bool_, np.float32))
-    names = Names._make([np.zeros(count + 1, np.int64), *each, np.zeros(count, np.int32)])
+    each = (np.zeros(size, kind) for kind in (np.int32, np.bool_, np.int8, np.bool_, np.int8, np.float32))
+    names = Names._make([np.zeros(count + 1, np.int64), *each, np.zeros(count, np.int32), np.zeros(count, np.int8)])
     _parse(texts, lexicon, common, room_for_words(LONGEST), np.empty(LONGEST + 1, np.int8), names)
-    return Names._make([names.offsets, *(values[: names.offsets[-1]] for values in names[1:-1]), names.regions])
+    return names._replace(**{field: getattr(names, field)[: names.offsets[-1]] for field in _OF_SYMBOLS})
+
+
+def mark_own_regions(names: Names, region_starts: Array) -> None:
+    """In 建水红运酒店, 建水 is a region if the address is in 建水县. Alone it could be a brand, as 永和 is."""
+    firsts = names.offsets[: len(region_starts)]
+    rows = np.flatnonzero((np.diff(names.offsets)[: len(firsts)] > 4) & (region_starts[:, 0] != 0))
+    starts = names.symbols[firsts[rows]].astype(np.int64) << SYMBOL_BITS | names.symbols[firsts[rows] + 1]
+    firsts = firsts[rows[(region_starts[rows] == starts[:, None]).any(1)]]
+    firsts = firsts[(names.roles[firsts[:, None] + np.arange(4)] == BRAND).all(1) & names.starts[firsts + 2]]
+    names.roles[np.append(firsts, firsts + 1)] = REGION
+
+
+def with_latin_spellings(names: Names, rows: Array) -> Names:
+    """With one more name for each of these rows: its words in Latin letters, each with its role and its weight."""
+    if not len(rows):
+        return names
+    lengths = np.diff(names.offsets)[rows]
+    places = np.repeat(names.offsets[rows], lengths) + positions(lengths)
+    letters = latin_letters().take(names.symbols[places], axis=0, mode="clip").astype(np.int32)
+    letters[:, 0] = np.where(letters[:, 0], letters[:, 0], names.symbols[places])  # a number stays
+    sizes = np.count_nonzero(letters, axis=1)
+    more = {field: np.repeat(getattr(names, field)[places], sizes) for field in _OF_SYMBOLS}
+    more["symbols"] = letters[letters > 0]
+    more["starts"] &= positions(sizes) == 0
+    more["weights"] /= np.repeat(sizes, sizes)
+    ends = offsets_of(sizes)[offsets_of(lengths)[1:]]
+    starts = np.append(0, ends[:-1])
+    # One who spells a brand in letters writes it as one word, however a dictionary would cut it.
+    more["starts"][1:] &= (more["roles"][1:] != BRAND) | (more["roles"][:-1] != BRAND)
+    more["starts"][starts[starts < ends]] = True
+    is_kept = positions(ends - starts) < LONGEST
+    more = {field: values[is_kept] for field, values in more.items()}
+    more["offsets"] = names.offsets[-1] + np.cumsum(np.minimum(ends - starts, LONGEST))
+    more |= {"regions": names.regions[rows], "brand_kinds": names.brand_kinds[rows]}
+    return Names(**{field: np.append(getattr(names, field), values) for field, values in more.items()})
 
 
 @kernel
 def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, roles: Array, out: Names) -> None:
-    (offsets, symbols, starts, all_roles, is_facility, weights, regions), at = out, 0
-    for row in range(len(regions)):
+    at = 0
+    for row in range(len(out.regions)):
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
         cut(lexicon, text, words)
-        regions[row] = _assign_roles(text, words, lexicon, common, roles)
-        start, is_inside = 0, False
+        # A bracket in front is a slogan if the rest has a brand, and else it is the brand.
+        slogan_end = _bracket_end(text, np.int64(0)) if len(text) and text[0] == OPEN else 0
+        for attempt in range(1 + (slogan_end > 0)):
+            found = _assign_roles(text, slogan_end * (1 - attempt), words, lexicon, common, roles)
+            out.regions[row], out.brand_kinds[row] = found
+            if found[1] != GENERIC or (
+                _has_promotion(np.int64(0), slogan_end, words, lexicon) and slogan_end < len(text)
+            ):
+                break
+        start = 0
+        is_past_place = has_trade = False
         while start < len(text):
-            end = words.ends[start]
+            end, slot = words.ends[start], words.slots[start]
+            is_past_place |= text[start] == DASH
             if roles[start] != DROPPED:
-                weight, starts[at] = _weight(text, start, end, words.slots[start], lexicon, common), True
+                kind = kind_of(lexicon, slot)
+                is_word = end - start > 1 or roles[start] == DISH or (end < len(text) and text[end] == CLOSE)
+                is_trade = is_word and kind in (kinds.OTHER, kinds.DISH, kinds.FACILITY)
+                trade = code_of(lexicon, slot) if is_trade and roles[start] != BRANCH else 0
+                is_set_off = is_past_place and roles[start] < NOISE and trade != _FOOD
+                weight, out.starts[at] = _weight(text, start, end, slot, lexicon, common), True
                 for place in range(start, end):
-                    symbols[at], all_roles[at], weights[at] = text[place], roles[start], weight
-                    is_facility[at] = kind_of(lexicon, words.slots[start]) == kinds.FACILITY or (
-                        is_inside and roles[start] < NOISE
-                    )
+                    out.symbols[at], out.roles[at], out.weights[at] = text[place], roles[start], weight
+                    out.is_facility[at] = is_set_off or (is_trade and kind == kinds.FACILITY)
                     at += class_of(text[place]) != MARK
-            is_inside |= start >= 2 and end - start >= 2 and text[end - 2] << 16 | text[end - 1] in _HOSTS
+                is_company = end > 3 and roles[start] != BRANCH and (text[end - 2], text[end - 1]) == _COMPANY_END
+                out.trades[at - 1] = _COMPANY if is_company and not has_trade else trade
+                has_trade |= trade > 0
+                is_past_place |= is_company
             start = end
-        offsets[row + 1] = at
+        out.offsets[row + 1] = at
+
+
+@kernel
+def _bracket_end(text: Array, start: int) -> int:
+    """Past the bracket that closes the one at the start, or the start if none does."""
+    for place in range(start, len(text)):
+        if text[place] == CLOSE:
+            return place + 1
+    return start
+
+
+@kernel
+def _has_promotion(start: int, stop: int, words: Words, lexicon: Array) -> bool:
+    while start < stop:
+        slot = words.slots[start]
+        if kind_of(lexicon, slot) == kinds.NOISE and code_of(lexicon, slot) == kinds.PROMOTION:
+            return True
+        start = words.ends[start]
+    return False
 
 
 @kernel
@@ -79,17 +161,25 @@ def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common
 
 
 @kernel
-def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies, roles: Array) -> int:
-    """A role at the start of each word. Returns the region's code."""
+def _assign_roles(
+    text: Array, slogan_end: int, words: Words, lexicon: Array, common: Frequencies, roles: Array
+) -> tuple[int, int]:
+    """A role at the start of each word. Returns the region's code, and the kind of brand."""
     has_ideographs = False
     for symbol in text:
         has_ideographs |= class_of(symbol) == IDEOGRAPH
     region = brand = main = depth = start = tail = 0
-    has_dish = is_past_break = False
+    has_dish = is_past_break = is_listed = False
     while start < len(text):
         end, slot, symbol = words.ends[start], words.slots[start], text[start]
         kind = kind_of(lexicon, slot)
-        if class_of(symbol) == MARK:
+        if kind == kinds.NOISE and code_of(lexicon, slot) and not (brand and end - start > 1):
+            kind = kinds.OTHER  # a legal form or an offer follows the brand
+        if symbol == OPEN and (main or slogan_end) and _has_promotion(start, _bracket_end(text, start), words, lexicon):
+            role, end = DROPPED, _bracket_end(text, start)
+        elif start < slogan_end:
+            role = DROPPED if class_of(symbol) == MARK else NOISE
+        elif class_of(symbol) == MARK:
             role = DROPPED
             depth = depth + 1 if symbol == OPEN and main else max(depth - (symbol == CLOSE), 0)
             is_past_break |= symbol == BREAK and main > 0 and not has_ideographs
@@ -106,6 +196,7 @@ def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies
             tail = end if is_known_end else tail
             brand += (end - start) * (role == BRAND)
             main += role != NOISE
+            is_listed |= kind == kinds.BRAND
         roles[start:end] = role
         start = end
     _find_bare_branch(text, tail, words, lexicon, roles)
@@ -113,7 +204,7 @@ def _assign_roles(text: Array, words: Words, lexicon: Array, common: Frequencies
         for place in range(len(text)):
             is_rest = roles[place] in (REGION, DISH) or (roles[place] == NOISE and not main)
             roles[place] = BRAND if is_rest else roles[place]
-    return region
+    return region, LISTED if is_listed else OWN if brand else GENERIC
 
 
 @kernel

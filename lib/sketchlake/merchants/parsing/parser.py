@@ -1,40 +1,40 @@
 """A batch of records, parsed."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers, unlist
 from sketchlake.geo import sphere
-from sketchlake.merchants.parsing.addresses import ROAD_WORDS, Addresses, parse_addresses
+from sketchlake.merchants.parsing import trades
+from sketchlake.merchants.parsing.addresses import Addresses, parse_addresses
 from sketchlake.merchants.parsing.cleaning import clean
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequencies
 from sketchlake.merchants.parsing.lexicon import OwnWords, lexicon
-from sketchlake.merchants.parsing.names import Names, parse_names
-from sketchlake.text.symbols import hashes
+from sketchlake.merchants.parsing.names import Names, mark_own_regions, parse_names
+from sketchlake.merchants.parsing.websites import site_keys
 
 
 class Parsed(NamedTuple):
-    names: Names
+    names: Names  # each record's own, and then their other names
+    owners: Array  # each name's record
     addresses: Addresses
     line_offsets: Array
     lines: Array
+    sites: Array
     points: Array  # unit vectors, or NaN
+    category_families: Array
+    sizes: Array  # of each record's trade, by its category if that names one, and else by its name
 
 
 def degrees(records: pa.RecordBatch) -> tuple[Array, Array]:
     """NaN where they are missing."""
     lat, lon = (numbers(records[name].to_numpy(zero_copy_only=False), np.float64) for name in ("lat", "lon"))
     return lat, lon
-
-
-@functools.cache
-def _road_words() -> Array:
-    return np.sort(hashes(clean(pa.array(ROAD_WORDS.split()))))
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,21 @@ class Parser:
         return parse_names(clean(texts), lexicon(self.words), self.common)
 
     def parse(self, records: pa.RecordBatch) -> Parsed:
-        addresses = parse_addresses(clean(records["address"]), lexicon(self.words), _road_words())
-        return Parsed(
-            self.names(records["name"]), addresses, *unlist(records["lines"]), sphere.vectors(*degrees(records))
-        )
+        others = pc.split_pattern(records["other_names"], "\n")
+        names = self.names(pa.concat_arrays([records["name"], others.flatten()]))
+        owners = np.append(np.arange(len(records)), numbers(pc.list_parent_indices(others)))
+        addresses = parse_addresses(records["address"], lexicon(self.words))
+        mark_own_regions(names, addresses.region_starts)
+        category = self.categories(records["category"])
+        named = trades.summary(names.offsets, names.trades).last[: len(records)]
+        sizes = np.where(category.families, category.size, trades.SIZES[named])
+        lines = unlist(records["lines"])
+        points = sphere.vectors(*degrees(records))
+        return Parsed(names, owners, addresses, *lines, site_keys(records["website"]), points, category.families, sizes)
+
+    def categories(self, texts: pa.Array) -> trades.Summary:
+        distinct = texts.fill_null("").dictionary_encode()
+        # After a comma or in brackets, the words of a name would be its branch.
+        words = self.names(pc.replace_substring_regex(distinct.dictionary, r"[^\pL\pN]+", " "))
+        rows = numbers(distinct.indices)
+        return trades.Summary(*(values[rows] for values in trades.summary(words.offsets, words.trades)))

@@ -4,10 +4,15 @@ import functools
 from collections import defaultdict
 from importlib import metadata
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, find
 from sketchlake.arrays.processor import kernel
+from sketchlake.merchants.parsing.cleaning import clean
+from sketchlake.text.symbols import hashes
 
 _LEVELS = ("province", "city", "county")
 _FIRST_YEAR = 2010  # addresses go on using a district's name long after it has changed
@@ -42,6 +47,23 @@ def regions() -> tuple[dict[str, int], dict[str, int]]:
 
 def region_name(code: int) -> str | None:
     return min((name for name, own in regions()[0].items() if own == code), key=len, default=None) if code else None
+
+
+def region_names(keys: Array) -> pa.Array:
+    """For hashes of regions' cleaned names, or null."""
+    if not keys.any():
+        return pa.nulls(len(keys), pa.string())
+    known, names = _by_key()
+    places = find(known, keys)
+    return names.take(pa.array(places, mask=places < 0))
+
+
+@functools.cache
+def _by_key() -> tuple[Array, pa.Array]:
+    names = pa.array(sorted(regions()[0]))
+    keys = hashes(clean(names))
+    firsts = dense_ids(keys)[1]
+    return keys[firsts], names.take(firsts)
 
 
 def _shared(codes: set[int]) -> int:

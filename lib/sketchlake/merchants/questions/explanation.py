@@ -10,10 +10,11 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import find, numbers
 from sketchlake.errors import UserError
 from sketchlake.merchants import decisions
+from sketchlake.merchants.fields import ADDED, CONFIGURED
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE
-from sketchlake.merchants.matching.rules import FIELD_SCORES, reason_lists
+from sketchlake.merchants.matching.rules import FIELD_SCORES, NEVER_A_MATCH, REASON, reason_lists
 from sketchlake.merchants.parsing import names as roles
 from sketchlake.merchants.parsing.cleaning import readable
 from sketchlake.merchants.parsing.parser import Parser
@@ -49,10 +50,11 @@ class Explanation:
 
 
 def parses(parser: Parser, records: pa.RecordBatch) -> list[dict[str, Any]]:
-    (names, addresses, *_), found = parser.parse(records), []
+    parsed = parser.parse(records)
+    names, addresses, found = parsed.names, parsed.addresses, []
     for row, record in enumerate(records.to_pylist()):
         name, address = (np.arange(*each.offsets[row : row + 2]) for each in (names, addresses))
-        parts: dict[str, Any] = {"name": record["name"]}
+        parts: dict[str, Any] = {"name": record["name"], "other_names": record["other_names"]}
         for part, role in _ROLES.items():
             own = name[names.roles[name] == role]
             parts[part] = readable(names.symbols[own], names.starts[own], every_word=part in ("dishes", "noise"))
@@ -71,6 +73,7 @@ def parses(parser: Parser, records: pa.RecordBatch) -> list[dict[str, Any]]:
         parts["landmark"] = readable(addresses.symbols[rest], addresses.starts[rest])
         phones = zip(record["phones"], record["lines"], strict=True)
         parts["phones"] = [f"{text} ({KIND_NAMES[line >> KIND_SHIFT]})" for text, line in phones]
+        parts |= {f"given_{name}": record[name] for name in CONFIGURED if name in ADDED}
         found.append(
             {part: text or None for part, text in parts.items()} | {"lat": record["lat"], "lon": record["lon"]}
         )
@@ -142,9 +145,10 @@ def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
     pairs = pa.concat_batches([pair, rivals.cast(pair.schema)])
     records = catalog.files.take(np.append(numbers(pairs["a"]), numbers(pairs["b"])), ["key", "source"])
     sources: Array = catalog.settings.source_numbers(records["source"])
-    return float(
-        catalog.settings.resolver.scores(pairs, *(sources[find(records["key"], pairs[side])] for side in "ab"))[0]
-    )
+    ends = sources[find(records["key"], np.append(numbers(pairs["a"]), numbers(pairs["b"])))].reshape(2, -1)
+    resolver = catalog.settings.resolver
+    counts = resolver.may_match(pairs, *ends) | (np.arange(len(pairs)) == 0)
+    return float(resolver.scores(pairs.filter(counts), *ends[:, counts])[0])
 
 
 def _lost(
@@ -163,6 +167,8 @@ def _lost(
             else "They share no block, and are too far apart or too unlike"
         )
         return "recall", f"{shared} to be compared."
+    if ruled_out := [text for text in reasons if REASON[text] & NEVER_A_MATCH]:
+        return "score", f"Only a person can make them one merchant: {'; '.join(ruled_out)}."
     if logit <= PLAUSIBLE or score < section.review_threshold:
         return "score", f"They were compared, and scored under {section.review_threshold:g}."
     if score < section.match_threshold:

@@ -1,37 +1,28 @@
-"""`evaluate` and `train`, on a file of labelled pairs."""
+"""Files of labelled pairs, and `evaluate`."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake import storage
-from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, scramble
-from sketchlake.config import Config, required
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, find
 from sketchlake.errors import UserError, suggestion
-from sketchlake.merchants import decisions
 from sketchlake.merchants.matching import recall
 from sketchlake.merchants.matching.blocks import ROUTES
-from sketchlake.merchants.matching.fitting import UNLABELLED, Examples, adapt
-from sketchlake.merchants.matching.model import Model
+from sketchlake.merchants.matching.fitting import UNLABELLED
 from sketchlake.merchants.matching.recall import pair_keys
-from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.questions import local
-from sketchlake.merchants.questions.catalog import Catalog, whole
+from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.records import changed
-from sketchlake.merchants.settings import Settings, own_model_path, record_keys
-from sketchlake.merchants.tables import MERCHANT_RECORDS
+from sketchlake.merchants.settings import Settings, record_keys
 from sketchlake.sources.small_files import read_rows, verdict
-from sketchlake.warehouse.reader import open_table
 
 log = logging.getLogger(__name__)
 
 _COLUMNS = ["source_a", "id_a", "source_b", "id_b", "match"]
-_LEAST_PAIRS = 20  # fewer fill no two leaves of a tree
-_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -76,7 +67,7 @@ def read_labels(settings: Settings, path: str | Path) -> Labels:
     return Labels(a[firsts], b[firsts], is_match[firsts], is_complete=bool(is_match.all()))
 
 
-def _quality(right: int, found: int, true: int) -> dict[str, float]:
+def quality(right: int, found: int, true: int) -> dict[str, float]:
     return {"precision": right / max(found, 1), "recall": right / max(true, 1), "f1": 2 * right / max(found + true, 1)}
 
 
@@ -97,75 +88,8 @@ def evaluate(catalog: Catalog, path: str | Path) -> dict[str, float]:
     }
     counts = {"true_pairs": true, "found_pairs": found, "right_pairs": right}
     return (
-        _quality(right, found, true)
+        quality(right, found, true)
         | counts
         | {name: float(share) for name, share in by_route.items()}
         | {"recall_any_route": len(routes) / max(true, 1)}
     )
-
-
-def examples(settings: Settings, parser: Parser, records: pa.RecordBatch, labels: Labels) -> Examples:
-    """The candidate pairs of the labelled records, or of all if the labels are complete."""
-    is_wanted = labels.is_complete | is_among(np.append(labels.a, labels.b), records["key"])
-    pairs = recall.candidates(changed(records, fresh=is_wanted), settings.sides(records))
-    pairs, features, sources = local.compare(settings, parser, records, pairs)
-    return Examples(features, labels.of(pairs.a, pairs.b), (pairs.a, pairs.b), sources, settings.is_unique)
-
-
-def train(config: Config, path: str | Path | None, out: str | None) -> dict[str, float | str]:
-    """On top of the shipped model, from the labels and from people's decisions, which outrank them."""
-    settings, keys = Settings(required(config.merchants, "merchants"), Model.shipped()), np.empty(0, np.int64)
-    labels = read_labels(settings, path) if path else Labels(keys, keys, keys > 0, is_complete=False)
-    if open_table(config.warehouse, MERCHANT_RECORDS):
-        catalog = Catalog(config, settings)
-        records, parser = whole(catalog.records.read().sort_by("key")), catalog.parser
-        records = records.filter(~as_mask(records["is_gone"]))
-        labels = _with_decisions(labels, catalog, numbers(records["key"]))
-    else:
-        records, parser = local.learn_and_describe(settings, local.read_sources(settings))
-    labels.check_known(is_among(records["key"], labels.a) & is_among(records["key"], labels.b))
-    own = examples(settings, parser, records, labels)
-    counts = {"matches": int((own.labels == 1).sum()), "non_matches": int((own.labels == 0).sum())}
-    if sum(counts.values()) < _LEAST_PAIRS:
-        raise UserError(
-            f"Only {sum(counts.values())} labelled pair(s) are alike enough to be compared, and training needs "
-            f"{_LEAST_PAIRS}. Give --labels, or decide more of those that `sketchlake review` lists."
-        )
-    target = storage.absolute(out, Path.cwd()) if out else own_model_path(config)
-    storage.write(target, adapt(settings.model, own).text().encode())
-    return counts | _cross_validated(settings, own) | {"model": target}
-
-
-def _with_decisions(labels: Labels, catalog: Catalog, keys: Array) -> Labels:
-    standing = decisions.in_force(catalog.config.warehouse).by_pair.values()
-    lineages = catalog.registered(keys, "lineage")
-    firsts = dense_ids(lineages)[1]
-    ends = np.array([(each.lineage_a, each.lineage_b) for each in standing], np.int64).reshape(-1, 2)
-    rows = find(lineages[firsts], ends.ravel()).reshape(-1, 2)
-    is_current = (rows >= 0).all(1)
-    (a, b), is_bound = (
-        keys[firsts[rows[is_current]]].T,
-        np.array([each.action == "bind" for each in standing], bool)[is_current],
-    )
-    a, b, is_match = np.append(a, labels.a), np.append(b, labels.b), np.append(is_bound, labels.is_match)
-    once = dense_ids(pair_keys(a, b))[1]
-    return Labels(a[once], b[once], is_match[once], labels.is_complete)
-
-
-def _cross_validated(settings: Settings, own: Examples) -> dict[str, float]:
-    """F1 of the scores alone, on the pairs that were compared, with each pair left out of its own model."""
-    folds, scores, is_labelled = (
-        scramble(pair_keys(*own.keys)) % _FOLDS,
-        np.zeros(len(own.labels)),
-        own.labels != UNLABELLED,
-    )
-    for fold in range(_FOLDS):
-        rest = replace(own, labels=np.where(folds == fold, UNLABELLED, own.labels))
-        model = adapt(settings.model, rest) if (rest.labels != UNLABELLED).sum() > 1 else settings.model
-        scores[folds == fold] = own.scores(model)[folds == fold]
-
-    def f1(scores: Array) -> float:
-        is_found = is_labelled & (scores >= settings.section.match_threshold)
-        return _quality(int((own.labels[is_found] == 1).sum()), int(is_found.sum()), int((own.labels == 1).sum()))["f1"]
-
-    return {"f1_shipped": f1(own.scores(settings.model)), "f1_trained": f1(scores)}

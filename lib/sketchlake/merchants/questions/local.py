@@ -8,7 +8,7 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import find
 from sketchlake.merchants.matching import recall, statistics
-from sketchlake.merchants.matching.features import Comparer
+from sketchlake.merchants.matching.comparing import Comparer
 from sketchlake.merchants.opening import open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import GIVEN, READ, RecordReader
@@ -48,8 +48,8 @@ def compare(
     """Those that pass the screen, or all. Only the records of the pairs are parsed."""
     needed, rows = np.unique(find(records["key"], np.append(pairs.a, pairs.b)), return_inverse=True)
     records, (a, b) = records.select(PARSED_FROM).take(needed), rows.reshape(2, -1)
-    comparer, sources = Comparer(parser.parse(records), parser.common), settings.source_numbers(records["source"])
-    if screens:
-        passes = comparer.screen(a, b)
-        pairs, a, b = pairs.where(passes), a[passes], b[passes]
-    return Compared(pairs, np.concatenate([run for _, run in comparer.runs(a, b)]), (sources[a], sources[b]))
+    sources = settings.source_numbers(records["source"])
+    comparer = Comparer(parser, records, sources, a, b)
+    kept = np.flatnonzero(comparer.screen()) if screens else np.arange(len(a))
+    features = np.concatenate([run for _, run in comparer.runs(kept)])
+    return Compared(pairs.where(kept), features, (sources[a[kept]], sources[b[kept]]))

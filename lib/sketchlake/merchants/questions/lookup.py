@@ -1,19 +1,19 @@
 """`lookup`: the known merchants that a new shop may be."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, group, numbers, owners, unlist
-from sketchlake.errors import UserError
+from sketchlake.arrays.keys import find, group, numbers, owners, scramble, unlist
+from sketchlake.engine.channels import columns_of
 from sketchlake.geo import cover
-from sketchlake.geo.datums import Datum, to_wgs84
 from sketchlake.merchants.fields import TEXTS
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
+from sketchlake.merchants.matching.model import PLAUSIBLE
 from sketchlake.merchants.matching.rules import reason_lists
 from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.merchants.questions.catalog import Catalog, whole
@@ -23,7 +23,7 @@ from sketchlake.merchants.records import PARSED_FROM, changed, new_records
 
 _INDEXED = ["key", "lat", "lon", *blocks.COLUMNS, "is_gone"]
 _SHELVES = 1024  # to deal the blocks onto so many takes a fifth of the time of sorting them
-_NEW = -1  # the new shop's key, which is less than any other
+_SHOPS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -56,58 +56,66 @@ class Lookup:
         self._in_cell = np.argsort(codes).astype(np.int32)
         self._codes = codes[self._in_cell]
 
-    def find(self, texts: Mapping[str, str | None], at: tuple[float, float] | None, datum: Datum) -> list[Candidate]:
-        """As the job would score it if it came in a source of its own. Best first."""
-        catalog, settings, new = self.catalog, self.catalog.settings, self._record(texts, at, datum)
+    def find_each(self, shops: pa.Table) -> Iterator[list[Candidate]]:
+        """For each row, as the job would score it if it came alone in a source of its own. Best first.
+
+        The rows have any of a record's texts, and `lat` and `lon` in WGS84.
+        """
+        for start in range(0, len(shops), _SHOPS_AT_ONCE):
+            run = whole(shops[start : start + _SHOPS_AT_ONCE])
+            found: list[dict[str, Candidate]] = [{} for _ in range(len(run))]
+            for row, candidate in self._candidates(self._records(run)):
+                found[row].setdefault(candidate.merchant_id, candidate)
+            yield from (list(own.values()) for own in found)
+
+    def _candidates(self, new: pa.RecordBatch) -> Iterator[tuple[int, Candidate]]:
+        """Each with its shop's row, best first."""
+        catalog, settings = self.catalog, self.catalog.settings
         near = changed(self._near(new), fresh=False)
-        near = pa.concat_batches(
-            [near.filter(~as_mask(near["is_gone"])), new.select(near.schema.names).cast(near.schema)]
-        )
-        pairs = recall.candidates(near, np.zeros(len(near), np.int8))
+        near = near.filter(~as_mask(near["is_gone"]))
+        near = pa.concat_batches([near, new.select(near.schema.names).cast(near.schema)])
+        pairs = recall.candidates(near, (numbers(near["key"]) < 0).astype(np.int8))
+        pairs = pairs.where(pairs.b >= 0)
         records = catalog.files.take(pairs.b, [*PARSED_FROM, "id"])
-        pairs, features, sources = compare(
-            settings, catalog.parser, pa.concat_batches([records, new.select(records.schema.names)]), pairs
-        )
+        both = pa.concat_batches([records, new.select(records.schema.names)])
+        pairs, features, _ = compare(settings, catalog.parser, both, pairs)
         scored = settings.model.scored(features, pairs.a, pairs.b)
-        kept = find(pairs.b, scored["b"])
-        scores = settings.resolver.scores(scored, sources[0][kept], sources[1][kept])
-        merchants = id_texts(catalog.registered(numbers(scored["b"]), "merchant")).to_pylist()
-        shown = records.select(["source", "id", "name", "address"]).take(find(records["key"], scored["b"])).to_pylist()
+        scored = scored.filter(numbers(scored["logit"], np.float32) > PLAUSIBLE)
+        shops, keys = numbers(scored["a"]), numbers(scored["b"])
+        known = records.take(find(records["key"], keys))
+        # With a key of its own in each pair, a known record has no rivals among the new shops.
+        alone = changed(scored, a=scramble(shops), b=scramble(keys + scramble(shops)))
+        sources = np.full(len(keys), len(settings.sources)), settings.source_numbers(known["source"])
+        scores = settings.resolver.scores(alone, *sources)
+        merchants = id_texts(catalog.registered(keys, "merchant")).to_pylist()
+        shown = known.select(["source", "id", "name", "address"]).to_pylist()
         metres = pa.array(scored["distance_m"].to_numpy(), from_pandas=True).to_pylist()
-        reasons, found = reason_lists(numbers(scored["reason_bits"])).to_pylist(), dict[str, Candidate]()
-        for row in np.lexsort((numbers(scored["b"]), -scores)):
+        reasons = reason_lists(numbers(scored["reason_bits"])).to_pylist()
+        for row in np.lexsort((keys, -scores)):
             if merchants[row] and scores[row] >= settings.section.review_threshold:
                 decision = "match" if scores[row] >= settings.section.match_threshold else "review"
-                own = Candidate(
-                    merchants[row],
-                    float(scores[row]),
-                    decision,
-                    **shown[row],
-                    distance_m=metres[row],
-                    reasons=reasons[row],
-                )
-                found.setdefault(own.merchant_id, own)
-        return list(found.values())
+                more = {"distance_m": metres[row], "reasons": reasons[row]}
+                yield ~shops[row], Candidate(merchants[row], float(scores[row]), decision, **shown[row], **more)
 
-    def _record(self, texts: Mapping[str, str | None], at: tuple[float, float] | None, datum: Datum) -> pa.RecordBatch:
-        given = {name: text_of(pa.array([texts.get(name)], pa.string()), 1) for name in TEXTS}
-        if given["name"].null_count:
-            raise UserError(f"{texts['name']!r} is not a name. Give the shop's with --name.")
-        point = np.array([at if at and any(at) else (np.nan, np.nan)], float)
-        lat, lon = to_wgs84(point[:, 0], point[:, 1], datum)
-        given |= {"key": [_NEW], "source": [""], "id": [""]}
-        rows = pa.record_batch(given | {"lat": lat, "lon": lon, "compare": pa.nulls(1), "digest": [0]})
-        record, parser = new_records(rows, self.catalog.settings.section.country), self.catalog.parser
-        return changed(record, **blocks.describe(record, parser.parse(record), parser.common, even_alone=True))
+    def _records(self, shops: pa.RecordBatch) -> pa.RecordBatch:
+        """Those with a name. A key is the row's number inverted, so it is less than any known record's."""
+        count, given = len(shops), columns_of(shops)
+        columns = {name: text_of(given.get(name), count) for name in TEXTS}
+        columns |= {"key": ~np.arange(count), "lat": given["lat"], "lon": given["lon"], "digest": np.zeros(count, int)}
+        columns |= dict.fromkeys(("source", "id"), pa.repeat("", count))
+        columns |= dict.fromkeys(("compare", "kept"), pa.nulls(count))
+        rows = pa.record_batch(columns).filter(columns["name"].is_valid())
+        records, parser = new_records(rows, self.catalog.settings.section.country), self.catalog.parser
+        return changed(records, **blocks.describe(records, parser.parse(records), parser.common, even_alone=True))
 
     def _near(self, new: pa.RecordBatch) -> pa.RecordBatch:
-        keys = unlist(new["blocks"])[1] & ~blocks.ROUTE_MASK
+        keys = np.unique(unlist(new["blocks"])[1] & ~blocks.ROUTE_MASK)
         rows = [np.empty(0, np.int32)]
         for key, shelf in zip(keys, _shelf(keys), strict=True):
             own = slice(self._shelves[shelf], self._shelves[shelf + 1])
             rows.append(self._in_block[own][self._blocks[own] == key])
-        if reach := new["reach"][0].as_py():
-            _, *bounds = cover.box_cells(*degrees(new), reach).ranges()
+        if len(located := new.filter(numbers(new["reach"]) > 0)):
+            _, *bounds = cover.box_cells(*degrees(located), numbers(located["reach"])).ranges()
             rows += [
                 self._in_cell[first:end] for first, end in zip(*map(self._codes.searchsorted, bounds), strict=True)
             ]

@@ -3,21 +3,26 @@
 import functools
 import operator
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.errors import UserError
-from sketchlake.geo.datums import Datum
+from sketchlake.errors import UserError, suggestion
+from sketchlake.geo.datums import Datum, to_wgs84
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.decisions import Action, Decision
-from sketchlake.merchants.questions import explanation, labels, review
+from sketchlake.merchants.fields import TEXTS
+from sketchlake.merchants.questions import explanation, labels, lookup_files, review, structure
+from sketchlake.merchants.questions.areas import in_area
 from sketchlake.merchants.questions.catalog import Catalog, RecordName
 from sketchlake.merchants.questions.lookup import Candidate, Lookup
+from sketchlake.merchants.reading import text_of
 from sketchlake.places.stops import Stop, parse_point
 
 
@@ -35,17 +40,41 @@ class MerchantQueries(Catalog):
     def _lookup(self) -> Lookup:
         return Lookup(self)
 
-    def lookup(
-        self, name: str, address: str | None, phone: str | None, at: Stop | None, datum: Datum
-    ) -> list[Candidate]:
-        texts = {"name": name, "address": address, "phone": phone}
-        return self._lookup.find(texts, None if at is None else parse_point(at), datum)
+    def lookup(self, texts: Mapping[str, str | None], at: Stop | None, datum: Datum) -> list[Candidate]:
+        if text_of(pa.array([texts.get("name")], pa.string()), 1).null_count:
+            raise UserError(f"{texts.get('name')!r} is not a name. Give the shop's with --name.")
+        return self.lookup_each([(texts, at)], datum)[0]
+
+    def lookup_each(
+        self, shops: Sequence[tuple[Mapping[str, str | None], Stop | None]], datum: Datum
+    ) -> list[list[Candidate]]:
+        """For shops' texts and points."""
+        for name in sorted({name for texts, _ in shops for name in texts} - set(TEXTS)):
+            raise UserError(f"A shop has no field {name!r}. {suggestion(name, TEXTS)}")
+        points = np.array([(0, 0) if at is None else parse_point(at) for _, at in shops], float).reshape(-1, 2)
+        points[~points.any(1)] = np.nan
+        lat, lon = to_wgs84(points[:, 0], points[:, 1], datum)
+        columns = {name: pa.array([texts.get(name) for texts, _ in shops], pa.string()) for name in TEXTS}
+        return list(self._lookup.find_each(pa.table(columns | {"lat": lat, "lon": lon})))
+
+    def lookup_file(self, path: str | Path, columns: Mapping[str, str | None], datum: Datum, encoding: str) -> pa.Table:
+        shops = lookup_files.read_shops(path, columns, datum, encoding)
+        return lookup_files.best_matches(self._lookup, shops)
 
     def explain(self, one: RecordName, other: RecordName) -> explanation.Explanation:
         return explanation.explain(self, one, other)
 
-    def review(self, limit: int) -> list[review.Doubt]:
-        return review.doubts(self, limit)
+    def review(self, limit: int, area: str | None = None) -> list[review.Doubt]:
+        return review.doubts(self, limit, area)
+
+    def chains(self, pattern: str, area: str | None, limit: int) -> list[structure.Chain]:
+        return structure.chains(self, pattern, area, limit)
+
+    def branches(self, brand: str, area: str | None) -> list[dict[str, Any]]:
+        return structure.branches(self, brand, area)
+
+    def parts(self, merchant_id: str) -> list[structure.Part]:
+        return structure.parts(self, merchant_id)
 
     def evaluate(self, path: str | Path) -> dict[str, float]:
         return labels.evaluate(self, path)
@@ -100,7 +129,8 @@ class MerchantQueries(Catalog):
         wanted = pc.field("differs") if differing else None
         return self.table(tables.MERCHANT_COMPARISON).first(wanted, limit).to_pylist()
 
-    def leads(self, missing_from: str, limit: int | None = None) -> pa.Table:
+    def leads(self, missing_from: str, limit: int | None = None, area: str | None = None) -> pa.Table:
         """The merchants that a source lacks."""
         self.check_source(missing_from)
-        return self.table(tables.MERCHANT_EXCLUSIVE).first(pc.field("missing_from") == missing_from, limit)
+        wanted = pc.field("missing_from") == missing_from
+        return in_area(self.table(tables.MERCHANT_EXCLUSIVE).first(wanted, None if area else limit), area)[:limit]

@@ -1,24 +1,27 @@
-"""`review`: the doubtful pairs, as a list or a sheet, and the answers that come back."""
+"""`review`: the doubtful pairs and merges, as a list or a sheet, and the answers that come back."""
 
-import io
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from sketchlake import storage
-from sketchlake.arrays.keys import dense_ids, numbers
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, hash_texts, is_among, numbers, positions
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants import decisions
 from sketchlake.merchants.decisions import Decision
 from sketchlake.merchants.matching.recall import pair_keys
+from sketchlake.merchants.questions import spreadsheets
+from sketchlake.merchants.questions.areas import is_in_area
 from sketchlake.merchants.questions.catalog import Catalog, whole
 from sketchlake.merchants.settings import record_keys
 from sketchlake.merchants.tables import MERCHANT_PAIRS
-from sketchlake.sheets import csv_lines
 from sketchlake.sources.small_files import read_rows, verdict
 
 _NO_ANSWERS = (None, "?", "-", "skip", "unsure")
+_REPEAT_COST = 0.05  # in score, each time that the number of like pairs before it doubles
 
 
 @dataclass(frozen=True)
@@ -36,28 +39,46 @@ class Doubt:
     phone_b: str | None
     distance_m: float | None
     reasons: list[str]
+    merged: bool  # whether they are one merchant now
 
     def records(self) -> dict[str, str]:
         return {"record_a": f"{self.source_a}:{self.id_a}", "record_b": f"{self.source_b}:{self.id_b}"}
 
 
-def doubts(catalog: Catalog, limit: int) -> list[Doubt]:
-    """Nearest to even odds first, where an answer tells most. Two merchants come once, and not once decided."""
-    pairs = whole(catalog.table(MERCHANT_PAIRS).read(filters=[("decision", "=", "review")]))
+def _by_usefulness(pairs: pa.RecordBatch, threshold: float, ties: Array) -> Array:
+    """An answer teaches most where the odds are even, and less with each earlier pair that has the same reasons."""
+    doubt = np.abs(numbers(pairs["score"], np.float64) - threshold)
+    kinds = dense_ids(hash_texts(pc.binary_join(pairs["reasons"], ";")))[0]
+    order = np.lexsort((ties, doubt, kinds))
+    doubt[order] += _REPEAT_COST * np.log2(1 + positions(np.bincount(kinds)))
+    return np.lexsort((ties, doubt))
+
+
+def _in_area(catalog: Catalog, pairs: pa.RecordBatch, area: str) -> pa.RecordBatch:
+    """Those with either record there."""
     a, b = (record_keys(pairs[f"source_{side}"], pairs[f"id_{side}"]) for side in "ab")
-    doubt = np.abs(numbers(pairs["score"], np.float64) - catalog.settings.section.match_threshold)
-    order, merchants = (
-        np.lexsort((pair_keys(a, b), doubt)),
-        pair_keys(*(catalog.registered(keys, "merchant") for keys in (a, b))),
-    )
+    records = catalog.files.take(np.append(a, b), ["key", "lat", "lon"])
+    there = numbers(records["key"])[is_in_area(records, area)]
+    return pairs.filter(is_among(there, a) | is_among(there, b))
+
+
+def doubts(catalog: Catalog, limit: int, area: str | None = None) -> list[Doubt]:
+    """Most useful first. Two merchants, or a doubtful one, come once, and not once they are decided."""
+    wanted = [[("decision", "=", "review")], [("is_doubtful", "=", True)]]
+    pairs = whole(catalog.table(MERCHANT_PAIRS).read(filters=wanted))
+    pairs = pairs if area is None else _in_area(catalog, pairs, area)
+    pairs = pairs.append_column("merged", pc.equal(pairs["decision"], "match"))
+    a, b = (record_keys(pairs[f"source_{side}"], pairs[f"id_{side}"]) for side in "ab")
+    order = _by_usefulness(pairs, catalog.settings.section.match_threshold, pair_keys(a, b))
+    merchants = pair_keys(*(catalog.registered(keys, "merchant") for keys in (a, b)))
     standing, lineages = (
         decisions.in_force(catalog.config.warehouse),
         [catalog.registered(keys, "lineage") for keys in (a, b)],
     )
     concerned = np.flatnonzero(np.isin(lineages[0], [lineage for pair in standing.by_pair for lineage in pair]))
-    deduplicated = [merchants[row] for row in concerned if standing.between(lineages[0][row], lineages[1][row])[0]]
+    decided = [merchants[row] for row in concerned if standing.between(lineages[0][row], lineages[1][row])[0]]
     order = order[dense_ids(merchants[order])[1]]
-    order = order[~np.isin(merchants[order], deduplicated)][:limit]
+    order = order[~np.isin(merchants[order], decided)][:limit]
     records = catalog.files.take(np.append(a[order], b[order]), ["key", "name", "address", "phone"]).to_pylist()
     texts = {record.pop("key"): record for record in records}
     own = (
@@ -79,48 +100,21 @@ def doubts(catalog: Catalog, limit: int) -> list[Doubt]:
     ]
 
 
-_COLUMNS = {"answer": 9, "name_a": 32, "name_b": 32, "address_a": 36, "address_b": 36, "phone_a": 16, "phone_b": 16}
-_COLUMNS |= {"distance_m": 11, "score": 7, "reasons": 40, "record_a": 24, "record_b": 24}  # with their widths
+_COLUMNS = "answer name_a name_b address_a address_b phone_a phone_b distance_m score merged reasons record_a record_b"
 
 
 def write_sheet(found: list[Doubt], path: Path) -> None:
     if path.exists():
         raise UserError(f"{path} exists, and may hold answers. Name another file, or delete it.")
-    if path.suffix.lower() not in (".xlsx", ".csv"):
-        raise UserError(f"Cannot tell the format of {path}. End its name in .xlsx or .csv.")
-    rows: list[list[object]] = [list(_COLUMNS)]
-    for doubt in found:
-        metres = None if doubt.distance_m is None else round(doubt.distance_m)
-        cells = (
-            vars(doubt)
-            | doubt.records()
-            | {"reasons": "; ".join(doubt.reasons), "score": round(doubt.score, 2), "distance_m": metres}
-        )
-        rows.append([cells.get(name) for name in _COLUMNS])
-    storage.write(
-        str(path.absolute()), _workbook(rows) if path.suffix.lower() == ".xlsx" else b"".join(csv_lines([rows]))
-    )
-
-
-def _workbook(rows: list[list[object]]) -> bytes:
-    import xlsxwriter
-
-    content = io.BytesIO()
-    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
-        sheet, bold = book.add_worksheet("review"), book.add_format({"bold": True})
-        for number, row in enumerate(rows):
-            for place, cell in enumerate(row):
-                if cell is not None:  # `write` would take some texts for formulas or links
-                    (sheet.write_string if isinstance(cell, str) else sheet.write_number)(
-                        number, place, cell, None if number else bold
-                    )
-        for place, width in enumerate(_COLUMNS.values()):
-            sheet.set_column(place, place, width)
-        sheet.freeze_panes(1, 1)
-        sheet.data_validation(
-            1, 0, len(rows), 0, {"validate": "list", "source": ["yes", "no", "?"], "show_error": False}
-        )
-    return content.getvalue()
+    rows = [
+        vars(doubt)
+        | doubt.records()
+        | {"reasons": "; ".join(doubt.reasons), "score": round(doubt.score, 2), "merged": "yes" * doubt.merged}
+        | {"distance_m": None if doubt.distance_m is None else round(doubt.distance_m)}
+        for doubt in found
+    ]
+    table = pa.table({name: [row.get(name) for row in rows] for name in _COLUMNS.split()})
+    spreadsheets.write_table(table, path, {"answer": ("yes", "no", "?")})
 
 
 def read_answers(catalog: Catalog, path: Path, who: str | None, encoding: str) -> list[Decision]:

@@ -1,13 +1,13 @@
 """The routes for merchants."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from sketchlake.geo.datums import Datum
+from sketchlake.merchants.questions.spreadsheets import runs_of
 from sketchlake.sheets import csv_lines
 from sketchlake.web.routes.parameters import Limit, Name, Opened
 
@@ -23,9 +23,9 @@ class Deciding(BaseModel):
 
 
 @router.get("/review")
-def review(lake: Opened, limit: Limit = 50) -> list[dict[str, Any]]:
-    """The doubtful pairs, most useful first."""
-    return [vars(doubt) | doubt.records() for doubt in lake.review(limit)]
+def review(lake: Opened, limit: Limit = 50, area: str | None = None) -> list[dict[str, Any]]:
+    """The doubtful pairs and merges, most useful first."""
+    return [vars(doubt) | doubt.records() for doubt in lake.review(limit, area)]
 
 
 @router.get("/explain")
@@ -48,9 +48,41 @@ def lookup(
     phone: str | None = None,
     at: str | None = None,
     datum: Datum = "wgs84",
+    category: str | None = None,
+    website: str | None = None,
+    brand: str | None = None,
+    postcode: str | None = None,
 ) -> list[dict[str, Any]]:
     """The known merchants that a new shop may be."""
-    return list(map(vars, lake.lookup(name, address, phone, at, datum)))
+    evidence = {"category": category, "website": website, "brand": brand, "postcode": postcode}
+    return list(map(vars, lake.lookup(name, address, phone, at, datum, **evidence)))
+
+
+@router.post("/lookup")
+def lookup_each(
+    lake: Opened, shops: Annotated[list[dict[str, str | None]], Field(max_length=10_000)], datum: Datum = "wgs84"
+) -> list[list[dict[str, Any]]]:
+    """The same for each of a list of shops, which have the same keys."""
+    given = [({key: text for key, text in shop.items() if key != "at"}, shop.get("at")) for shop in shops]
+    return [list(map(vars, found)) for found in lake.merchant_queries().lookup_each(given, datum)]
+
+
+@router.get("/chains")
+def chains(lake: Opened, pattern: str = "", area: str | None = None, limit: Limit = 50) -> list[dict[str, Any]]:
+    """The largest chains, each with its share of the merchants."""
+    return list(map(vars, lake.chains(pattern, area, limit)))
+
+
+@router.get("/branches")
+def branches(lake: Opened, brand: str, area: str | None = None) -> list[dict[str, Any]]:
+    """The merchants of a brand, or of a chain's id."""
+    return lake.branches(brand, area)
+
+
+@router.get("/parts")
+def parts(lake: Opened, merchant_id: str) -> list[dict[str, Any]]:
+    """The place that a merchant is a part of, and then its own parts."""
+    return list(map(vars, lake.parts(merchant_id)))
 
 
 @router.get("/merchants")
@@ -72,24 +104,15 @@ def comparison(lake: Opened, differing: bool = True, limit: Limit = 100) -> list
 
 
 @router.get("/leads")
-def leads(lake: Opened, missing_from: str, limit: Limit = 100) -> list[dict[str, Any]]:
+def leads(lake: Opened, missing_from: str, limit: Limit = 100, area: str | None = None) -> list[dict[str, Any]]:
     """The merchants that a platform lacks."""
-    return lake.merchant_queries().leads(missing_from, limit).to_pylist()
+    return lake.leads(missing_from, area, limit).to_pylist()
 
 
 @router.get("/leads.csv")
-def all_leads(lake: Opened, missing_from: str) -> StreamingResponse:
+def all_leads(lake: Opened, missing_from: str, area: str | None = None) -> StreamingResponse:
     """All of them, for a spreadsheet."""
-    leads = lake.merchant_queries().leads(missing_from)
-
-    def runs() -> Iterator[list[list[Any]]]:
-        yield [leads.schema.names]
-        for batch in leads.to_batches(10_000):
-            yield [
-                [" / ".join(cell) if isinstance(cell, list) else cell for cell in row.values()]
-                for row in batch.to_pylist()
-            ]
-
+    runs = runs_of(lake.leads(missing_from, area))
     return StreamingResponse(
-        csv_lines(runs()), headers={"Content-Disposition": "attachment; filename=leads.csv"}, media_type="text/csv"
+        csv_lines(runs), headers={"Content-Disposition": "attachment; filename=leads.csv"}, media_type="text/csv"
     )

@@ -1,0 +1,96 @@
+"""Chains: merchants of one brand and one line of business, at several places."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import dense_ids, hash_texts, numbers, scramble
+from sketchlake.geo import geohash
+from sketchlake.merchants.matching.blocks import codes_of
+from sketchlake.merchants.matching.identity import KEY_BITS, best_of_each, id_texts
+from sketchlake.merchants.parsing import trades
+from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, GENERIC, LISTED, Names, part, words_of
+from sketchlake.merchants.parsing.parser import Parsed, Parser
+from sketchlake.text.symbols import hashes
+
+COLUMNS = {"brand_key": pa.int64(), "line_key": pa.int64(), "branch_sign": pa.int8()}
+
+# What a name says about being a branch. Names in letters seldom name their branch, so they may be one without that.
+_NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
+_PLACE_LEVEL = 16  # cells of about 300 by 600 m
+_AFTER_BRAND = r"^\s*[【\[][^】\]]*[】\]]\s*|\s*(?:[(（【\[@|]|\s-\s).*$"
+
+
+def describe(records: pa.RecordBatch, parsed: Parsed, parser: Parser) -> dict[str, Array]:
+    """COLUMNS. A `brand_key` of 0 is in no chain, and a `line_key` of 0 goes with its brand's main line."""
+    names, count = parsed.names, len(records)
+    brand, line = (keys[:count] for keys in _keys(names))
+    starts = names.offsets[: count + 1]
+
+    def has_any(symbols: Array) -> Array:
+        return np.diff(np.flatnonzero(symbols).searchsorted(starts)) > 0
+
+    is_listed, is_given = names.brand_kinds[:count] == LISTED, as_mask(records["brand"].is_valid())
+    may_be_branch = trades.HAS_CHAINS[trades.summary(names.offsets, names.trades).last[:count]] | is_listed
+    may_be_branch &= (names.brand_kinds[:count] != GENERIC) & ~has_any(names.is_facility & (names.roles != BRANCH))
+    may_be_branch &= parsed.category_families & trades.AMENITIES == 0
+    sign = np.where(has_any(names.symbols > 0x2E80), _NO_SIGN, _IN_LETTERS)
+    sign[has_any(names.roles == BRANCH) | is_listed | is_given] = _NAMES_A_BRANCH
+    brand *= may_be_branch
+    if is_given.any():
+        brand[is_given], line[is_given] = _keys(parser.names(records["brand"].drop_null()))
+    return {"brand_key": brand, "line_key": line, "branch_sign": sign.astype(np.int8)}
+
+
+def _keys(names: Names) -> tuple[Array, Array]:
+    """Of the brand, and of the first dish, which tells 老王面馆 from 老王烧烤. A well-known brand needs no dish."""
+    firsts, dishes = words_of(names, names.roles == DISH)
+    words = np.append(np.flatnonzero(np.diff(dishes.offsets) > 1), firsts[-1])  # 店 and 馆 say nothing
+    first = words[words.searchsorted(firsts[:-1])]
+    has_line = (first < firsts[1:]) & (names.brand_kinds != LISTED)
+    return hashes(part(names, 1 << BRAND)), np.append(hashes(dishes), 0)[first] * has_line
+
+
+def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
+    """`chain_id` and `brand`, for merchants with COLUMNS. All the merchants of a `brand_key` must be among them."""
+    brand, line, sign = (numbers(merchants[name]) for name in COLUMNS)
+    brands = dense_ids(brand)[0]
+    lines, firsts = dense_ids(scramble(brand) + line)
+    main_lines = np.zeros(len(brand), np.int64)
+    main = firsts[best_of_each(brands[firsts], line[firsts] == 0, -np.bincount(lines), line[firsts])]
+    main_lines[brands[main]] = line[main]
+    keys = scramble(scramble(brand) + np.where(line, line, main_lines[brands]))
+    chains = dense_ids(keys)[0]
+    rows = np.flatnonzero((np.bincount(chains)[chains] > 1) & (brand != 0))
+    rows = rows[
+        _is_chain(dense_ids(chains[rows])[0], sign[rows], merchants.select(["address", "lat", "lon"]).take(rows))
+    ]
+    ids = np.zeros(len(brand), np.int64)
+    ids[rows] = keys[rows] & KEY_BITS
+    places = np.full(len(brand), -1)
+    places[rows] = np.arange(len(rows))
+    names = _brand_names(dense_ids(chains[rows])[0], merchants.select(["name", "brand"]).take(rows))
+    return {
+        "chain_id": id_texts(ids, "c"),
+        "brand": pc.coalesce(names.take(pa.array(places, mask=places < 0)), merchants["brand"]),
+    }
+
+
+def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
+    """For each merchant. Unrelated shops share a name too, so a third must name a branch, or there must be three."""
+    codes = codes_of(merchants)
+    places = np.where(codes >= 0, codes >> 2 * (geohash.LEVELS - _PLACE_LEVEL), hash_texts(merchants["address"]))
+    spread = np.bincount(chains[dense_ids(scramble(chains) + places)[1]])
+    named, in_letters = (np.bincount(chains, sign >= least) for least in (_NAMES_A_BRANCH, _IN_LETTERS))
+    return (((spread >= 2) & (3 * named >= np.bincount(chains))) | ((spread >= 3) & (in_letters >= 3)))[chains]
+
+
+def _brand_names(chains: Array, merchants: pa.RecordBatch) -> pa.Array:
+    """For each merchant its chain's: a given brand before a name without its branch, and then the most common."""
+    texts = pc.coalesce(merchants["brand"], pc.replace_substring_regex(merchants["name"], _AFTER_BRAND, ""))
+    keys, lengths = hash_texts(texts), numbers(pc.utf8_length(texts))
+    spellings = dense_ids(scramble(chains) + keys)[0]
+    is_guessed = as_mask(merchants["brand"].is_null())
+    best = best_of_each(chains, is_guessed, lengths == 0, -np.bincount(spellings)[spellings], lengths, keys)
+    return texts.take(best[np.argsort(chains[best])][chains])

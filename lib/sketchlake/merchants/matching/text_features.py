@@ -1,0 +1,307 @@
+"""The features that take a loop over two records' symbols: of their names, their addresses and their phones."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import kernel
+from sketchlake.merchants.matching.blocks import phone_key, site_key
+from sketchlake.merchants.matching.tiling import Text, credit_initials, credit_slips, room_for_runs, tile
+from sketchlake.merchants.parsing.addresses import Addresses
+from sketchlake.merchants.parsing.cleaning import LONGEST
+from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
+from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, NOISE, Names
+from sketchlake.merchants.parsing.parser import Parsed
+from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, KIND_SHIFT, LOCAL_MASK
+from sketchlake.merchants.parsing.regions import level_of_conflict
+from sketchlake.merchants.parsing.trades import FAMILY_BITS, HOLDS_OTHERS, SIZES
+from sketchlake.merchants.parsing.websites import HOST_SHIFT
+from sketchlake.text.symbols import IDEOGRAPH, LETTER, NUMBER, class_of
+
+_SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
+_DIRECTIONS, _ORDINALS = tuple(map(ord, "东南西北甲乙丙")), tuple(map(ord, "中总分"))
+_OWN_CONTACT, _USELESS_CONTACT = 3, 12  # records that share a number or a website
+_LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # weights
+_CONTAINED = 0.85  # of a name's weight
+
+# What is added up over one record of a pair: weights of its name, and counts of symbols.
+_WEIGHTS = "all covered left brand brand_covered brand_left dish_left branch branch_covered in_address"
+_WEIGHTS += " head_left tail_left words_left trade_left inside_left facility_left first_credit last_credit"
+_COUNTS = "marks_left numbers_left numbers_shared sibling letters town_left"
+_SUMS = np.dtype([(name, np.float64) for name in (*_WEIGHTS.split(), *_COUNTS.split())])
+
+
+class Room(NamedTuple):
+    credits: Array
+    in_address: Array
+    runs: Array
+    sums: Array  # of each record, and then zeros to start from
+
+    @classmethod
+    def new(cls) -> "Room":
+        credits = np.empty((2, 2, LONGEST), np.float32)
+        return cls(credits[0], credits[1], room_for_runs(), np.zeros(3, _SUMS))
+
+
+@kernel
+def substring_similarity(offsets: Array, text: Text, a: Array, b: Array, room: Room, out: Array) -> None:
+    """The longest common substring's share of both lengths."""
+    credits, _, runs, _ = room
+    for pair in range(len(a)):
+        one, other = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
+        out[pair] = 2 * tile(text, one, other, credits, runs) / (one[1] - one[0] + other[1] - other[0])
+
+
+@kernel
+def screen(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: Room, passes: Array) -> None:
+    """For pairs of names: whether they have enough in common, a contact is shared, or one may hold the other."""
+    names, offsets = parsed.names, parsed.names.offsets
+    for pair in range(len(a)):
+        rows = (parsed.owners[a[pair]], parsed.owners[b[pair]])
+        passes[pair] = (
+            max(parsed.sizes[rows[0]], parsed.sizes[rows[1]]) >= HOLDS_OTHERS
+            or _phones(parsed.line_offsets, parsed.lines, rows, common) > 0
+            or _websites(parsed.sites, rows, common) > 0
+        )
+        if passes[pair]:
+            continue
+        spans = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
+        _tile_names(text, spans, room.credits, room.runs)
+        for side in range(2):
+            brand = name = 0.0  # what is covered, beyond the share that is asked
+            for at in range(spans[side][0], spans[side][1]):
+                role, credit = names.roles[at], room.credits[side, at - spans[side][0]]
+                brand += names.weights[at] * (credit - _SCREENED_BRAND) * (role == BRAND)
+                name += names.weights[at] * (credit - _SCREENED_NAME) * (role in (BRAND, DISH))
+            passes[pair] |= brand >= 0 or name >= 0
+
+
+@kernel
+def _tile_names(text: Text, spans: tuple[tuple[int, int], tuple[int, int]], credits: Array, runs: Array) -> int:
+    longest = tile(text, spans[0], spans[1], credits, runs)
+    if _has_letters(text, spans[0]) and _has_letters(text, spans[1]):
+        credit_slips(text, spans[0], spans[1], credits, runs)
+        for side in range(2):
+            credit_initials(text, spans[side], spans[1 - side], credits, side)
+    return longest
+
+
+@kernel
+def _has_letters(text: Text, span: tuple[int, int]) -> bool:
+    count = 0
+    for at in range(span[0], span[1]):
+        count += class_of(text.symbols[at]) == LETTER
+    return count > 0
+
+
+@kernel
+def compare(
+    parsed: Parsed, text: Text, common: Frequencies, families: Array, a: Array, b: Array, room: Room, out: Array
+) -> None:
+    """For pairs of names. `families` has the trades of each name and its record's category.
+
+    It sets `host_has_lesser_key` as if the record of `a` had the lesser.
+    """
+    shift, address_offsets = len(parsed.names.symbols), parsed.addresses.offsets
+    offsets = parsed.names.offsets
+    for place in range(len(a)):
+        pair, names = out[place], (a[place], b[place])
+        rows = (parsed.owners[names[0]], parsed.owners[names[1]])
+        spans = (offsets[names[0]], offsets[names[0] + 1]), (offsets[names[1]], offsets[names[1] + 1])
+        longest = _tile_names(text, spans, room.credits, room.runs)
+        for side in range(2):
+            other = rows[1 - side]
+            address = (shift + address_offsets[other], shift + address_offsets[other + 1])
+            tile(text, spans[side], address, room.in_address, room.runs)
+            room.sums[side] = room.sums[2]
+            credits = room.credits[side]
+            _sum_name(
+                parsed.names, spans[side], credits, room.in_address[0], families[names[1 - side]], room.sums[side]
+            )
+        _of_names(room.sums[0], room.sums[1], longest, spans[0][1] - spans[0][0] + spans[1][1] - spans[1][0], pair)
+        _of_host(room.sums[0], room.sums[1], parsed.sizes[rows[0]], parsed.sizes[rows[1]], pair)
+        pair.name_region_conflict = (
+            level_of_conflict(parsed.names.regions[a[place]], parsed.names.regions[b[place]]) > 0
+        )
+        _of_addresses(parsed.addresses, text, shift, rows, room, pair)
+        pair.phone = _phones(parsed.line_offsets, parsed.lines, rows, common)
+        pair.website = _websites(parsed.sites, rows, common)
+
+
+@kernel
+def _sum_name(names: Names, span: tuple[int, int], credits: Array, in_address: Array, families: int, own: Any) -> None:
+    """A part of the name that stands in the other's address, such as a mall, does not count as left."""
+    first, end = span
+    has_begun = is_inside = False
+    word_left = 0.0
+    for at in range(first, end):
+        role, weight, symbol, trade = names.roles[at], names.weights[at], names.symbols[at], names.trades[at]
+        credit, is_in_address = credits[at - first], in_address[at - first] > 0.5
+        left = 0.0 if is_in_address else weight * (1 - credit)
+        is_number, is_letter = class_of(symbol) == NUMBER, class_of(symbol) == LETTER
+        # In a list of hospitals the departments' names are common words, and yet they tell its records apart.
+        full_weight = max(weight, _LEAST_LETTER if is_letter else _LEAST_IDEOGRAPH)
+        unshared = full_weight * (1 - credit)
+        is_mark = is_number or symbol in _DIRECTIONS
+        is_mark |= is_letter and names.starts[at] and (at + 1 == end or names.starts[at + 1])
+        own.facility_left += unshared * names.is_facility[at]
+        own.letters += is_letter
+        own.marks_left += role == NOISE and is_mark and is_letter and at == end - 1 and not credit  # Block A
+        if role == BRANCH:
+            if not credit:
+                own.sibling += 1 if is_mark or symbol in _ORDINALS else 10
+            own.branch += weight
+            own.branch_covered += weight - left
+        elif role in (BRAND, DISH):
+            own.first_credit = own.first_credit if own.all else credit
+            own.last_credit = credit
+            own.all += weight
+            own.covered += weight * credit
+            own.left += left
+            own.in_address += weight * is_in_address
+            own.brand += weight * (role == BRAND)
+            own.brand_covered += weight * credit * (role == BRAND)
+            own.brand_left += left * (role == BRAND)
+            own.dish_left += left * (role == DISH)
+            own.marks_left += is_mark and credit < 0.6
+            own.trade_left += credit < 0.6 and FAMILY_BITS[trade] & ~families != 0
+            own.inside_left += full_weight * (is_inside and credit < 1)
+            word_left = (0.0 if names.starts[at] else word_left) + unshared * (has_begun and credit < 0.6)
+            own.words_left += word_left * (not trade and (at + 1 == end or names.starts[at + 1]))
+            has_begun |= credit > 0.6
+            is_inside |= credit > 0.6 and SIZES[trade] > 0
+            own.head_left += unshared * (not has_begun)
+            own.tail_left = 0 if credit > 0.6 else own.tail_left + unshared
+
+
+@kernel
+def _of_names(one: Any, other: Any, longest: int, length: int, pair: Any) -> None:
+    pair.name_shared = min(one.covered, other.covered)
+    pair.name_covered_less, pair.name_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
+    pair.name_left_less, pair.name_left_more = _in_order(one.left, other.left)
+    pair.brand_covered_less, pair.brand_covered_more = _in_order(
+        one.brand_covered / one.brand, other.brand_covered / other.brand
+    )
+    pair.brand_left_less, pair.brand_left_more = _in_order(one.brand_left, other.brand_left)
+    pair.dish_left_less, pair.dish_left_more = _in_order(one.dish_left, other.dish_left)
+    pair.head_left_less, pair.head_left_more = _in_order(one.head_left, other.head_left)
+    pair.tail_left_less, pair.tail_left_more = _in_order(one.tail_left, other.tail_left)
+    pair.marks_left_less, pair.marks_left_more = _in_order(one.marks_left, other.marks_left)
+    pair.trade_left_less, pair.trade_left_more = _in_order(one.trade_left, other.trade_left)
+    pair.branch_covered_less, pair.branch_covered_more = _in_order(
+        one.branch_covered / one.branch, other.branch_covered / other.branch
+    )
+    pair.inside_left_less, pair.inside_left_more = _in_order(one.inside_left, other.inside_left)
+    pair.words_left = one.words_left + other.words_left
+    pair.facility_left_less, pair.facility_left_more = _in_order(one.facility_left, other.facility_left)
+    pair.same_start = one.first_credit + other.first_credit
+    pair.same_end = one.last_credit + other.last_credit
+    pair.name_substring = 2 * longest / length
+    pair.name_in_address = max(one.in_address / one.all, other.in_address / other.all)
+    pair.letters = one.letters + other.letters > 0.9 * length
+    pair.sibling_branches = one.sibling == other.sibling == 1  # 东方1店 and 东方2店
+
+
+@kernel
+def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> None:
+    """The host is the one that the other names, or else the larger kind of place, or else the shorter name."""
+    is_named = max(one.covered, one.in_address) >= _CONTAINED * one.all
+    is_other_named = max(other.covered, other.in_address) >= _CONTAINED * other.all
+    lead = 4 * (is_named - is_other_named) + size - other_size
+    is_first = lead > 0 or (lead == 0 and one.all + one.branch <= other.all + other.branch)
+    host, part = (one, other) if is_first else (other, one)
+    pair.host_has_lesser_key = is_first
+    pair.host_size, pair.part_size = (size, other_size) if is_first else (other_size, size)
+    pair.host_in_name = host.covered / host.all
+    pair.host_in_address = host.in_address / host.all
+    pair.part_in_name = part.covered / part.all
+
+
+@kernel
+def _in_order(one: float, other: float) -> tuple[float, float]:
+    """The lesser and the greater. A share of nothing is NaN, and comes last."""
+    return (other, one) if np.isnan(one) or other < one else (one, other)
+
+
+@kernel
+def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int, int], room: Room, pair: Any) -> None:
+    a, b = rows
+    offsets, towns = addresses.offsets, addresses.towns
+    pair.address_region_conflict = level_of_conflict(addresses.regions[a], addresses.regions[b])
+    pair.towns_differ = towns[a] != 0 and towns[b] != 0 and towns[a] != towns[b]
+    spans = (shift + offsets[a], shift + offsets[a + 1]), (shift + offsets[b], shift + offsets[b + 1])
+    if spans[0][0] == spans[0][1] or spans[1][0] == spans[1][1]:
+        return
+    longest = tile(text, spans[0], spans[1], room.credits, room.runs)
+    for side in range(2):
+        room.sums[side] = room.sums[2]
+        _sum_address(addresses, rows[side], room.credits[side], room.sums[side])
+    one, other = room.sums[0], room.sums[1]
+    pair.address_covered_less, pair.address_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
+    pair.address_substring = 2 * longest / (one.all + other.all)
+    if addresses.roads[a] and addresses.roads[b]:
+        pair.same_road = addresses.roads[a] == addresses.roads[b]
+    if addresses.numbers[a] >= 0 and addresses.numbers[b] >= 0:
+        pair.house_number_gap = abs(addresses.numbers[a] - addresses.numbers[b])
+    pair.other_numbers_shared = min(one.numbers_shared, other.numbers_shared)
+    pair.other_numbers_left = min(one.numbers_left, other.numbers_left)
+    pair.vague_addresses = addresses.is_vague[a] + addresses.is_vague[b]
+    pair.towns_differ = pair.towns_differ or min(one.town_left, other.town_left) >= 2
+
+
+@kernel
+def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> None:
+    """A town may be any word of letters beside the road, or the ideographs that come before the first number."""
+    first, end = addresses.offsets[row], addresses.offsets[row + 1]
+    road_start, road_end = first + addresses.road_spans[row, 0], first + addresses.road_spans[row, 1]
+    is_past_house_number, is_past_a_number, unshared_letters = addresses.numbers[row] < 0, False, 0
+    own.all = end - first
+    for at in range(first, end):
+        symbol, credit = addresses.symbols[at], credits[at - first]
+        own.covered += credit
+        unshared_letters = (0 if addresses.starts[at] else unshared_letters) + (not credit)
+        if class_of(symbol) == NUMBER:
+            own.numbers_shared += is_past_house_number and credit > 0
+            own.numbers_left += is_past_house_number and credit == 0
+            is_past_house_number |= symbol & 0xFFFF == addresses.numbers[row] & 0xFFFF
+            is_past_a_number = True
+        elif class_of(symbol) == IDEOGRAPH:
+            own.town_left += credit < 0.6 and at < road_end and not is_past_a_number
+        elif not road_start <= at < road_end:
+            own.town_left += 2 * (unshared_letters == 4)
+
+
+@kernel
+def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float:
+    """As `_phones` does. Two pages of one host say nothing."""
+    one, other = sites[rows[0]], sites[rows[1]]
+    if not (one and other):
+        return np.nan
+    if one >> HOST_SHIFT != other >> HOST_SHIFT:
+        return -1.0
+    sharers = frequency(common, site_key(one))
+    return _OWN_CONTACT / max(sharers, _OWN_CONTACT) if one == other and sharers < _USELESS_CONTACT else np.nan
+
+
+@kernel
+def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
+    """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
+
+    A hotline, or a number that very many share, says nothing either way.
+    """
+    best = -np.inf
+    for i in range(offsets[rows[0]], offsets[rows[0] + 1]):
+        for j in range(offsets[rows[1]], offsets[rows[1] + 1]):
+            sharers = max(frequency(common, phone_key(lines[i])), frequency(common, phone_key(lines[j])))
+            if lines[i] >> KIND_SHIFT == HOTLINE or lines[j] >> KIND_SHIFT == HOTLINE or sharers >= _USELESS_CONTACT:
+                continue
+            area, other_area = lines[i] >> AREA_SHIFT & AREA_MASK, lines[j] >> AREA_SHIFT & AREA_MASK
+            one, other, differences = lines[i] & LOCAL_MASK, lines[j] & LOCAL_MASK, 0
+            while one != other and differences < 2:
+                one, other, differences = one // 10, other // 10, differences + (one % 10 != other % 10)
+            differences += area and other_area and area != other_area
+            best = max(
+                best, _OWN_CONTACT / max(sharers, _OWN_CONTACT) if not differences else -0.5 * min(differences, 2)
+            )
+    return best if best > -np.inf else np.nan
