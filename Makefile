@@ -28,6 +28,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/biome ci --error-on-warnings
 
 # Every job on each version of Spark, and over Spark Connect.
 compat: setup .tools/spark-3.5 .tools/spark-4.0 .tools/spark-4.1

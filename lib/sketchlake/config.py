@@ -140,6 +140,18 @@ class PublishConfig(Login):
     prefix: Annotated[str, Field(max_length=20)] = ""
 
 
+def _tile_address(address: str) -> str:
+    has_places = all(f"{{{name}}}" in address for name in "zxy")
+    if not (has_places and re.match(r"https?://(\{s\}\.)?[A-Za-z0-9.-]+(:[0-9]+)?/", address)):
+        raise ValueError("write it as https://tiles.example.org/{z}/{x}/{y}.png")
+    return address
+
+
+class WebConfig(Section):
+    tiles: Annotated[str, AfterValidator(_tile_address)] | None = None
+    attribution: str = ""
+
+
 class GivenFrame:
     """The caller's frame of a source, if there is one. A config goes to every task, and the frame stays behind."""
 
@@ -397,6 +409,7 @@ class Config(Section):
     places: PlacesConfig | None = None
     merchants: MerchantsConfig | None = None
     publish: PublishConfig | None = None
+    web: WebConfig = WebConfig()
     _file: Path | None = PrivateAttr(None)
 
     def model_post_init(self, context: Any) -> None:

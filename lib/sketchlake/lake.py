@@ -188,6 +188,9 @@ class Lake:
         """The segments whose name contains the pattern, or matches it as a glob, largest first."""
         return self._audiences.segments(pattern, DayRange.parse(date, from_day, to_day), limit)
 
+    def audience_queries(self) -> Audiences:
+        return self._audiences
+
     def profile(
         self, expression: str = "all", *, date: Day = None, from_day: Day = None, to_day: Day = None, limit: int = 20
     ) -> list[Trait]:

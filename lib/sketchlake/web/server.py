@@ -1,5 +1,6 @@
 """Starts the server, and keeps other sites and other people out of it."""
 
+import asyncio
 import ipaddress
 import logging
 import os
@@ -7,6 +8,7 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -17,19 +19,33 @@ from sketchlake.audiences.parsing import ExpressionError
 from sketchlake.config import Config
 from sketchlake.errors import UserError
 from sketchlake.lake import Lake
+from sketchlake.web import libraries
+from sketchlake.web.page import routes as page
+from sketchlake.web.page.state import PageState
 from sketchlake.web.routes import articles, audiences, merchants, places, runs
 
 log = logging.getLogger(__name__)
 
 TOKEN_VARIABLE = "SKETCHLAKE_TOKEN"
-_SHORTEST_TOKEN, _LARGEST_BODY, _COOKIE = 16, 4 << 20, "sketchlake_token"
+_SHORTEST_TOKEN = 16
+_LARGEST_BODY = 4 << 20
+_COOKIE = "sketchlake_token"
+_WORKERS = 4  # questions that are answered at once. Each needs memory of its own, so the others wait.
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+
+
+def _security_policy(tiles: str | None) -> str:
+    """The page loads nothing from elsewhere, except the map's tiles if the config names a server for them."""
+    server = urlsplit(tiles or "")
+    images = f" {server.scheme}://{server.netloc.replace('{s}', '*')}" if tiles else ""
+    return (
+        f"default-src 'self'; img-src 'self' data:{images}; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+    )
 
 
 def _is_loopback(host: str) -> bool:
@@ -65,8 +81,12 @@ def make_app(config: Config, token: str | None = None) -> FastAPI:
     # FastAPI's own pages of documentation load scripts from other sites.
     app = FastAPI(title="sketchlake", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
     app.state.lake = Lake(config)
-    for product in (audiences, articles, merchants, places, runs):
+    app.state.page = PageState()
+    workers = asyncio.Semaphore(_WORKERS)
+    headers = _HEADERS | {"Content-Security-Policy": _security_policy(config.web.tiles)}
+    for product in (audiences, articles, merchants, places, runs, page):
         app.include_router(product.router, prefix="/api")
+    app.include_router(libraries.router, include_in_schema=False)
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
     app.add_exception_handler(UserError, lambda _, error: JSONResponse({"error": str(error)}, 400))
     app.add_exception_handler(ExpressionError, lambda _, error: JSONResponse({"error": str(error), **vars(error)}, 400))
@@ -79,9 +99,14 @@ def make_app(config: Config, token: str | None = None) -> FastAPI:
         elif token and "token" in request.query_params:  # it moves from the address bar to a cookie
             response = RedirectResponse("/", 303)
             response.set_cookie(_COOKIE, token, httponly=True, samesite="lax", secure=request.url.scheme == "https")
+        elif request.url.path.startswith("/api/"):
+            async with workers:
+                # The page gives up a request as soon as its user has typed on.
+                is_given_up = request.method == "GET" and await request.is_disconnected()
+                response = Response(status_code=408) if is_given_up else await answer(request)
         else:
             response = await answer(request)
-        response.headers.update(_HEADERS)
+        response.headers.update(headers)
         return response
 
     return app

@@ -39,12 +39,12 @@ class Listing:
         self._uncovered = sum((Counter(store.day(day).uncovered) for day in days), Counter())
         self._known: dict[Term, Segment] = {}
         rows = definitions.defined_by(_totals(store, days), configured)
-        self._rows = rows.take(np.argsort(-rows["users"].to_numpy(), kind="stable"))
+        self.totals = rows.take(np.argsort(-rows["users"].to_numpy(), kind="stable"))
 
     def largest(self, count: int) -> list[Term]:
         """By the sum of their daily users, and then by name."""
         order = [("users", "descending"), ("dimension", "ascending"), ("value", "ascending")]
-        best = self._rows.take(pc.select_k_unstable(self._rows, count, order))
+        best = self.totals.take(pc.select_k_unstable(self.totals, count, order))
         return list(map(Term, best["dimension"].to_pylist(), best["value"].to_pylist()))
 
     def segments(self, pattern: str | None, limit: int | None) -> list[Segment]:
@@ -52,7 +52,7 @@ class Listing:
         listed, chunk, hashes = list[Segment](), dict[Term, int](), 0
         for term, events, users in self._walk(pattern):
             if hashes >= _HELD_HASHES or len(chunk) == limit:
-                listed += self._measure(chunk)
+                listed += self.measure(chunk)
                 chunk, hashes = {}, 0
                 largest = heapq.nlargest(limit or 0, (segment.users for segment in listed))
                 # A union has no more users than its days together, give or take their errors.
@@ -60,10 +60,10 @@ class Listing:
                     break
             chunk[term] = events
             hashes += min(users, self._most_hashes) + 50 * len(self._days)
-        return sorted(listed + self._measure(chunk), key=lambda segment: (-segment.users, segment.segment))[:limit]
+        return sorted(listed + self.measure(chunk), key=lambda segment: (-segment.users, segment.segment))[:limit]
 
     def _walk(self, pattern: str | None) -> Iterator[tuple[Term, int, int]]:
-        rows = self._rows
+        rows = self.totals
         if pattern:
             pattern = pattern.casefold().replace('"', "")
             # A quick filter: any match holds the pattern's first plain run. Arrow folds case otherwise beyond ASCII.
@@ -77,7 +77,7 @@ class Listing:
                 if not pattern or _matches(Term(dimension, value), pattern):
                     yield Term(dimension, value), events, users
 
-    def _measure(self, events: dict[Term, int]) -> list[Segment]:
+    def measure(self, events: dict[Term, int]) -> list[Segment]:
         found = {term: self._known[term] for term in events.keys() & self._known.keys()}
         sketches = defaultdict(list)
         for rows in self._store.select(self._days, list(events.keys() - found.keys()), ["hll", "theta"]):

@@ -218,6 +218,10 @@ class Audiences:
             log.warning("Left out: %s", problem)
         return held[2]
 
+    def listing(self, within: DayRange) -> Listing:
+        """The same one until the table or the days change."""
+        return self._listed(*self._open(within))
+
     def segments(self, pattern: str | None, within: DayRange, limit: int | None) -> list[Segment]:
         return self._listed(*self._open(within, warns=True)).segments(pattern, limit)
 

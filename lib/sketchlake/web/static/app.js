@@ -1,32 +1,47 @@
-// Shows the view that the address names. Each view keeps its state there too.
-import articles from "./articles.js";
-import audiences from "./audiences.js";
-import merchants from "./merchants.js";
-import nearby from "./nearby.js";
-import runs from "./runs.js";
-import { h, load } from "./ui.js";
+// The frame of the page: the links to the views, and the view that the address names.
+import { ArticlesView } from "./articles/view.js";
+import { AudiencesView } from "./audiences/view.js";
+import { MerchantsView } from "./merchants/view.js";
+import { NearbyView } from "./nearby/view.js";
+import { RunsView } from "./runs/view.js";
+import { component, createApp, h, watchEffect } from "./shared/dom.js";
+import { loaded, useRequest } from "./shared/requests.js";
+import { lastAddressOf, route } from "./shared/router.js";
+import { settings } from "./shared/settings.js";
 
-const views = { audiences, articles, merchants, nearby, runs };
-let leaving = new AbortController();
+const VIEWS = new Map([
+  ["audiences", { title: "Audiences", view: AudiencesView }],
+  ["articles", { title: "Articles", view: ArticlesView }],
+  ["merchants", { title: "Merchants", view: MerchantsView }],
+  ["nearby", { title: "Nearby", view: NearbyView }],
+  ["runs", { title: "Runs", view: RunsView }],
+]);
 
-function route() {
-  const [asked, query] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(views, asked) ? asked : "audiences";
-  const params = new URLSearchParams(query);
-  const state = {
-    get: (key) => params.get(key) ?? "",
-    set(values) {
-      for (const [key, value] of Object.entries(values)) value ? params.set(key, value) : params.delete(key);
-      history.replaceState(null, "", `#${name}?${params}`);
-    },
-  };
-  leaving.abort();
-  leaving = new AbortController();
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  const page = h("div");
-  document.querySelector("main").replaceChildren(page);
-  load(page, () => views[name](state, leaving.signal));
-}
+const App = component([], () => {
+  const request = useRequest(() => ["page/settings"]);
+  watchEffect(() => Object.assign(settings, request.data));
+  watchEffect(() => {
+    document.title = `${VIEWS.get(route.view)?.title ?? "Not found"} · sketchlake`;
+  });
 
-addEventListener("hashchange", route);
-route();
+  function viewLink([name, { title }]) {
+    return h("a", { href: lastAddressOf(name), "aria-current": name === route.view ? "page" : null }, title);
+  }
+
+  function currentView() {
+    return VIEWS.has(route.view)
+      ? h(VIEWS.get(route.view).view)
+      : h("p.note", "There is no such view. Choose one above.");
+  }
+
+  return () => [
+    h(
+      "header",
+      h("a.brand", { href: "#audiences" }, h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "sketchlake"),
+      h("nav", { "aria-label": "Views" }, [...VIEWS].map(viewLink)),
+    ),
+    h("main", loaded(request, currentView)),
+  ];
+});
+
+createApp(App).mount("#app");

@@ -1,0 +1,11 @@
+// What the page needs of the config, and the name that this browser signs its changes with.
+import { reactive, ref, watch } from "./dom.js";
+
+export const settings = reactive({ tiles: null, attribution: "", sources: [] });
+
+export const who = ref(localStorage.getItem("who") ?? "");
+watch(who, (name) => localStorage.setItem("who", name), { flush: "sync" });
+
+export function signed(body) {
+  return { ...body, who: who.value.trim() || null };
+}
