@@ -49,6 +49,13 @@ def test_by_one_dimension_or_two_and_per_period(site):
         lake.count("all", by="devise")
 
 
+@pytest.mark.parametrize("options", [["--by", "tags", "--by", "segment"], ["--by", "device", "--per", "week"]])
+def test_the_log_gives_the_same_break_down(site, project, options):
+    asked = ["count", "site:s2 DURING -3..0 OR segment:list", "NOT site:s1", "--from", day(2), *options, "--json"]
+    exact, stored = ([row | {"warnings": []} for row in project(*asked, *more).rows] for more in (["--exact"], []))
+    assert exact == stored != []
+
+
 def test_a_relative_during_counts_from_each_periods_last_day(site, project):
     _, oracle = site
     new = "all AND NOT all DURING ..-1"

@@ -63,16 +63,15 @@ def _text_ranges(bounds: Bounds) -> Bounds:
 
 def _groups_of(file: DataFile, wanted: Mapping[str, list[str] | None]) -> list[int]:
     """The row groups that may hold any of these dimensions' values, which are sorted. None stands for any value."""
-    ranges = zip(*(group_bounds(file, name, _text_ranges) for name in _KEY), strict=True)
-    return [
+    dimensions, values = (group_bounds(file, name, _text_ranges) for name in _KEY)
+    found = {
         number
-        for number, ((least, most), (least_value, most_value)) in enumerate(ranges)
-        if any(
-            least <= dimension <= most
-            and (values is None or bisect_left(values, least_value) < bisect_right(values, most_value))
-            for dimension, values in wanted.items()
-        )
-    ]
+        for dimension, sought in wanted.items()
+        for number, (least, most) in enumerate(dimensions)
+        if least <= dimension <= most
+        and (sought is None or bisect_left(sought, values[number][0]) < bisect_right(sought, values[number][1]))
+    }
+    return sorted(found)
 
 
 def _by_dimension(terms: Iterable[Term]) -> dict[str, list[str]]:
@@ -207,11 +206,16 @@ class SketchStore:
 
     def present(self, day: date, terms: Sequence[Term]) -> list[Term]:
         """Those of the terms that had events on the day, without reading their sketches."""
-        return self._sketches.get(
-            (day, tuple(terms), "present"),
-            lambda: [term for term, _ in self.rows(day, set(terms), [])],
-            lambda _: _ABSENT_BYTES * (len(terms) + 1),
-        )
+        wanted = _by_dimension(terms)
+        groups = [self._terms_in(file, group) for file in self.files([day]) for group in _groups_of(file, wanted)]
+        return [term for term in terms if any(term in group for group in groups)]
+
+    def _terms_in(self, file: DataFile, group: int) -> set[tuple[str, str]]:
+        def read() -> set[tuple[str, str]]:
+            (table,) = read_groups(file, [group], _KEY)
+            return set(zip(*table.to_pydict().values(), strict=True))
+
+        return self._sketches.get((file, group), read, lambda terms: _ABSENT_BYTES * (len(terms) + 1))
 
     def rows(self, day: date, terms: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
         """For a few terms. It calls none of Arrow's functions that import pandas."""

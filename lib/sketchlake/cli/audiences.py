@@ -42,9 +42,7 @@ def count(
         from sketchlake.audiences.jobs.exact import count_exactly
         from sketchlake.engine.seam import EngineRequest
 
-        if by:
-            raise UserError("--by counts from the sketches. For one value, count 'EXPRESSION AND dimension:value'.")
-        rows = count_exactly(load_for_job(config), expressions, days, EngineRequest(engine), per)
+        rows = count_exactly(load_for_job(config), expressions, days, EngineRequest(engine), by or [], per)
     else:
         from sketchlake.audiences.questions.queries import Audiences
 

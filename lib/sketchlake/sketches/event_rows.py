@@ -139,7 +139,8 @@ class EventRows:
         return int((scramble(self._keys(hash_texts(self.names), np.arange(len(self)))) * self.events).sum())
 
     def segments(self) -> pa.Array:
-        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), self.names.take(self.codes))
+        names = pa.DictionaryArray.from_arrays(self.codes, self.names, safe=False)
+        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), names)
 
     def partials(self, day: int) -> Iterator[pa.RecordBatch]:
         """Of reduced rows. Each is one row of PARTIAL_EVENTS_SCHEMA, with only the names that it uses."""

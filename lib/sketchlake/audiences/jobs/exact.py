@@ -17,6 +17,7 @@ from sketchlake.audiences.evaluation import Question, cover
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.expression import (
     ALL,
+    CLUSTERS,
     RULES,
     And,
     During,
@@ -30,11 +31,12 @@ from sketchlake.audiences.expression import (
     parts,
 )
 from sketchlake.audiences.jobs.completeness import Completeness
+from sketchlake.audiences.jobs.exact_cells import VALUES, Cells
 from sketchlake.audiences.jobs.flags import Flags, is_cluster
 from sketchlake.audiences.jobs.log_range import leaves_of, range_to_read
 from sketchlake.audiences.parsing import parse
 from sketchlake.audiences.periods import periods_or_whole
-from sketchlake.audiences.questions.queries import count_row
+from sketchlake.audiences.questions.queries import check_breakdown, count_row
 from sketchlake.audiences.questions.resolving import check_names
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.stale_days import mixed_definitions, sketch_command
@@ -71,22 +73,42 @@ class Membership:
 
 
 def count_exactly(
-    config: Config, expressions: Sequence[str], days: DayRange, request: EngineRequest, per: str | None = None
+    config: Config,
+    expressions: Sequence[str],
+    days: DayRange,
+    request: EngineRequest,
+    by: Sequence[str] = (),
+    per: str | None = None,
 ) -> list[Row]:
+    check_breakdown(by)
+    if CLUSTERS in by:
+        raise UserError("--by cluster counts from the sketches. For one cluster, count 'EXPRESSION AND cluster:N'.")
     with running(config, "count", RunOptions(request)) as run:
         run.is_recorded = False
-        found = membership(run, expressions, days, per=per)
+        found = membership(run, expressions, days, by=by, per=per)
+        asked = list(itertools.product(zip(expressions, found.warnings, strict=True), found.periods))
         with run.step("count", "Counting users"):
-            totals = found.messages.totals()
-    asked = itertools.product(zip(expressions, found.warnings, strict=True), found.periods)
-    return [
-        count_row(text, period, {}, Count(users := totals[str(place)], users, users, True), None, warnings)
-        for place, ((text, warnings), period) in enumerate(asked)
-    ]
+            counted = found.messages.keep()
+            totals = counted.totals()
+            wholes: list[tuple[int, dict[str, str], int]] = [
+                (each, {}, totals[str(each)]) for each in range(len(asked))
+            ]
+            cells = Cells(tuple(by)).collected(counted) if by else wholes
+    rows = []
+    for question, values, users in sorted(cells, key=lambda cell: cell[0]):
+        (text, warnings), period = asked[question]
+        share = users / max(totals[str(question)], 1)
+        rows.append(count_row(text, period, values, Count(users, users, users, True), share, warnings))
+    return rows
 
 
 def membership(
-    run: Run, texts: Sequence[str], within: DayRange, listed: bool = False, per: str | None = None
+    run: Run,
+    texts: Sequence[str],
+    within: DayRange,
+    listed: bool = False,
+    by: Sequence[str] = (),
+    per: str | None = None,
 ) -> Membership:
     config = run.config
     keep_erased_out(run)
@@ -100,15 +122,17 @@ def membership(
     Clusters(config).check(clusters, stored)
     store = stored or SketchStore([])
     within = _snapshot_day(config, store, within)
-    # Each period's last day is the start of a relative DURING, as each day's is under ON.
-    judged = [OnDays(And((ALL, each)), 1) if per else each for each in expressions]
+    # Periods and values need the whole range, and a relative DURING counts from each period's end, as under ON.
+    judged = [OnDays(And((ALL, each)), 1) if per or by else each for each in expressions]
     days = range_to_read(judged, within, max(store.days(ALL_DAYS), default=None))
     if not required(config.events, "events").time:
         _refuse_other_snapshots(store, days, within)
         days = within
     named = [each for expression in expressions for each in _named(expression)]
+    definitions.check_terms([Term(name, "") for name in by if name != RULES], known)
     rules = {term.value for term in named if isinstance(term, Term) and term.dimension == RULES}
-    source, parser = open_events(config, days, {each.dimension for each in named}, rules)
+    dimensions = {*by, *(each.dimension for each in named)}
+    source, parser = open_events(config, days, dimensions, None if RULES in by else rules)
     clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
     lists = {leaf: saved.lists.files(leaf) for leaf in leaves if isinstance(leaf, IdList)}
     stored_rows = sum(file.rows for files in (clustered, *lists.values()) for file in files)
@@ -118,6 +142,7 @@ def membership(
         leaves + [ALL] * bool(clusters),
         naming=cover(expressions[0], _weight) if listed else [],
         tells_days=any(isinstance(part, During | OnDays | Then) for each in judged for part in parts(each)),
+        cells=Cells(tuple(by)),
         parts=parts_for(source.most_rows + stored_rows, _PART_EVENTS, engine.cores),
     )
     # An undated snapshot stands for the present, so it need not hold the users that were sketched of it.
@@ -135,11 +160,10 @@ def membership(
     found_days = sorted(map(numbered_day, by_day))
     ranges = periods_or_whole(per, within, [day for day in found_days if day in within])
     questions = [Question(expression, own) for expression in expressions for own in ranges.values()]
-    test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows, _PART_EVENTS, engine.cores)
-    tested = sent[flags.channel].gather(test_parts, functools.partial(flags.test, questions, found_days))
-    return Membership(
-        tested if questions else Messages(engine), scanned.tally, warnings, list(ranges), expressions, within
-    )
+    values = scanned.tally.accepted * len(by)
+    test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows + values, _PART_EVENTS, engine.cores)
+    tested = sent[flags.channel, VALUES].gather(test_parts, functools.partial(flags.test, questions, found_days))
+    return Membership(tested, scanned.tally, warnings, list(ranges), expressions, within)
 
 
 def _weight(leaf: Leaf) -> float:

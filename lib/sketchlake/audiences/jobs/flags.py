@@ -20,6 +20,7 @@ from sketchlake.audiences.evaluation import Days, Evaluator, Question, meets
 from sketchlake.audiences.events import Events
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Event, IdList, Leaf, Like, Term
 from sketchlake.audiences.jobs.completeness import Completeness
+from sketchlake.audiences.jobs.exact_cells import VALUES, Cells
 from sketchlake.audiences.spelling import normalised_ids
 from sketchlake.audiences.store import matches
 from sketchlake.config import Config
@@ -52,7 +53,7 @@ def is_cluster(leaf: Leaf) -> bool:
 
 class Flags:
     def __init__(
-        self, config: Config, leaves: Sequence[Leaf], naming: Sequence[Leaf], tells_days: bool, parts: int
+        self, config: Config, leaves: Sequence[Leaf], naming: Sequence[Leaf], tells_days: bool, cells: Cells, parts: int
     ) -> None:
         """Every member to be listed is in one of `naming`, so only the rows of those carry the id itself."""
         self._config = config
@@ -60,6 +61,7 @@ class Flags:
         self._places = {leaf: divmod(place, _WORD_BITS) for place, leaf in enumerate(flagged)}
         self._words = [f"bits{word}" for word in range(-(-len(flagged) // _WORD_BITS))]
         self._naming = set(map(flagged_as, naming))
+        self._cells = cells
         self._parts = parts
         self._details = ["day"] * tells_days + ["events"] * any(leaf not in flagged for leaf in leaves)
         numbered = dict.fromkeys(["key", "check", *self._words, *self._details], pa.int64())
@@ -71,6 +73,7 @@ class Flags:
             events = completeness.parser.parse(batch, account)
             found.events_by_day.update({day: len(rows) for day, rows in events.rows_by_day.items()})
             yield from completeness.observe(events)
+            yield from self._cells.send_values(events, self._parts)
             days = np.zeros(len(events.users), np.int64)
             for day, rows in events.rows_by_day.items() if "day" in self._details else ():
                 days[rows] = day
@@ -127,14 +130,17 @@ class Flags:
         rows = inbox[self.channel]
         users = _FlaggedUsers(rows, self._places)
         evaluator = Evaluator(users, days)
-        yield from count(**{str(place): evaluator.members(*each).sum() for place, each in enumerate(questions[1:], 1)})
-        members = evaluator.members(*questions[0])
-        yield from count(**{"0": members.sum()})
-        if self._naming:
-            named = np.flatnonzero(as_mask(rows["user"].is_valid()))
-            row_of_user = np.zeros(len(users), np.int64)
-            row_of_user[users.of_row[named]] = named
-            yield from MEMBERS.to(0, {"user": rows["user"].take(row_of_user[members])})
+        values = users.with_their_numbers(inbox[VALUES])
+        for place, question in enumerate(questions):
+            members = evaluator.members(*question)
+            yield from count(**{str(place): members.sum()})
+            if len(values):
+                yield from self._cells.count(place, question.within, values, members[numbers(values["user"])])
+            if self._naming and not place:
+                named = np.flatnonzero(as_mask(rows["user"].is_valid()))
+                row_of_user = np.zeros(len(users), np.int64)
+                row_of_user[users.of_row[named]] = named
+                yield from MEMBERS.to(0, {"user": rows["user"].take(row_of_user[members])})
 
 
 class _FlaggedUsers:
@@ -146,6 +152,14 @@ class _FlaggedUsers:
 
     def __len__(self) -> int:
         return self._count
+
+    def with_their_numbers(self, others: pa.RecordBatch) -> pa.RecordBatch:
+        """Those of the other rows that are of these users, with a column `user`."""
+        if not len(others):
+            return others
+        both = (np.concatenate([numbers(self._rows[name]), numbers(others[name])]) for name in ("key", "check"))
+        users = number_users(*both)[0][len(self._rows) :]
+        return others.append_column("user", pa.array(users)).filter(users < len(self))
 
     @functools.cached_property
     def _rows_by_day(self) -> dict[int, Array]:

@@ -7,7 +7,7 @@ before the sketches are committed, and the old ones are removed after that. A ru
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -37,6 +37,13 @@ from sketchlake.warehouse.writer import FILES, TableWriter
 
 _PART_ROWS = 3_000_000
 _WRITTEN_ROWS = 1 << 17
+# Parquet stores these texts as codes anyway. Handing it the codes saves spelling out millions of them.
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_CODED_COLUMNS = {"fingerprint": _CODED, "segments": pa.list_(_CODED)}
+_AS_WRITTEN = replace(
+    SAMPLED_EVENTS,
+    columns=[(name, _CODED_COLUMNS.get(name, kind), text) for name, kind, text in SAMPLED_EVENTS.columns],
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class SampledEvents:
         parts = min(len(plans), parts_for(rows, _PART_ROWS, partials.engine.cores))
         targets = {day_number(day): (place % parts, plans[day].theta) for place, day in enumerate(sorted(plans))}
         sent = partials.map(PARTIAL_EVENTS, functools.partial(_send, targets), 1).stream(PARTIAL_EVENTS)
-        merge = functools.partial(_merge, dict(plans), self._most_rows, self._run.writer(SAMPLED_EVENTS))
+        merge = functools.partial(_merge, dict(plans), self._most_rows, self._run.writer(_AS_WRITTEN))
         self.files += sent.gather(parts, merge).collect(FILES)[0].to_pylist()
 
     @property
@@ -181,12 +188,16 @@ def _is_same(stored: Head, head: Head) -> bool:
 
 def _batches(day: date, fingerprint: str, head: Head, rows: EventRows) -> Iterable[pa.RecordBatch]:
     """The head row, and then the others in the order of their hashes."""
-    schema = SAMPLED_EVENTS.schema
-    shared = {"day": day, "fingerprint": fingerprint}
-    yield pa.RecordBatch.from_pylist([shared | {"hash": HEAD_HASH} | head._asdict()], schema)
+    schema = _AS_WRITTEN.schema
+    yield pa.RecordBatch.from_pylist(
+        [{"day": day, "fingerprint": fingerprint, "hash": HEAD_HASH} | head._asdict()], schema
+    )
+    length = min(len(rows), _WRITTEN_ROWS)
+    constant = {name: pa.nulls(length, schema.field(name).type) for name in Head._fields}
+    constant["day"] = pa.repeat(day, length)
+    constant["fingerprint"] = pa.DictionaryArray.from_arrays(np.zeros(length, np.int32), [fingerprint])
     order = np.argsort(rows.hashes)
     for start in range(0, len(rows), _WRITTEN_ROWS):
         run = rows.take(order[start : start + _WRITTEN_ROWS])
-        columns = {name: pa.repeat(value, len(run)) for name, value in shared.items()}
-        columns |= {name: pa.nulls(len(run), schema.field(name).type) for name in Head._fields}
+        columns = {name: column[: len(run)] for name, column in constant.items()}
         yield pa.record_batch(columns | {"hash": run.hashes, "segments": run.segments(), "events": run.events})
