@@ -70,6 +70,7 @@ ARTICLE_SIGNATURES = Contract(
     key=("id",),
     distinct=("id", "digest", "key", "audit", "bands", "whole_key", "anchors"),
     added_in_format={2: ("whole_key", "anchors", "text_bytes", "preference")},
+    is_compressed=False,  # hashes do not compress
 )
 
 ARTICLE_TEXTS = Contract(
@@ -85,6 +86,7 @@ ARTICLE_TEXTS = Contract(
     file_bytes=128 << 20,
     distinct=("id", "digest", "text", "embedding"),
     prose=("text",),
+    is_compressed=False,  # a run reads it several times, and compressing would slow the job
 )
 
 ARTICLE_VECTORS = Contract(

@@ -45,8 +45,7 @@ def sign(offsets: Array, tokens: Array, banding: Banding) -> tuple[pa.Array, Arr
     short texts, and these loops run in vector registers.
     """
     used = banding.bands * banding.rows
-    # Padded to whole vector registers.
-    multipliers = (scramble(np.arange(-(-(used + 1) // 16) * 16), 1) | 1).astype(np.uint32)
+    multipliers = (scramble(np.arange(used + 1), 1) | 1).astype(np.uint32)
     minima = _minima(numbers(offsets), numbers(tokens), multipliers)
     return band_keys(minima, banding), scramble(minima[:, used])
 

@@ -25,7 +25,8 @@ class Contract:
     row_group_bytes: int = 8 << 20  # a look-up reads a whole row group
     file_bytes: int = 1 << 30
     distinct: tuple[str, ...] = ()  # columns that a dictionary would not shorten
-    prose: tuple[str, ...] = ()  # long texts, stored as they are, since jobs read them several times
+    prose: tuple[str, ...] = ()  # long texts, whose least and greatest values would serve no reader
+    is_compressed: bool = True
     kept: tuple[pa.Field, ...] = ()  # the input's own columns, which follow the others
 
     @property

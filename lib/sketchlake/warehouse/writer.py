@@ -71,7 +71,7 @@ class TableWriter:
                     for field in first.schema
                     if field.type != pa.binary() and field.name not in contract.prose
                 ],
-                compression="none" if contract.prose else "snappy",
+                compression="snappy" if contract.is_compressed else "none",
                 store_schema=False,
                 metadata_collector=footers,
             ) as file:

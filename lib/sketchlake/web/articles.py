@@ -1,4 +1,4 @@
-"""What the page shows of articles. The warehouse holds no text, so that comes from the source."""
+"""What the page shows of articles. Their text comes from the source, which still has its columns apart."""
 
 from typing import Any
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.keys import dense_ids, distinct_rows, numbers, owners
+from sketchlake.arrays.keys import dense_ids, distinct_rows, numbers
 from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.signing import CURRENT
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
@@ -18,31 +18,17 @@ LEAST_STORIES = 5  # that have a passage, for it to be furniture
 _BATCH_TEXTS = 1 << 14
 
 
-def distinct_texts(signatures: pa.RecordBatch, key: str) -> pa.RecordBatch:
-    """The row with the least digest for each value of the key, so that the order of the rows does not matter."""
-    ids, firsts = dense_ids(signatures[key])
-    if len(firsts) == len(signatures):
-        return signatures
-    digests = numbers(signatures["digest"])
-    least = digests[firsts]
-    np.minimum.at(least, ids, digests)
-    return signatures.filter(digests == least[ids])
-
-
 def shared_anchors(current: Messages, key: str, comparison: Comparison, parts: int) -> Messages:
-    """SHARED, kept, without the furniture. CURRENT must have been sent by the key."""
+    """SHARED, kept, without the furniture. Articles with one value of the key are one text."""
 
-    def send(inbox: Inbox) -> Outbox:
-        texts = distinct_texts(inbox[CURRENT].select([key, "digest", "anchors"]), key)
-        for start in range(0, len(texts), _BATCH_TEXTS):
-            batch = texts[start : start + _BATCH_TEXTS]
-            offsets, anchors = anchors_of(batch)
-            entries = _ENTRIES.batch({"anchor": anchors, "key": numbers(batch[key])[owners(offsets)]})
-            if len(comparison.furniture):
-                entries = entries.filter(~comparison.is_furniture(anchors))
-            yield from _ENTRIES.by("anchor", parts, entries)
+    def send(articles: pa.RecordBatch) -> Outbox:
+        offsets, anchors = anchors_of(articles)
+        entries = _ENTRIES.batch({"anchor": anchors, "key": np.repeat(numbers(articles[key]), np.diff(offsets))})
+        if len(comparison.furniture):
+            entries = entries.filter(~comparison.is_furniture(anchors))
+        return _ENTRIES.by("anchor", parts, entries)
 
-    return current[CURRENT].gather(parts, send).gather(parts, functools.partial(_count_holders, parts)).keep()
+    return current.map(CURRENT, send, _BATCH_TEXTS).gather(parts, functools.partial(_count_holders, parts)).keep()
 
 
 def _count_holders(parts: int, inbox: Inbox) -> Outbox:

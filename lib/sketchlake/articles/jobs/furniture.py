@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, is_among, numbers, owners, scramble, unique, unlist
 from sketchlake.articles.comparison import Comparison, anchors_of
-from sketchlake.articles.jobs.anchors import LEAST_STORIES, SHARED, distinct_texts
+from sketchlake.articles.jobs.anchors import LEAST_STORIES, SHARED
 from sketchlake.articles.jobs.signing import CURRENT
 from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
@@ -78,11 +78,16 @@ def _totals(keys: pa.Array, weights: Array) -> Array:
     return np.bincount(ids, weights)[ids]
 
 
+def _distinct_texts(articles: pa.RecordBatch) -> pa.RecordBatch:
+    """The article with the least digest stands for each, so that the order of the rows does not matter."""
+    return distinct_rows(articles.sort_by("digest"), "key")
+
+
 def _weigh(parts: int, inbox: Inbox) -> Outbox:
     shared = inbox[SHARED]
     texts = inbox[CURRENT].select(["whole_key", "digest", "anchors"]).rename_columns({"whole_key": "key"})
     is_frequent = numbers(shared["holders"]) >= LEAST_STORIES
-    texts = distinct_texts(texts.filter(is_among(numbers(shared["key"])[is_frequent], texts["key"])), "key")
+    texts = _distinct_texts(texts.filter(is_among(numbers(shared["key"])[is_frequent], texts["key"])))
     if not len(texts):
         return
     offsets, anchors = anchors_of(texts)
