@@ -92,6 +92,11 @@ def test_an_intersection_is_never_larger_than_its_smaller_side():
         assert not count.exact or count.users == 100
 
 
+def test_an_estimate_that_is_capped_by_an_exact_segment_does_not_become_exact():
+    count = from_sample(15, FULL_THETA // 20).capped(from_sample(100, FULL_THETA)).rounded()
+    assert (count.low < 100, count.users, count.high, count.exact) == (True, 100, 100, False)
+
+
 @pytest.mark.parametrize("users", [1, 10, 60, 300, 5000])
 @pytest.mark.parametrize("chance", [0.01, 0.05, 0.6])
 def test_the_sample_interval_holds_95_percent(users, chance):

@@ -81,6 +81,9 @@ def test_a_during_directly_under_on_or_then_chooses_the_days_and_a_sequence_is_i
     assert lake.count("site:s1 THEN segment:rest WITHIN 1 DAY").users == chain > 0
     assert "never holds" in lake.count("site:s1 ON 2+ DAYS THEN all").warnings[0]
     assert "2026-02-22 to 2026-02-23" in lake.count("all DURING LAST 11 DAYS").warnings[0]
+    assert "2030-01-01" in lake.count("all DURING 2030-01-01..").warnings[0]
+    with pytest.raises(UserError, match="nest those forms less"):
+        lake.count("(" * 8 + "all" + " DURING .. ON 1+ DAYS AND all)" * 8)
 
 
 def test_retention(site):

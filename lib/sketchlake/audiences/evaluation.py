@@ -32,8 +32,10 @@ from sketchlake.audiences.expression import (
     parts,
 )
 from sketchlake.days import DayRange
+from sketchlake.errors import UserError
 
 Days = tuple[date, ...]
+MOST_LOOK_UPS = 200_000
 _NEVER = -(10**9) - 10**7  # a day's ordinal that no WITHIN reaches
 
 
@@ -176,6 +178,7 @@ class Needs:
 
     def __init__(self, questions: Sequence[Question], days: Sequence[date]) -> None:
         self.asked: dict[Leaf, set[Days]] = {}
+        self._look_ups = 0
         evaluator = Evaluator(self, days)
         for question in questions:
             evaluator.members(*question)
@@ -185,6 +188,12 @@ class Needs:
         return 0
 
     def have(self, leaf: Leaf, days: Days) -> Mask:
+        self._look_ups += 1
+        if self._look_ups > MOST_LOOK_UPS:
+            raise UserError(
+                f"The question would look up its terms over {MOST_LOOK_UPS:,} times, because ON, THEN and --per do so "
+                "for each day or period. Choose fewer days, use fewer terms, or nest those forms less deeply."
+            )
         self.asked.setdefault(leaf, set()).add(days)
         return np.zeros(0, bool)
 

@@ -177,6 +177,8 @@ def as_text(expression: Expression) -> str:
             return f"EVENT({as_text(condition)})" + (f" {times}+ TIMES" if times > 1 else "")
         case During(operand, int(first), 0):
             return f"{inner(operand)} DURING LAST {1 - first} DAYS"
+        case During(operand, first, last) if first == last is not None:
+            return f"{inner(operand)} DURING {first}"
         case During(operand, first, last):
             return f"{inner(operand)} DURING {'' if first is None else first}..{'' if last is None else last}"
         case OnDays(operand, days):

@@ -1,7 +1,7 @@
 """Why a count may not be what was asked for: a value that is misspelt or spelt in several ways, or missing days."""
 
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta
 
 from sketchlake.audiences.expression import (
@@ -40,6 +40,10 @@ def glob_as_stored(config: Config, like: Like) -> Like:
     return Like(*as_stored(config, Term(like.dimension, like.pattern)))
 
 
+def all_as_stored(config: Config, named: Iterable[Term | Like]) -> dict[Term | Like, Term | Like]:
+    return {each: as_stored(config, each) if isinstance(each, Term) else glob_as_stored(config, each) for each in named}
+
+
 def spellings(config: Config, term: Term) -> list[Term]:
     """Those under which a day may have stored it. Format 1 kept values as the log wrote them."""
     decomposed = Term(term.dimension, unicodedata.normalize("NFD", term.value))
@@ -59,8 +63,11 @@ def missing_named_days(ranges: Collection[DayRange], days: Sequence[date]) -> It
     known = {day.toordinal() for day in days}
     missing: set[int] = set()
     for each in ranges if days else ():
-        first = (each.first or min(days[0], each.end)).toordinal()
-        last = (each.last or max(days[-1], each.start)).toordinal()
+        # What lies before the first day is not missing from `..-1`, or each first day would have a warning.
+        first = each.first.toordinal() if each.first else min(days[0].toordinal(), each.end.toordinal() + 1)
+        last = each.last.toordinal() if each.last else max(days[-1].toordinal(), each.start.toordinal() - 1)
+        if first > last and not {first, last} & known:
+            first = last = (each.first or each.end).toordinal()
         missing |= set(range(max(first, last - 5000), last + 1)) - known
     if missing:
         listed = describe_days(map(date.fromordinal, missing), most=4)

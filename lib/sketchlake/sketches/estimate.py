@@ -57,7 +57,8 @@ class Estimate(NamedTuple):
         """An audience is no larger than one that contains it."""
         users, high = (max(self.seen, min(pair)) for pair in zip(self[:3:2], superset[:3:2], strict=True))
         if superset.is_exact:
-            return Estimate(users, min(self.low, users), high, self.seen)
+            # The interval moves down with the estimate. Cut off at the superset, it could pass for an exact answer.
+            return Estimate(users, max(self.seen, self.low - (self.users - users)), high, self.seen)
         return Estimate(users, max(self.seen, min(self.low, superset.low)), high, self.seen)
 
     def widened(self, users: int) -> "Estimate":

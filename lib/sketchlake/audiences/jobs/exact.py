@@ -13,7 +13,7 @@ from sketchlake.audiences import definitions, hints
 from sketchlake.audiences.clusters import Clusters
 from sketchlake.audiences.definitions import EVERYONE
 from sketchlake.audiences.erased_users import keep_erased_out
-from sketchlake.audiences.evaluation import Question, cover
+from sketchlake.audiences.evaluation import Needs, Question, cover
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.expression import (
     ALL,
@@ -138,7 +138,7 @@ def membership(
     stored_rows = sum(file.rows for files in (clustered, *lists.values()) for file in files)
     engine = run.engine(source.workload)
     flags = Flags(
-        config,
+        hints.all_as_stored(config, named),
         leaves + [ALL] * bool(clusters),
         naming=cover(expressions[0], _weight) if listed else [],
         tells_days=any(isinstance(part, During | OnDays | Then) for each in judged for part in parts(each)),
@@ -160,6 +160,7 @@ def membership(
     found_days = sorted(map(numbered_day, by_day))
     ranges = periods_or_whole(per, within, [day for day in found_days if day in within])
     questions = [Question(expression, own) for expression in expressions for own in ranges.values()]
+    Needs(questions, found_days)  # refuses questions that would take too many steps
     values = scanned.tally.accepted * len(by)
     test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows + values, _PART_EVENTS, engine.cores)
     tested = sent[flags.channel, VALUES].gather(test_parts, functools.partial(flags.test, questions, found_days))

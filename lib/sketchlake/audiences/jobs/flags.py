@@ -5,7 +5,7 @@ A row stands for a user's events that set the same bits. It tells their day and 
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, Mask, as_mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, scramble
-from sketchlake.audiences import hints
 from sketchlake.audiences.evaluation import Days, Evaluator, Question, meets
 from sketchlake.audiences.events import Events
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Event, IdList, Leaf, Like, Term
@@ -23,7 +22,6 @@ from sketchlake.audiences.jobs.completeness import Completeness
 from sketchlake.audiences.jobs.exact_cells import VALUES, Cells
 from sketchlake.audiences.spelling import normalised_ids
 from sketchlake.audiences.store import matches
-from sketchlake.config import Config
 from sketchlake.days import day_number
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.sketches.collector import Labels
@@ -53,10 +51,16 @@ def is_cluster(leaf: Leaf) -> bool:
 
 class Flags:
     def __init__(
-        self, config: Config, leaves: Sequence[Leaf], naming: Sequence[Leaf], tells_days: bool, cells: Cells, parts: int
+        self,
+        spellings: Mapping[Term | Like, Term | Like],
+        leaves: Sequence[Leaf],
+        naming: Sequence[Leaf],
+        tells_days: bool,
+        cells: Cells,
+        parts: int,
     ) -> None:
         """Every member to be listed is in one of `naming`, so only the rows of those carry the id itself."""
-        self._config = config
+        self._spellings = spellings
         flagged = dict.fromkeys(map(flagged_as, leaves))
         self._places = {leaf: divmod(place, _WORD_BITS) for place, leaf in enumerate(flagged)}
         self._words = [f"bits{word}" for word in range(-(-len(flagged) // _WORD_BITS))]
@@ -84,7 +88,7 @@ class Flags:
 
         @functools.cache
         def have(named: Term | Like) -> Mask:
-            has = events_with(self._config, named, events) & accepted
+            has = events_with(self._spellings.get(named, named), events) & accepted
             found.events_by_term[named] += int(np.count_nonzero(has))
             return has
 
@@ -192,15 +196,16 @@ def number_users(keys: Array, checks: Array) -> tuple[Array, Array]:
     return dense_ids(np.where(collides, checks, keys)) if collides.any() else (users, firsts)
 
 
-def events_with(config: Config, named: Term | Like, events: Events) -> Mask:
+def events_with(named: Term | Like, events: Events) -> Mask:
+    """It must be spelt as the parser spells values."""
     if isinstance(named, Term) and named.dimension == RULES:
         return events.rules[named.value]
     if named.dimension not in events.values:
         return np.full(len(events.users), named == ALL)
     _, codes, values, offsets = Labels.of(named.dimension, events.values[named.dimension])
     if isinstance(named, Like):
-        fits = matches(values, hints.glob_as_stored(config, named).regex_after())
+        fits = matches(values, named.regex_after())
     else:
-        fits = pc.equal(values, hints.as_stored(config, named).value)
+        fits = pc.equal(values, named.value)
     has_value = np.append(as_mask(fits) & as_mask(pc.not_equal(values, "")), False)[codes]
     return has_value if offsets is None else np.diff(offsets_of(has_value)[offsets]) > 0

@@ -17,6 +17,7 @@ import pyarrow as pa
 from sketchlake import storage
 from sketchlake.arrays.buffers import Mask, as_mask
 from sketchlake.arrays.keys import find, hash_texts, is_among, numbers, scramble
+from sketchlake.audiences import hints
 from sketchlake.audiences.events import open_events
 from sketchlake.audiences.expression import ALL, During, Like, OnDays, Term, Then, parts
 from sketchlake.audiences.jobs import lookalike_model
@@ -106,7 +107,7 @@ def _gather(run: Run, text: str, days: DayRange) -> tuple[Messages, int, dict[st
     engine = run.engine()
     part_count = parts_for(source.most_rows, _PART_EVENTS, engine.cores)
     tells_days = bool(required(run.config.events, "events").time) and not is_about_days
-    sender = VisitSender(run.config, parser, list(dict.fromkeys(own)), tells_days, part_count)
+    sender = VisitSender(parser, list(hints.all_as_stored(run.config, own).values()), tells_days, part_count)
     with run.step("visits", "Reading each user's segments"):
         seeds = found.messages.map(MEMBERS, functools.partial(_send_seeds, part_count))
         gathered = (seeds + read_again(engine, source, sender.send, frozenset())).gather(part_count, gather_users)

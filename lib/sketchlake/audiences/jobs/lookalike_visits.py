@@ -14,7 +14,6 @@ from sketchlake.audiences.expression import ALL, RULES, During, Like, Term, as_t
 from sketchlake.audiences.jobs.flags import events_with
 from sketchlake.audiences.jobs.lookalike_model import Visits
 from sketchlake.audiences.jobs.sketch_task import labels_of
-from sketchlake.config import Config
 from sketchlake.days import numbered_day
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.sketches.collector import Labels
@@ -43,7 +42,6 @@ def segment_name(dimension: str, value: str) -> str:
 
 @dataclass(frozen=True)
 class VisitSender:
-    config: Config
     parser: EventParser
     own: list[Term | Like]
     tells_days: bool  # whether the days on which a user came are evidence
@@ -56,7 +54,7 @@ class VisitSender:
             users = hash_texts(events.users)
             is_own = np.zeros(len(users), bool)
             for named in self.own:
-                is_own |= events_with(self.config, named, events)
+                is_own |= events_with(named, events)
             origins = np.where(is_own, OWN_EVENT, OTHER_EVENT).astype(np.int8)
             for labels in labels_of(events)[1:] + self._days(events):
                 yield from self._send_visits(labels, rows, users, origins)

@@ -109,6 +109,7 @@ class SampledEvents:
     def _write(self, partials: Messages, plans: Mapping[date, _Plan], rows: int) -> None:
         if not plans:
             return
+        self._run.table(SAMPLED_EVENTS)  # first, so that `erase` finds the files of a run that died
         self._fingerprints |= {day: plan.fingerprint for day, plan in plans.items()}
         parts = min(len(plans), parts_for(rows, _PART_ROWS, partials.engine.cores))
         targets = {day_number(day): (place % parts, plans[day].theta) for place, day in enumerate(sorted(plans))}
