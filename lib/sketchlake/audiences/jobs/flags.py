@@ -203,9 +203,6 @@ def events_with(named: Term | Like, events: Events) -> Mask:
     if named.dimension not in events.values:
         return np.full(len(events.users), named == ALL)
     _, codes, values, offsets = Labels.of(named.dimension, events.values[named.dimension])
-    if isinstance(named, Like):
-        fits = matches(values, named.regex_after())
-    else:
-        fits = pc.equal(values, named.value)
+    fits = matches(values, named.regex_after()) if isinstance(named, Like) else pc.equal(values, named.value)
     has_value = np.append(as_mask(fits) & as_mask(pc.not_equal(values, "")), False)[codes]
     return has_value if offsets is None else np.diff(offsets_of(has_value)[offsets]) > 0
