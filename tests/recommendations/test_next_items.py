@@ -145,3 +145,14 @@ def test_times_in_any_form_are_the_same_instant():
     for form in [*forms, "2026-03-01T01:02:03Z", "2026/03/01 10:02:03", 20260301100203]:
         assert to_milliseconds(pa.array([form]), "Asia/Tokyo").tolist() == [seconds * 1000], form
     assert to_milliseconds(pa.array([date(2026, 3, 1)]), "UTC").tolist() == [(seconds - 3723) * 1000]
+
+
+def test_a_basket_in_a_small_shop_is_not_drowned_by_popularity(project, monkeypatch):
+    monkeypatch.setattr("sketchlake.recommendations.tuning._DAMPINGS", [0.3])
+    prepare(project, sessions(lambda day: 1, items=12), "top = 11")
+    project("recommend")
+    lake = sketchlake.open(project.config)
+    assert sum(row.score for row in lake.recommendations(3)) == pytest.approx(1, abs=0.01)
+    alone, with_unknown = (lake.recommendations(items)[:2] for items in ([3], [3, "unknown"]))
+    assert [row.recommended for row in with_unknown] == [row.recommended for row in alone]
+    assert alone[0].recommended == "4"

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from sketchlake.arrays.buffers import Array
 from sketchlake.recommendations.histories import Evidence, Reach
 
@@ -31,7 +33,10 @@ class Ranking(NamedTuple):
     def scores(self, asked: Array, evidence: Evidence, popularity: Array) -> Array:
         """About the chance of each other item, given the item. `popularity` is each item's share. -1 marks a gap."""
         shares = popularity[evidence.others]
-        weights = evidence.weights * (1 + shares / _DAMPED_SHARE) ** -self.damping if self.damping else evidence.weights
+        weights = evidence.weights * (1 + shares / _DAMPED_SHARE) ** -self.damping
+        # Damping only moves weight between the items, so that a score can still be compared with popularity.
+        damped = np.maximum(weights.sum(axis=1), np.finfo(float).tiny)
+        weights *= (evidence.weights.sum(axis=1) / damped)[:, None]
         scores = (weights + self.prior * shares) / (evidence.totals[:, None] + self.prior)
         scores[(evidence.others < 0) | (evidence.others == asked[:, None])] = -1
         return scores

@@ -37,7 +37,7 @@ def _shuffled(count: int) -> Array:
     return np.random.default_rng(0).permutation(count)
 
 
-def tune(histories: Histories, items: int, top: int, has_times: bool) -> Tuned:
+def tune(histories: Histories, items: int, top: int, has_times: bool, only_popularity: bool) -> Tuned:
     """The first setting of each kind wins a tie, and stands for a log that is too small to tell."""
     reaches = _ORDERED if has_times else _UNORDERED
     if not len(histories.times):
@@ -49,11 +49,14 @@ def tune(histories: Histories, items: int, top: int, has_times: bool) -> Tuned:
     if len(trial.answers) < _LEAST_QUESTIONS:
         return Tuned(Ranking(reaches[0]), now, math.inf)
     half_lives = [math.inf, *(hours for hours in _HALF_LIVES if has_times and 2 * hours * HOUR < now - start)]
+    popular_half_life = max(half_lives, key=trial.popular_hits)
+    if only_popularity:
+        return Tuned(Ranking(reaches[0]), now, popular_half_life)
     tried = [trial.best(reaches[0], hours) for hours in half_lives]
     # A longer half-life has more evidence for the rarer items, so it wins where the difference may be chance.
     best = next(found for found in tried if found[0] >= _AS_GOOD * max(gain for gain, _ in tried))
     best = max([best, *(trial.best(reach, best[1].half_life) for reach in reaches[1:])], key=lambda found: found[0])
-    return Tuned(best[1], now, max(half_lives, key=trial.popular_hits))
+    return Tuned(best[1], now, popular_half_life)
 
 
 class _Trial:

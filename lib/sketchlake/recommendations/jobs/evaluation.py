@@ -49,6 +49,7 @@ def measure(held: Messages, lists: Messages, catalogue: Catalogue, top: int, par
 def _judge(popular: Array, top: int, parts: int, inbox: Inbox) -> Outbox:
     steps = inbox[_STEPS]
     lists = inbox[LISTS]
+    lists = lists.filter(numbers(lists["rank"]) <= top)
     recommended = hash_texts(lists["recommended"])
     is_hit = is_among(
         scramble(numbers(lists["key"])) + recommended, scramble(numbers(steps["item"])) + numbers(steps["next"])

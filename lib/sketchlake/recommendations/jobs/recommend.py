@@ -93,7 +93,7 @@ class _Log:
     def tuned(self, run: Run, histories: Messages) -> Tuned:
         """On a sample of the users, in one task."""
         share = _SHARES * _TUNING_EVENTS / self.scanned.tally.accepted
-        top = self.settings.top
+        settings = self.settings
         has_times = self.has_times
 
         def sample(rows: pa.RecordBatch) -> Outbox:
@@ -102,7 +102,7 @@ class _Log:
         def choose(inbox: Inbox) -> Outbox:
             own = of_rows(inbox[HISTORIES].sort_by("user"))
             items, firsts = dense_ids(own.items)
-            tuned = tune(own._replace(items=items), len(firsts), top, has_times)
+            tuned = tune(own._replace(items=items), len(firsts), settings.top, has_times, settings.method == "jaccard")
             return _TUNED.to(0, {"pickled": [pickle.dumps(tuned)]})
 
         with run.step("tune", "Choosing the settings on the end of the log"):
@@ -110,11 +110,12 @@ class _Log:
                 histories.map(HISTORIES, sample).gather(1, choose).collect(_TUNED)[0]["pickled"][0].as_py()
             )
 
-    def lists(self, histories: Messages, tuned: Tuned, length: int) -> tuple[Messages, Catalogue]:
+    def lists(self, histories: Messages, tuned: Tuned) -> tuple[Messages, Catalogue]:
         settings = self.settings
         if settings.method == "jaccard":
             catalogue = self.catalogue(histories, tuned.now, tuned.popular_half_life)
             return listing.by_jaccard(histories, catalogue, settings, self.parts), catalogue
+        length = max(settings.top, _LEAST_LENGTH)
         log.info("Ranking by %s.", tuned.ranking)
         catalogue = self.catalogue(histories, tuned.now, tuned.ranking.half_life)
         return listing.by_histories(histories, catalogue, tuned, length, settings.min_users, self.parts), catalogue
@@ -132,7 +133,7 @@ def recommend(run: Run, asked: DayRange) -> dict[str, int]:
     refuse_fewer_users(run, totals["users"], asked)
     tuned = read.tuned(run, read.histories)
     with run.step("join", "Ranking the items"):
-        lists, catalogue = read.lists(read.histories, tuned, max(settings.top, _LEAST_LENGTH))
+        lists, catalogue = read.lists(read.histories, tuned)
         lists = lists.keep()
     with run.step("write", "Writing recommendations"):
         run.write(
@@ -190,7 +191,7 @@ def evaluate(run: Run, asked: DayRange) -> dict[str, Any]:
         )
     tuned = read.tuned(run, held)
     with run.step("join", f"Ranking the items, and testing on {held_out}"):
-        own = evaluation.measure(held, *read.lists(held, tuned, top), top, read.parts)
+        own = evaluation.measure(held, *read.lists(held, tuned), top, read.parts)
         catalogue = read.catalogue(held, tuned.now, tuned.popular_half_life)
         popular = evaluation.measure(held, Messages(held.engine), catalogue, top, read.parts)
     figures = {"method": read.settings.method, "held_out": held_out, "top": top, **own}
