@@ -11,12 +11,13 @@ from sketchlake.arrays.buffers import Mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA, Hashes
 
 _SEARCH_COST = 8  # of one binary search, in look-ups by the high bits
-_MOST_INDEXED = 2_000_000  # the buckets take up to 32 bytes a hash
+_MOST_INDEXED = 4_000_000  # the buckets take up to 32 bytes a hash
 
 
 class HashIndex:
     def __init__(self, hashes: Hashes) -> None:
         self.hashes = hashes
+        self._searched = 0
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -35,7 +36,8 @@ class HashIndex:
             theirs = sought.searchsorted(self.hashes)
             places = np.flatnonzero(sought.take(theirs, mode="clip") == self.hashes)
             return places, theirs[places]
-        if "_buckets" in vars(self) or len(self) < min(_SEARCH_COST * len(sought), _MOST_INDEXED):
+        self._searched += len(sought)  # the buckets pay once there have been enough searches, in one call or in many
+        if len(self) < min(_SEARCH_COST * self._searched, _MOST_INDEXED):
             return self._match_by_bucket(sought)
         places = self.hashes.searchsorted(sought)
         is_found = self.hashes.take(places, mode="clip") == sought
