@@ -52,6 +52,9 @@ def answers(project):
     client = TestClient(make_app(lake.config), base_url="http://localhost")
     found = {route: client.get(f"/api/{route}").raise_for_status().json() for route in ROUTES}
     found["recommendations"] = lake.recommendations("teapot")
+    found["basket"] = lake.recommendations("teapot", "tent", "unknown")
+    text = min(lake.table("article_texts")["text"].to_pylist())
+    found["text"] = lake.duplicates(text=text), lake.related(text=text)
     found["history"] = lake.history(lake.explain(*ONE_SHOP).records[0]["merchant_id"])
     found["tables"] = [(each.table, each.rows) for each in lake.tables()]
     return found
