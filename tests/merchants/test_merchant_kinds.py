@@ -73,6 +73,11 @@ def test_pairs(case, sources):
         assert found.parts == ({0: 1} if case in PARTS else {})
 
 
+def test_in_one_list_a_gate_in_brackets_is_a_part_and_a_branch_named_after_one_is_not():
+    assert matched(pair("翠湖雅苑(东南门)", "翠湖雅苑", 40), "aa").parts == {0: 1}
+    assert matched(pair("福源记饺子(南门店)", "福源记饺子", 10, "南门街8号"), "aa").groups == [0, 0]
+
+
 def test_a_unique_source_has_parts_and_no_merges():
     rows = [*PARTS["a ward"], PARTS["a ward"][1]]
     found = Matched(rows, unique="a")

@@ -15,7 +15,7 @@ from sketchlake.merchants.parsing import lexicon
 from sketchlake.merchants.parsing.cleaning import clean, readable
 from sketchlake.merchants.parsing.lexicon import OwnWords
 from sketchlake.merchants.parsing.parser import Parser
-from sketchlake.merchants.parsing.phones import HOTLINE, KIND_SHIFT, LANDLINE, MOBILE, phone_numbers
+from sketchlake.merchants.parsing.phones import HOTLINE, KIND_SHIFT, LANDLINE, MOBILE, parse_phones, phone_numbers
 from sketchlake.merchants.parsing.regions import level_of_conflict, regions
 from sketchlake.merchants.questions.explanation import parses
 from sketchlake.merchants.reading import text_of
@@ -175,6 +175,16 @@ def test_phones_agree_with_phonenumbers_in_every_format(country):
                 for each in (formats.E164, formats.NATIONAL, formats.INTERNATIONAL)
             ]
             assert [list(phone_numbers(text, country).values()) for text in texts] == [texts[:1]] * 3
+
+
+@pytest.mark.parametrize("country", ["CN", "US", "IT", "DE"])
+def test_a_column_of_phones_is_parsed_as_each_field_is(country):
+    rng = random.Random(6)
+    starts = ["", "0", "010-", "0571", "138", "400-", "02", "030-", "212", "0086", "+86", "1111"]
+    fields = [rng.choice(starts) + "".join(rng.choices("0123456789", k=rng.randint(3, 10))) for _ in range(3000)]
+    parsed = parse_phones(pa.array([*fields, None]), country)
+    found = [dict(zip(*row, strict=True)) for row in zip(*(parsed[name].to_pylist() for name in parsed), strict=True)]
+    assert found == [*(phone_numbers(field, country) for field in fields), {}]
 
 
 def test_compiled_keys_equal_the_plain_arithmetic():

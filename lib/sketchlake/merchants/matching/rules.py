@@ -130,15 +130,16 @@ def _is_at_one_address(of: Array, scores: dict[str, Array]) -> Array:
 def _is_named_as_part(of: Array) -> Array:
     """Whether one name is the other's and more: a facility, another trade, or whatever follows a word such as 医院."""
     is_in_ideographs, has_parts = of["letters"] == 0, of["host_size"] > 0
+    has_other_category = ~np.isnan(of["one_amenity"]) & ~(of["same_category"] > 0)
     goes_on = (of["inside_left_more"] > 0.6) & is_in_ideographs
-    goes_on |= (of["facility_left_more"] > 0.3) & (has_parts | is_in_ideographs)
+    goes_on |= (of["facility_left_more"] > 0.3) & (has_parts | is_in_ideographs | has_other_category)
     goes_on |= (
         (of["trade_left_more"] > 0)
         & (of["host_has_trade"] > 0)
         & (has_parts | ~is_in_ideographs)
         & (of["same_category"] != 1)
     )
-    is_in_brackets = (of["facility_left_more"] > 0.3) & (of["host_size"] > HOLDS_OTHERS) & (of["name_edit"] == 1)
+    is_in_brackets = (of["facility_left_more"] > 0.3) & (of["name_edit"] == 1)
     is_in_brackets &= is_in_ideographs & (of["two_sources"] == 0)
     is_tenant = (of["host_size"] >= HOLDS_OTHERS) & (of["same_category"] == 0) & (of["head_left_more"] > 0.5)
     return (

@@ -115,14 +115,18 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
             is_past_place |= text[start] == DASH
             if roles[start] != DROPPED:
                 kind = kind_of(lexicon, slot)
-                is_word = end - start > 1 or roles[start] == DISH or (end < len(text) and text[end] == CLOSE)
+                ends_bracket = end < len(text) and text[end] == CLOSE
+                is_word = end - start > 1 or roles[start] == DISH or ends_bracket
                 is_trade = is_word and kind in (kinds.OTHER, kinds.DISH, kinds.FACILITY)
                 trade = code_of(lexicon, slot) if is_trade and roles[start] != BRANCH else 0
+                # In (东门) a gate is meant, and in (东门店) a branch.
+                is_facility = is_trade and kind == kinds.FACILITY
+                is_facility &= roles[start] != BRANCH or ends_bracket or class_of(text[start]) == LETTER
                 is_set_off = is_past_place and roles[start] < NOISE and trade != _FOOD
                 weight, out.starts[at] = _weight(text, start, end, slot, lexicon, common), True
                 for place in range(start, end):
                     out.symbols[at], out.roles[at], out.weights[at] = text[place], roles[start], weight
-                    out.is_facility[at] = is_set_off or (is_trade and kind == kinds.FACILITY)
+                    out.is_facility[at] = is_set_off or is_facility
                     at += class_of(text[place]) != MARK
                 is_company = end > 3 and roles[start] != BRANCH and (text[end - 2], text[end - 1]) == _COMPANY_END
                 out.trades[at - 1] = _COMPANY if is_company and not has_trade else trade

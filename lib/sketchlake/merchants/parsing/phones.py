@@ -7,9 +7,13 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import phonenumbers
 import pyarrow as pa
+import pyarrow.compute as pc
 from phonenumbers import PhoneNumberType
+
+from sketchlake.arrays.buffers import Array, as_mask, offsets_of
 
 LANDLINE, MOBILE, HOTLINE = range(3)
 KIND_NAMES = ("landline", "mobile", "hotline")
@@ -20,7 +24,7 @@ LOCAL_MASK, AREA_MASK = (1 << AREA_SHIFT) - 1, (1 << KIND_SHIFT - AREA_SHIFT) - 
 _MOST_NUMBERS, _LEAST_DIGITS, _MOST_DIGITS, _LONGEST_EXTENSION = 8, 5, 17, 6
 _GROUPS = re.compile(r"([^\d+]*)(\+?)[ (]*(\d+)", re.ASCII)
 _JOINS, _EXTENDS = re.compile(r"[-\s().\u2010-\u2015]*"), re.compile(r"\W*(-|转|轉|分机|#|x|ext\.?)\W*", re.IGNORECASE)
-_DUMMY = re.compile(r"\d{0,3}(\d)\1{6,}(?<=[01])|0?12345678?9?0?|\d{3}12345678|0+")
+_DUMMY = re.compile(r"^(\d{0,3}(0{7,}|1{7,})|0?12345678?9?0?|\d{3}12345678|0+)$")
 _HOTLINES = (PhoneNumberType.TOLL_FREE, PhoneNumberType.SHARED_COST, PhoneNumberType.UAN, PhoneNumberType.PREMIUM_RATE)
 
 
@@ -74,11 +78,7 @@ def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]
 
 def phone_numbers(field: str, country: str) -> dict[int, str]:
     """Each line, with its text: as E.164 if the number is whole, and else as its digits."""
-    digits = field.replace("-", "", 1)
-    if digits.isascii() and digits.isdigit() and ((shape := _shape_of(digits, country)) or digits == field):
-        found = [(digits, shape, "")]  # most fields, which need no splitting
-    else:
-        found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
+    found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
     lines: dict[int, str] = {}
     for digits, shape, extension in found[:_MOST_NUMBERS]:
         if not _LEAST_DIGITS <= len(digits) <= _MOST_DIGITS or _DUMMY.fullmatch(digits):
@@ -95,16 +95,46 @@ def phone_numbers(field: str, country: str) -> dict[int, str]:
     return lines
 
 
+def _single_numbers(fields: pa.Array, country: str) -> tuple[Array, Array, pa.Array]:
+    """Most fields are one number in digits, which needs no loop over them: their places, lines and texts."""
+    digits = pc.replace_substring(fields, "-", "", max_replacements=1)
+    is_plain = as_mask(pc.match_substring_regex(digits, rf"^[0-9]{{7,{_MOST_DIGITS}}}$"))
+    places = np.flatnonzero(is_plain & ~as_mask(pc.match_substring_regex(digits, _DUMMY.pattern)))
+    digits = digits.take(places)
+    values, lengths = digits.cast(pa.int64()).to_numpy(), pc.utf8_length(digits).to_numpy().astype(np.int64)
+    heads = values // 10 ** np.minimum(7, lengths - 3) * 32 + lengths
+    _, firsts, kinds = np.unique(heads, return_index=True, return_inverse=True)
+    unknown = _Shape(0, 0, 0, LANDLINE)
+    shapes = [_shape_of(text, country) or unknown for text in digits.take(firsts).to_pylist()]
+    codes, length, area_length, kind = np.array(shapes, np.int64).reshape(-1, 4)[kinds].T
+    # Digits round a dash that make no valid number may be a number and its extension.
+    is_single = (codes > 0) | as_mask(pc.equal(digits, fields.take(places)))
+    length = np.where(codes > 0, length, lengths)
+    area, local = np.divmod(values % 10**length, 10 ** (length - area_length))
+    texts = digits
+    for code, size in set(zip(codes[firsts].tolist(), length[firsts].tolist(), strict=True)):
+        if code:
+            whole = pc.utf8_replace_slice(pc.utf8_slice_codeunits(digits, -size), 0, 0, f"+{code}")
+            texts = pc.if_else((codes == code) & (length == size), whole, texts)
+    lines = kind << KIND_SHIFT | (area & AREA_MASK) << AREA_SHIFT | local & LOCAL_MASK
+    return places[is_single], lines[is_single], texts.filter(is_single)
+
+
 def parse_phones(fields: pa.Array, country: str) -> dict[str, pa.Array]:
     """The columns `lines` and `phones`."""
-    lines: list[int] = []
-    texts: list[str] = []
-    offsets, distinct = [0], fields.fill_null("").dictionary_encode()
-    for field in distinct.dictionary.to_pylist():
-        found = phone_numbers(field, country)
-        lines += found
-        texts += found.values()
-        offsets.append(len(lines))
-    bounds = pa.array(offsets, pa.int32())
-    items = {"lines": pa.array(lines, pa.int64()), "phones": pa.array(texts, pa.string())}
-    return {name: pa.ListArray.from_arrays(bounds, values).take(distinct.indices) for name, values in items.items()}
+    distinct = fields.fill_null("").dictionary_encode()
+    singles, single_lines, single_texts = _single_numbers(distinct.dictionary, country)
+    others = np.delete(np.arange(len(distinct.dictionary)), singles)
+    found = [phone_numbers(field, country) for field in distinct.dictionary.take(others).to_pylist()]
+    sizes = np.append(np.ones(len(singles), np.int64), np.fromiter(map(len, found), np.int64, len(found)))
+    items = {
+        "lines": pa.array(np.append(single_lines, np.array([line for each in found for line in each], np.int64))),
+        "phones": pa.concat_arrays(
+            [single_texts, pa.array([text for each in found for text in each.values()], pa.string())]
+        ),
+    }
+    offsets, rows = (
+        offsets_of(sizes).astype(np.int32),
+        np.argsort(np.append(singles, others))[distinct.indices.to_numpy()],
+    )
+    return {name: pa.ListArray.from_arrays(offsets, values).take(rows) for name, values in items.items()}
