@@ -16,7 +16,7 @@ from merchant_sets import made_up, write_config
 
 CLIENTS = 200
 SECOND_CALL_SECONDS = 1
-MOST_MB = 1500
+MOST_GROWTH = 1.5  # of the memory, from one client to all
 
 EVENTS_CONFIG = """\
 warehouse = "warehouse"
@@ -52,16 +52,21 @@ def seconds_for(client, request):
 
 
 def timed(config, views):
-    """A view has two requests that differ, as when its user types on, so that the second is no repeat."""
+    """A view has two requests that differ, as when its user types on, so that the second is no repeat.
+
+    Returns the server's megabytes.
+    """
     with serving(config) as (server, client):
         for view, requests in views.items():
             first, second = (seconds_for(client, request) for request in requests)
             figure = f"{first:.2f} s, then {second:.2f} s"
             report(f"  {view}", figure, f"then under {SECOND_CALL_SECONDS} s", second < SECOND_CALL_SECONDS)
-        report("  the server after all of them", f"{server.memory_info().rss >> 20} MB")
+        megabytes = server.memory_info().rss >> 20
+    report("  the server after all of them", f"{megabytes} MB")
+    return megabytes
 
 
-def crowded(config, views):
+def crowded(config, views, alone):
     """All clients come at once to a server that has read nothing yet."""
     requests = [request for own in views.values() for request in own]
     peak = 0
@@ -74,7 +79,7 @@ def crowded(config, views):
         for call in calls:
             call.result()
         figure = f"{peak} MB at most, all answered in {time.perf_counter() - started:.1f} s"
-    report(f"  {CLIENTS} clients at once", figure, f"under {MOST_MB} MB", peak < MOST_MB)
+    report(f"  {CLIENTS} clients at once", figure, f"{MOST_GROWTH}x one client's", peak <= MOST_GROWTH * alone)
 
 
 def merchants(options):
@@ -100,8 +105,7 @@ def merchants(options):
         "runs": ["jobs", "tables"],
     }
     print(f"{records:,} merchant records")
-    timed(config, views)
-    crowded(config, views)
+    crowded(config, views, alone=timed(config, views))
 
 
 def _write_events(path, segments):
@@ -143,8 +147,7 @@ def audiences(options):
         "profile": of_two_audiences("profile"),
     }
     print(f"{segments:,} segments")
-    timed(config, views)
-    crowded(config, views)
+    crowded(config, views, alone=timed(config, views))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,14 @@ ROUTES = [
     "runs",
     "failed-runs",
     "rejects",
+    "page/segments?size=100",
+    "page/completions?typed=r",
+    "page/articles?words=rain",
+    "page/duplicates?id=weather-1",
+    "page/items",
+    "page/merchants?words=路",
+    "page/chains",
+    "page/leads?missing_from=guide",
 ]
 
 

@@ -68,6 +68,18 @@ def test_two_reviewers_get_different_pairs_and_undo_only_their_own(site):
         assert second not in standing(site)
 
 
+def test_the_queue_is_that_of_the_command_after_an_older_decision_is_withdrawn(site):
+    area = site.command("coverage", "--areas")[1]["area"][:2]
+    doubts = site.lake.review(10_000, area)
+    pair = doubts[0].records().values()
+    site.lake.unbind(*pair)
+    with site.visit(f"/#merchants?area={area}") as page:
+        expect(page.locator(".total")).to_have_text(f"{len(doubts) - 1} to review")
+        site.lake.undo(*pair)
+        page.reload()
+        expect(page.locator(".total")).to_have_text(f"{len(doubts)} to review")
+
+
 def test_only_a_pair_that_is_shown_can_be_decided(site):
     with site.visit("/#merchants") as page:
         first = shown_pair(page)

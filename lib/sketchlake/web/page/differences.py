@@ -9,7 +9,7 @@ Marked = list[tuple[str, bool]]  # the runs of a text, and whether the other tex
 
 # Scripts that have no spaces are compared character by character, and all others word by word.
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff"
-_TOKEN = re.compile(rf"\s*(?:[^\W{_UNSPACED}]+|\S)")
+_TOKEN = re.compile(rf"\s*(?:\+?[^\W{_UNSPACED}]+|\S)")
 
 
 def differences(one: str, other: str) -> tuple[Marked, Marked]:

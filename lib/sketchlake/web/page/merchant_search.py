@@ -43,34 +43,46 @@ def _without_marks(texts: pa.Array) -> Texts:
     return Texts(kept.searchsorted(offsets).astype(np.int32), symbols[kept])
 
 
-def _contains(texts: Texts, word: Array) -> Array:
-    """For each text."""
-    starts = np.flatnonzero(texts.symbols[: max(len(texts.symbols) - len(word) + 1, 0)] == word[0])
-    for place in range(1, len(word)):
-        starts = starts[texts.symbols[starts + place] == word[place]]
-    rows = texts.offsets.searchsorted(starts.astype(np.int32), "right") - 1
-    found = np.zeros(len(texts.offsets) - 1, bool)
-    found[rows[starts + len(word) <= texts.offsets[rows + 1]]] = True
-    return found
+class _Column:
+    """Cleaned texts. Each symbol is held as its number among those that occur, which takes half the memory."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        self._offsets, symbols = _without_marks(texts)
+        occurs = np.bincount(symbols, minlength=1) > 0
+        self._alphabet = np.flatnonzero(occurs)
+        self._codes = (np.cumsum(occurs) - 1).astype(np.min_scalar_type(len(self._alphabet)))[symbols]
+
+    def contains(self, word: Array) -> Array:
+        """For each text."""
+        found = np.zeros(len(self._offsets) - 1, bool)
+        if not np.isin(word, self._alphabet).all():
+            return found
+        codes = self._alphabet.searchsorted(word).tolist()
+        starts = np.flatnonzero(self._codes[: max(len(self._codes) - len(codes) + 1, 0)] == codes[0])
+        for place in range(1, len(codes)):
+            starts = starts[self._codes[starts + place] == codes[place]]
+        rows = self._offsets.searchsorted(starts.astype(np.int32), "right") - 1
+        found[rows[starts + len(codes) <= self._offsets[rows + 1]]] = True
+        return found
 
 
 class _Block(NamedTuple):
     keys: Array
-    names: Texts
-    addresses: Texts
+    names: _Column
+    addresses: _Column
     phones: pa.Array
 
     @classmethod
     def of(cls, records: pa.RecordBatch) -> "_Block":
         names = pc.binary_join_element_wise(records["name"], records["other_names"].fill_null(""), " ")
         phones = pc.binary_join(records["phones"], " ").fill_null("")
-        return cls(numbers(records["key"]).copy(), _without_marks(names), _without_marks(records["address"]), phones)
+        return cls(numbers(records["key"]).copy(), _Column(names), _Column(records["address"]), phones)
 
     def matches(self, words: list[Array], phone: str) -> Iterator[tuple[int, Array]]:
         """Each way of matching, with the keys that match so."""
         if words:
-            in_name = [_contains(self.names, word) for word in words]
-            in_either = [own | _contains(self.addresses, word) for own, word in zip(in_name, words, strict=True)]
+            in_name = [self.names.contains(word) for word in words]
+            in_either = [own | self.addresses.contains(word) for own, word in zip(in_name, words, strict=True)]
             yield _BY_NAME, self.keys[np.all(in_name, axis=0)]
             yield _BY_OTHER_FIELDS, self.keys[np.all(in_either, axis=0)]
         if phone:

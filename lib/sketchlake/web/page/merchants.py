@@ -58,7 +58,7 @@ def search(lake: Opened, state: State, paging: Paging, words: str = "") -> Any:
         index = state.index("search", catalog, lambda: MerchantSearch(catalog, everyone))
         return pa.table({"key": index.find(words)})
 
-    keys = state.rows(f"found {bool(words.strip())}", (version_of(catalog.records), words), find_keys)["key"]
+    keys = state.rows("found", (version_of(catalog.records), words), find_keys)["key"]
     return paging.answer("merchants", Rows(len(keys), lambda start, end: records_of(catalog, numbers(keys[start:end]))))
 
 

@@ -82,7 +82,10 @@ def places(
     where: str = "",
     words: str = "",
 ) -> Any:
-    """Nearest first. `unfiltered` tells a filter that leaves nothing from a radius that holds nothing."""
+    """Nearest first. `unfiltered` tells a filter that leaves nothing from a radius that holds nothing.
+
+    `label` is the column that names a place: `name`, or else the first kept text, or else the id.
+    """
 
     table = result_table(lake.config.warehouse, PLACES, "places")
 
@@ -100,4 +103,5 @@ def places(
     kept = [name for name in found.column_names if name not in (*PLACES.schema.names, "distance_m", "stop", "leg")]
     texts = [name for name in ("id", *kept) if pa.types.is_string(found[name].type)]
     rows = containing(picked(found, picks), words, texts)
-    return paging.answer("places", rows, unfiltered=len(found), kept=kept, facets=facets(found, kept))
+    label = "name" if "name" in kept else texts[min(1, len(texts) - 1)]
+    return paging.answer("places", rows, unfiltered=len(found), kept=kept, label=label, facets=facets(found, kept))

@@ -70,17 +70,23 @@ def _records(decision: Decision) -> Pair:
 
 
 def _queue(lake: Lake, state: PageState, area: str) -> pa.Table:
-    """It is slow to make, so later decisions are taken out of it by the caller. An undo can bring a pair back."""
-    history = _history(lake, state)
+    """It is slow to make, so the caller takes later decisions out of it."""
 
     def make() -> pa.Table:
-        schema = pa.schema({"record_a": pa.string(), "record_b": pa.string(), "merged": pa.bool_()})
-        doubts = lake.review(_MOST_QUEUED, area or None)
-        rows = [doubt.records() | {"merged": doubt.merged} for doubt in doubts]
-        return pa.Table.from_pylist(rows, schema)
+        columns = {"record_a": pa.string(), "record_b": pa.string(), "merged": pa.bool_()}
+        with state.lock("deciding"):
+            schema = pa.schema(columns, {"decisions": str(len(_history(lake, state)))})
+            doubts = lake.review(_MOST_QUEUED, area or None)
+        return pa.Table.from_pylist([doubt.records() | {"merged": doubt.merged} for doubt in doubts], schema)
 
-    last_undo = max((each.sequence for each in history if each.action == "undo"), default=0)
-    return state.rows("queue", (version_of(lake.merchant_queries().table(MERCHANT_PAIRS)), area, last_undo), make)
+    def is_current(queue: pa.Table) -> bool:
+        """It lacks the pairs that were decided when it was made, and an undo brings such a pair back."""
+        history = _history(lake, state)
+        earlier = InForce(history[: int(queue.schema.metadata[b"decisions"])])
+        return set(earlier.by_pair.values()) <= set(InForce(history).by_pair.values())
+
+    version = version_of(lake.merchant_queries().table(MERCHANT_PAIRS))
+    return state.rows("queue", (version, area), make, is_current)
 
 
 @router.post("/review")

@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 
 _UPLOAD_BYTES = 32 << 20
 _LIST_BYTES = 256 << 20
+_BYTES_AN_ENTRY = 10_000  # for its key, and the objects round its data
 
 
 def version_of(*tables: Snapshot | None) -> tuple[object, ...]:
@@ -42,17 +43,31 @@ class PageState:
             if name not in self._indexes or self._indexes[name][0] != version:
                 self._indexes.pop(name, None)  # frees the old one first
                 self._indexes[name] = version, make()
+                pa.default_memory_pool().release_unused()
             return self._indexes[name][1]
 
-    def rows(self, name: str, key: tuple[object, ...], make: Callable[[], pa.Table]) -> pa.Table:
-        """A list that someone is paging through."""
+    def rows(
+        self,
+        name: str,
+        key: tuple[object, ...],
+        make: Callable[[], pa.Table],
+        is_current: Callable[[pa.Table], bool] = lambda _: True,
+    ) -> pa.Table:
+        """A list that someone is paging through. Of the lists under one name, one is made at a time."""
+        rows = self._lists.find((name, *key))
+        if rows is not None and is_current(rows):
+            return rows
         with self.lock(name):
-            return self._lists.get((name, *key), make, lambda rows: rows.nbytes + 1000)
+            rows = self._lists.find((name, *key))  # the request before this one may have made it
+            if rows is None or not is_current(rows):
+                rows = make()
+                self._lists.put((name, *key), rows, rows.nbytes + _BYTES_AN_ENTRY)
+            return rows
 
     def keep_upload(self, content: bytes, value: object, size: int) -> str:
         """Returns a key that is short enough for an address."""
         key = hashlib.sha256(content).hexdigest()[:20]
-        self._uploads.put(key, value, size + 1000)
+        self._uploads.put(key, value, size + _BYTES_AN_ENTRY)
         return key
 
     def upload(self, key: str, kind: type[Value], remedy: str) -> Value:

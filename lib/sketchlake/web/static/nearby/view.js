@@ -27,8 +27,8 @@ function placesQuery() {
   return { ...routeQuery(), radius: param("radius", DEFAULT_RADIUS), along: param("along"), ...filters };
 }
 
-function mapPoint(place) {
-  return { lat: place.lat, lng: place.lon, label: `${place.name ?? place.id} · ${metres(place.distance_m)}` };
+function mapPoint(place, label) {
+  return { lat: place.lat, lng: place.lon, label: `${place[label] ?? place.id} · ${metres(place.distance_m)}` };
 }
 
 function whyEmpty({ unfiltered }) {
@@ -46,8 +46,10 @@ export const NearbyView = component([], () => {
   const mapped = useRequest(
     () => example.data && hasStops() && ["page/places", { ...placesQuery(), size: MOST_MAPPED }],
   );
-  const places = computed(() => mapped.data?.rows.map(mapPoint));
+  const places = computed(() => mapped.data?.rows.map((place) => mapPoint(place, mapped.data.label)));
   const focus = shallowRef(null);
+  // Once open, the field stays open, even while it is emptied to type another condition.
+  const hasSql = computed((had) => had || Boolean(param("where")));
   const show = (point) => {
     focus.value = point;
   };
@@ -74,7 +76,7 @@ export const NearbyView = component([], () => {
     });
   }
 
-  function columns({ kept }) {
+  function columns({ kept, label }) {
     const stop = (place) => {
       const [lat, lng] = stops.data?.stops[place.stop] ?? [place.lat, place.lon];
       return button(whole(place.stop + 1), () => show({ lat, lng, zoom: 15 }), {
@@ -83,8 +85,10 @@ export const NearbyView = component([], () => {
       });
     };
     return [
-      column("Place", (place) => button(place.name ?? place.id, () => show(mapPoint(place)), { class: "link" })),
-      ...kept.filter((name) => name !== "name").map((name) => column(heading(name), name)),
+      column("Place", (place) =>
+        button(place[label] ?? place.id, () => show(mapPoint(place, label)), { class: "link" }),
+      ),
+      ...kept.filter((name) => name !== label).map((name) => column(heading(name), name)),
       numberColumn("Distance", (place) => metres(place.distance_m)),
       numberColumn("Stop", stop),
     ];
@@ -106,7 +110,7 @@ export const NearbyView = component([], () => {
       textField("Words in a place", "words", { type: "search" }),
       h(
         "details",
-        { open: Boolean(param("where")) || null },
+        { open: hasSql.value || null },
         h("summary", "Filter with SQL"),
         textField("Condition", "where", { placeholder: "name ILIKE '%café%'" }),
       ),
