@@ -178,7 +178,7 @@ def _events(rng: np.random.Generator) -> pa.Table:
 
 
 def _articles(rng: np.random.Generator) -> pa.Table:
-    """Random words on a few subjects. Every tenth article is printed again with a line added."""
+    """Random words on a few subjects. Every tenth article is printed again with a line added, and a few as teasers."""
     rows = []
     for subject, vocabulary in _SUBJECTS.items():
         for number in range(1, 101):
@@ -187,6 +187,10 @@ def _articles(rng: np.random.Generator) -> pa.Table:
             rows.append(article | {"id": f"{subject}-{number}"})
             if number % 10 == 1:
                 rows.append(article | {"id": f"{subject}-{number}-reprint", "body": f"{article['body']}. (Wire copy.)"})
+            if number == 50:
+                rows.append(
+                    article | {"id": f"{subject}-{number}-teaser", "body": " ".join(article["body"].split()[:36])}
+                )
     return pa.Table.from_pylist(rows)
 
 

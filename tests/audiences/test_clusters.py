@@ -99,7 +99,7 @@ def test_clusters_and_saved_segments_are_segments(demo, events):
         (["saved", "--forget", "移动 users"], "used in both"),
     ):
         assert message in demo(*arguments, status=2).err
-    assert [row["name"] for row in demo("saved", "--forget", "both", "--json").rows] == ["s", "移动 users"]
+    assert [row["name"] for row in demo("saved", "--forget", "both", "--json").rows] == ["listed", "s", "移动 users"]
 
 
 def test_profiles_are_the_logs_own_shares(demo, events):

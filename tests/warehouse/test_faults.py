@@ -27,13 +27,9 @@ def change_the_input(project):
 
 
 def versions_agree(project):
-    last = {run["job"]: run for run in reversed(project("runs", "--json", "--limit", 99).rows)}
-    return all(
-        project.delta(name).version() == version
-        for run in last.values()
-        for name, version in run["versions"].items()
-        if name != "rejects"
-    )
+    runs = reversed(project("runs", "--json", "--limit", 99).rows)
+    last = {name: version for run in runs for name, version in run["versions"].items()}
+    return all(project.delta(name).version() == version for name, version in last.items() if name != "rejects")
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ MOST_ERASED = 20_000_000  # every task holds their keys
 # An id in a line of text is a whole field, or stands within one, as in a URL. Each pattern splits for one such case.
 _BETWEEN_FIELDS = (r'[,;|\t"]', r"[\s,;|\"'`{}\[\]]")
 _WITHIN_FIELDS = (r"[^\pL\pN_.@+-]", r"[^\pL\pN_-]", r"[^\pL\pN]")
-_SHORT_NUMBER = r"^\d{1,6}$"  # within a field it is far more often part of a date or a price than an id
+SHORT_NUMBER = r"^\d{1,6}$"  # within a field it is far more often part of a date or a price than an id
 _MOST_COMBINED = 20_000  # ways to make an id of several columns from one line's fields
 
 
@@ -76,7 +76,7 @@ class ErasedUsers:
             parts = pc.split_pattern_regex(texts, separator)
             is_id = self.have_ids(parts.flatten())
             if separator in _WITHIN_FIELDS and is_id.any():
-                is_id &= ~as_mask(pc.match_substring_regex(parts.flatten(), _SHORT_NUMBER))
+                is_id &= ~as_mask(pc.match_substring_regex(parts.flatten(), SHORT_NUMBER))
             is_named[numbers(pc.list_parent_indices(parts))[is_id]] = True
         needs_parsing = as_mask(pc.match_substring_regex(texts, r"\\|^\{")) | (self.id_columns > 1)
         rows = np.flatnonzero(needs_parsing & ~is_named)

@@ -26,6 +26,7 @@ from sketchlake.engine.messages import Messages
 from sketchlake.engine.scratch import remove_scratch_before
 from sketchlake.engine.seam import Workload
 from sketchlake.errors import UserError
+from sketchlake.recommendations.tables import RECOMMENDATION_CONTRACTS
 from sketchlake.sources.columns import fold
 from sketchlake.warehouse.contract import INSTANT, Contract
 from sketchlake.warehouse.files import DataFile
@@ -51,6 +52,7 @@ _CLEANED = [
     tables.CLUSTER_PROFILES,
     tables.AUDIENCE_OVERLAP,
     tables.SAVED_SEGMENTS,
+    *RECOMMENDATION_CONTRACTS,
     REJECTS,
     FAILED_RUNS,
 ]
@@ -76,9 +78,8 @@ def erase(run: Run, path: str) -> dict[str, Any]:
     remaining = [*_OUT_OF_REACH, *_find_overlaps_again(run)]
     with run.step("purge", "Deleting the old versions"):
         for contract in filter(run.base, _CLEANED):
-            run.commit(
-                [Write(contract, partitions=[])], []
-            )  # the newest commit stays in the log, so it is an empty one
+            # The newest commit stays in the log, so it must be an empty one.
+            run.commit([Write(contract, partitions=[])], [])
             purge(run.table(contract))
         remove_scratch_before(run.warehouse, run.started_at)
     run.finish(counts)
@@ -122,6 +123,8 @@ def _edits(run: Run, erased: ErasedUsers) -> Iterator[tuple[Contract, Edit]]:
         else set()
     )
     yield tables.SAVED_SEGMENTS, functools.partial(erase_rows.from_saved_segments, erased, id_dimensions)
+    for contract in RECOMMENDATION_CONTRACTS:
+        yield contract, functools.partial(erase_rows.from_item_lists, erased)
     yield REJECTS, functools.partial(erase_rows.from_rejects, erased)
     yield FAILED_RUNS, functools.partial(erase_rows.from_failed_runs, erased)
 

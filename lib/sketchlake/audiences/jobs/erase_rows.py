@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import as_mask, offsets_of
 from sketchlake.arrays.keys import numbers, owners
-from sketchlake.audiences.erased_users import ErasedUsers
+from sketchlake.audiences.erased_users import SHORT_NUMBER, ErasedUsers
 from sketchlake.audiences.expression import Like, Term, parts
 from sketchlake.audiences.jobs.cluster_profiles import LONGEST_VALUE_IN_A_NAME
 from sketchlake.audiences.parsing import parse, renamed
@@ -73,6 +73,18 @@ def _with_sizes(rows: pa.RecordBatch, sizes: Mapping[int, int]) -> pa.RecordBatc
     if (users == numbers(rows["users"])).all():
         return rows
     return pa.record_batch(columns_of(rows) | {"users": users}).filter(users > 0)
+
+
+def from_item_lists(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """An item such as a profile's page can be named after its user. One that is a short number is so by chance."""
+    is_theirs = np.zeros(len(rows), bool)
+    for items in (rows[name] for name in ("item", "recommended") if name in rows.schema.names):
+        distinct = items.unique()
+        named = distinct.filter(
+            erased.are_named_in(distinct) & ~as_mask(pc.match_substring_regex(distinct, SHORT_NUMBER))
+        )
+        is_theirs |= as_mask(pc.is_in(items, named))
+    return _without(rows, is_theirs)
 
 
 def from_rejects(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
