@@ -24,7 +24,7 @@ from sketchlake import storage
 from sketchlake.database_urls import checked_url, without_parameters
 from sketchlake.errors import UserError, near_spellings, suggestion
 from sketchlake.file_formats import Scope, format_names
-from sketchlake.merchants.fields import MASTER_FIELDS, check_kept_names
+from sketchlake.merchant_fields import MASTER_FIELDS, check_kept_names
 
 RESERVED_DIMENSIONS = ("all", "segment", "cluster")
 PLACE_COLUMNS = ("id", "lat", "lon", "geohash", "distance_m", "trip", "leg", "stop", "stop_lat", "stop_lon")

@@ -57,7 +57,9 @@ def test_a_newer_format_is_refused(stored):
 
 
 def formats(project):
-    present = [contract for contract in CONTRACTS if (project.folder / "warehouse" / contract.name).exists()]
+    present = [
+        contract for contract in CONTRACTS if (project.folder / "warehouse" / contract.name / "_delta_log").exists()
+    ]
     return {each.name: int(project.delta(each.name).metadata().configuration["sketchlake.format"]) for each in present}
 
 

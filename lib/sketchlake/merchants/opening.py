@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from sketchlake.config import MerchantsConfig, MerchantSourceConfig
-from sketchlake.merchants.fields import CONFIGURED, FILLED_BY_KEEP
+from sketchlake.merchant_fields import CONFIGURED, FILLED_BY_KEEP
 from sketchlake.places.reading import stored_type
 from sketchlake.sources.opening import open_located
 from sketchlake.sources.points import PointColumns

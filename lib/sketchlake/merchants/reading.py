@@ -12,7 +12,7 @@ from sketchlake.arrays.keys import hash_texts
 from sketchlake.config import MerchantSourceConfig
 from sketchlake.engine.channels import Channel
 from sketchlake.errors import UserError
-from sketchlake.merchants.fields import ADDED, CONFIGURED, MATCHED
+from sketchlake.merchant_fields import ADDED, CONFIGURED, MATCHED
 from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.settings import record_keys

@@ -9,8 +9,8 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import is_among, numbers, owners, unlist
 from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import sphere
+from sketchlake.merchant_fields import MATCHED
 from sketchlake.merchants import chains
-from sketchlake.merchants.fields import MATCHED
 from sketchlake.merchants.matching import blocks
 from sketchlake.merchants.matching.recall import overlaps
 from sketchlake.merchants.parsing.parser import Parser, degrees

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from sketchlake.merchants.fields import ADDED, FIELDS
+from sketchlake.merchant_fields import ADDED, FIELDS
 from sketchlake.warehouse.contract import INSTANT, Contract
 
 _TEXTS = pa.list_(pa.string())

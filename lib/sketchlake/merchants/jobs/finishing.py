@@ -12,8 +12,8 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.merchant_fields import MERGED
 from sketchlake.merchants import chains, tables
-from sketchlake.merchants.fields import MERGED
 from sketchlake.merchants.jobs import results
 from sketchlake.merchants.jobs.master import ranks
 from sketchlake.merchants.jobs.pairing import PAIRS

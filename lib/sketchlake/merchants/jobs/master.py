@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, numbers, owners, scramble, unlist
+from sketchlake.merchant_fields import FILLED_BY_KEEP, MERGED
 from sketchlake.merchants import chains
-from sketchlake.merchants.fields import FILLED_BY_KEEP, MERGED
 from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, LOCAL_MASK
 from sketchlake.merchants.parsing.regions import region_names
 from sketchlake.merchants.settings import Settings

@@ -9,8 +9,8 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import find, numbers
 from sketchlake.errors import UserError
+from sketchlake.merchant_fields import ADDED, CONFIGURED
 from sketchlake.merchants import decisions
-from sketchlake.merchants.fields import ADDED, CONFIGURED
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE

@@ -10,7 +10,7 @@ from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import find, group, numbers, owners, scramble, unlist
 from sketchlake.engine.channels import columns_of
 from sketchlake.geo import cover
-from sketchlake.merchants.fields import TEXTS
+from sketchlake.merchant_fields import TEXTS
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE

@@ -10,7 +10,7 @@ from sketchlake import storage
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
 from sketchlake.geo.datums import Datum
-from sketchlake.merchants.fields import CONFIGURED
+from sketchlake.merchant_fields import CONFIGURED
 from sketchlake.merchants.questions.lookup import Lookup
 from sketchlake.sources.ids import id_text
 from sketchlake.sources.opening import open_located, present_columns

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from sketchlake.errors import UserError, suggestion
 from sketchlake.geo.datums import Datum, to_wgs84
+from sketchlake.merchant_fields import TEXTS
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.decisions import Action, Decision
-from sketchlake.merchants.fields import TEXTS
 from sketchlake.merchants.questions import explanation, labels, lookup_files, review, structure
 from sketchlake.merchants.questions.areas import in_area
 from sketchlake.merchants.questions.catalog import Catalog, RecordName

@@ -1,6 +1,6 @@
-"""A record's text fields, declared once. Reading, storing, shipping and the master record all follow this list.
+"""A merchant record's text fields, declared once. Reading, storing, shipping and the master record follow this list.
 
-To add one, give it a line here and a key in `MerchantSourceConfig`, and compare it in `matching/features.py`.
+To add one, give it a line here and a key in `MerchantSourceConfig`, and compare it in `merchants/matching/features.py`.
 """
 
 from typing import NamedTuple
