@@ -298,7 +298,7 @@ def test_a_review_sheet_keeps_text_as_text_and_its_answers_become_decisions(matc
         project("review", "--out", path)
     assert "may hold answers" in project("review", "--out", sheet, status=2).err
     assert b"<f>" not in zipfile.ZipFile(book).read("xl/worksheets/sheet1.xml")
-    assert b"=HYPERLINK" in zipfile.ZipFile(book).read("xl/sharedStrings.xml")
+    assert b"=HYPERLINK" in zipfile.ZipFile(book).read("xl/worksheets/sheet1.xml")
     header, *rows = csv.reader(sheet.read_text("utf-8-sig").splitlines())
     assert not any(cell.startswith(("=", "+", "@")) for row in rows for cell in row)
     rows[0][0], rows[1][0], rows[2][0] = "Yes", "否", "?"

@@ -106,7 +106,7 @@ def test_leads_and_look_ups_as_files(town, project):
         project("leads", "--missing-from", "own", "--out", path)
     leads = {row["name"]: row for row in csv.DictReader(sheet.read_text("utf-8-sig").splitlines())}
     assert [leads["永宁医院"][name] for name in ("category", "district", "rating")] == ["综合医院", "海淀区", "3.0"]
-    assert "永宁医院".encode() in zipfile.ZipFile(book).read("xl/sharedStrings.xml")
+    assert "永宁医院".encode() in zipfile.ZipFile(book).read("xl/worksheets/sheet1.xml")
     assert len(project("leads", "--missing-from", "own", "--area", "wx4", "--json").rows) == 2
     rows = ["7,福源记饺子,40.05,116.3", "8,,,", "9,别家,1,2", "10,福源记饺子,40.05,116.3"]
     shops = project.write("shops.csv", "\n".join(["id,店名,lat,lon", *rows]))

@@ -1,15 +1,13 @@
 """Rows as a file for people: CSV, or a workbook. In both, text stays text."""
 
-import io
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from sketchlake import storage
 from sketchlake.errors import UserError
-from sketchlake.sheets import csv_lines
+from sketchlake.sheets import csv_lines, workbook
 
 Run = list[list[object]]
 
@@ -39,26 +37,6 @@ def write_table(table: pa.Table, path: Path, choices: Mapping[str, Sequence[str]
     elif len(table) > _MOST_ROWS:
         raise UserError(f"A workbook holds {_MOST_ROWS:,} rows, and there are {len(table):,}. Write a .csv file.")
     else:
-        content = _workbook(itertools.chain.from_iterable(runs_of(table)), table, choices)
+        widths = {name: _WIDTHS.get(name.partition("_")[0], 12) for name in table.schema.names}
+        content = workbook(runs_of(table), widths, choices)
     storage.write(str(path.absolute()), content)
-
-
-def _workbook(rows: Iterable[list[object]], table: pa.Table, choices: Mapping[str, Sequence[str]]) -> bytes:
-    import xlsxwriter
-
-    content = io.BytesIO()
-    with xlsxwriter.Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as book:
-        sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
-        for number, row in enumerate(rows):
-            for place, cell in enumerate(row):
-                if isinstance(cell, bool | int | float) and abs(cell) < 1e15:  # a spreadsheet keeps 15 digits
-                    sheet.write(number, place, cell)
-                elif cell is not None:  # `write` would take some texts for formulas or links
-                    sheet.write_string(number, place, str(cell), None if number else bold)
-        for place, name in enumerate(table.schema.names):
-            sheet.set_column(place, place, _WIDTHS.get(name.partition("_")[0], 12))
-            if name in choices:
-                offer = {"validate": "list", "source": list(choices[name]), "show_error": False}
-                sheet.data_validation(1, place, len(table) + 1, place, offer)
-        sheet.freeze_panes(1, 1)
-    return content.getvalue()

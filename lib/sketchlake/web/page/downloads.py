@@ -1,6 +1,5 @@
 """A list as a CSV file or an Excel workbook."""
 
-import io
 from collections.abc import Iterator
 from datetime import date
 from typing import Any
@@ -9,7 +8,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from sketchlake.errors import UserError
-from sketchlake.sheets import csv_lines
+from sketchlake.sheets import csv_lines, workbook
 
 MOST_WORKBOOK_ROWS = 100_000  # a workbook is made whole before it is sent
 
@@ -22,7 +21,7 @@ def download(name: str, extension: str, total: int, runs: Iterator[list[dict[str
         return StreamingResponse(csv_lines(_lines(runs)), headers=headers, media_type="text/csv")
     if total > MOST_WORKBOOK_ROWS:
         raise UserError(f"A workbook takes up to {MOST_WORKBOOK_ROWS:,} rows. Download the CSV, or filter the list.")
-    return Response(_workbook(_lines(runs)), headers=headers, media_type=_WORKBOOK)
+    return Response(workbook(_lines(runs)), headers=headers, media_type=_WORKBOOK)
 
 
 def _lines(runs: Iterator[list[dict[str, Any]]]) -> Iterator[list[list[Any]]]:
@@ -42,17 +41,3 @@ def _cell(value: object) -> object:
     if isinstance(value, date):
         return value.isoformat()
     return value if value is None or isinstance(value, int | float) else str(value)
-
-
-def _workbook(runs: Iterator[list[list[Any]]]) -> bytes:
-    import xlsxwriter  # slow to import
-
-    content = io.BytesIO()
-    with xlsxwriter.Workbook(content, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for number, line in enumerate(line for lines in runs for line in lines):
-            for place, cell in enumerate(line):
-                # `write` would take some texts for formulas or links.
-                (sheet.write_string if isinstance(cell, str) else sheet.write)(number, place, cell)
-    return content.getvalue()
