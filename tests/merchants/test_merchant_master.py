@@ -121,6 +121,8 @@ def test_leads_and_look_ups_as_files(town, project):
     ]
     (alone,) = sketchlake.open(project.config).lookup("福源记饺子", at=(40.05, 116.3))
     assert (found[0]["merchant_id"], float(found[0]["score"])) == (town["own:1"], alone.score)
+    unreadable = project.write("shops.csv", "name,lat,lon\n福源记饺子,40.05,(116.3)")
+    assert "location of '福源记饺子'" in project("lookup", "--file", unreadable, status=2).err
 
 
 def test_mistakes_in_keep_and_priority(project):

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake import storage
+from sketchlake.arrays.buffers import Array
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
 from sketchlake.geo.datums import Datum
@@ -14,6 +15,7 @@ from sketchlake.merchant_fields import CONFIGURED
 from sketchlake.merchants.questions.lookup import Lookup
 from sketchlake.sources.ids import id_text
 from sketchlake.sources.opening import open_located, present_columns
+from sketchlake.sources.points import AT_ZERO, MISSING, Points
 from sketchlake.sources.source import Malformed, Request
 
 _FOUND = pa.schema(
@@ -38,10 +40,20 @@ def read_shops(path: str | Path, columns: Mapping[str, str | None], datum: Datum
         if isinstance(batch, Malformed):
             raise UserError(f"lookup: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")
         texts = {field: id_text([batch.columns[column]], source.untyped) for field, column in named.items()}
-        lat, lon = point.read(batch)[:2] if point else np.full((2, len(texts["name"])), np.nan)
+        lat, lon = _usable(point.read(batch), texts["name"]) if point else np.full((2, len(texts["name"])), np.nan)
         located = {"lat": pa.array(lat, from_pandas=True), "lon": pa.array(lon, from_pandas=True)}
         tables.append(pa.table(texts | located).cast(tables[0].schema))
     return pa.concat_tables(tables)
+
+
+def _usable(points: Points, names: pa.Array) -> tuple[Array, Array]:
+    """A shop may have no location. But one that cannot be read would quietly change the answer."""
+    for reason, rows in points.faults.items():
+        if reason not in (MISSING, AT_ZERO) and (name := next(iter(names.filter(rows).drop_null()), None)) is not None:
+            raise UserError(
+                f"lookup: the location of {name.as_py()!r} cannot be used: {reason}. Mend it, or leave it empty."
+            )
+    return points.lat, points.lon
 
 
 def best_matches(lookup: Lookup, shops: pa.Table) -> pa.Table:
