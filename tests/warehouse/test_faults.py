@@ -29,7 +29,8 @@ def change_the_input(project):
 def versions_agree(project):
     runs = reversed(project("runs", "--json", "--limit", 99).rows)
     last = {name: version for run in runs for name, version in run["versions"].items()}
-    return all(project.delta(name).version() == version for name, version in last.items() if name != "rejects")
+    results = last.keys() - {"rejects", "failed_runs"}  # a run that fails writes these two
+    return all(project.delta(name).version() == last[name] for name in results)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,9 @@ def test_a_failed_run_shows_its_message_and_its_own_rejects(site):
         expect(region(page, "Rejected rows")).to_contain_text("999")
         page.go_back()
         row.get_by_role("link", name="History").click()
-        page.locator("tr", has_text="finished").get_by_role("link").click()
+        finished = page.locator("tr", has_text="finished")
+        expect(finished).to_have_count(1)  # the list of all jobs has gone
+        finished.get_by_role("link").click()
         expect(region(page, "Rejected rows")).to_contain_text("No rejected rows")
 
 
