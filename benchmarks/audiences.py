@@ -77,7 +77,7 @@ def race(name: str, log: Path, kind: str, least: float) -> None:
 
 
 def parquet(options: Namespace) -> None:
-    race("sketch, Parquet in time order", large_log(options), "parquet", 3)
+    race("sketch, Parquet in time order", large_log(options), "parquet", 4.5)
 
 
 def random_order(options: Namespace) -> None:

@@ -154,10 +154,11 @@ def race(options: Namespace, vendor: str, shape: Shape, kind: str) -> None:
 def compare(config: Path, peer_table: Path) -> None:
     """Both sides must have shaped the log alike, or the race means nothing."""
     columns = ["day", "dimension", "value"]
-    ours = DeltaTable(f"{sketchlake.open(config).config.warehouse}/segment_sketches").to_pyarrow_table(columns=columns)
-    theirs = DeltaTable(peer_table).to_pyarrow_table(columns=columns)
+    ours = DeltaTable(f"{sketchlake.open(config).config.warehouse}/segment_sketches").scan().read_all()
+    theirs = DeltaTable(peer_table).scan().read_all()
     own, other = (
-        {tuple(row.values()) for row in each.to_pylist() if row["dimension"] != "all"} for each in (ours, theirs)
+        {tuple(row.values()) for row in pa.table(each).select(columns).to_pylist() if row["dimension"] != "all"}
+        for each in (ours, theirs)
     )
     report("  segment days", f"{len(own):,} against {len(other):,}", "the same ones", own == other)
 
