@@ -8,8 +8,8 @@ import numpy as np
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import positions
-from sketchlake.geo import cover, geohash, sphere
-from sketchlake.places.jobs.pairing import PAIRS_AT_ONCE, Pairs
+from sketchlake.geo import cover, sphere
+from sketchlake.places.jobs.pairing import PAIRS_AT_ONCE, Pairs, in_geohash_order
 from sketchlake.places.stops import Route, legs_between
 
 
@@ -49,10 +49,7 @@ class TripLegs:
             yield _joined(waiting)
 
     def _trip_by_trip(self, places: tuple[Array, Array], radius: float) -> Iterator[Pairs]:
-        codes = geohash.encode(*places)
-        order = np.argsort(codes, kind="stable")
-        codes = codes[order]
-        points = sphere.vectors(*places)[order]
+        order, codes, points = in_geohash_order(places)
         ranges = self.cover(radius)
         rows = cover.Ranges(ranges.owner, codes.searchsorted(ranges.low), codes.searchsorted(ranges.high))
         rows = cover.Ranges(*(values[rows.low < rows.high] for values in rows))

@@ -21,12 +21,18 @@ class Pairs(NamedTuple):
     leg: Array | None = None  # the stop at which the nearest leg starts
 
 
+def in_geohash_order(places: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    """The places' numbers, codes and unit vectors."""
+    codes = geohash.encode(*places)
+    order = np.argsort(codes, kind="stable")  # takes no time if they are in order, as `places` writes them
+    return order, codes[order], sphere.vectors(*places)[order]
+
+
 def nearest_stops(
     stops: tuple[Array, Array], trip_starts: Array, places: tuple[Array, Array], radius: float
 ) -> Iterator[Pairs]:
-    codes = geohash.encode(*places)
-    order = np.argsort(codes, kind="stable")  # takes no time if they are in order, as `places` writes them
-    codes, place_points, stop_points = codes[order], sphere.vectors(*places)[order], sphere.vectors(*stops)
+    order, codes, place_points = in_geohash_order(places)
+    stop_points = sphere.vectors(*stops)
     cells = cover.box_cells(*stops, radius).ranges()
     cell_starts = offsets_of(np.bincount(cells.owner, minlength=len(stop_points)))[trip_starts]
     runs = cells.owner, codes.searchsorted(cells.low), codes.searchsorted(cells.high)
