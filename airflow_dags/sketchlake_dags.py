@@ -1,4 +1,4 @@
-"""A DAG for each part of the config that SKETCHLAKE_CONFIG names. docs/airflow.md says how to set them up.
+"""A DAG for each part of the config that SKETCHLAKE_CONFIG names. docs/guides/airflow.md says how to set them up.
 
 This file imports only Airflow, which has its own environment. `spark-submit` and `sketchlake` come from the PATH.
 """

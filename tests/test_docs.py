@@ -30,7 +30,7 @@ def section(contract):
 
 @pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.name)
 def test_each_table_has_a_page_that_follows_its_contract(contract):
-    assert (ROOT / f"docs/tables/{contract.name}.md").read_text().startswith(section(contract))
+    assert (ROOT / f"docs/reference/tables/{contract.name}.md").read_text().startswith(section(contract))
 
 
 def test_links_lead_somewhere():
@@ -54,7 +54,7 @@ def test_the_readmes_questions_have_answers(demo):
 
 
 def test_each_config_key_is_documented():
-    page = (ROOT / "docs/config.md").read_text()
+    page = (ROOT / "docs/reference/config.md").read_text()
     assert [
         key for key in MerchantSourceConfig.model_fields | LookupConfig.model_fields if f"`{key}`" not in page
     ] == []

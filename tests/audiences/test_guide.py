@@ -8,7 +8,7 @@ from servers import ROOT
 
 def test_every_command_of_the_guide_has_an_answer(demo, monkeypatch):
     monkeypatch.chdir(demo.folder)
-    blocks = re.findall(r"```sh\n(.+?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.+?)```", (ROOT / "docs/guides/campaign.md").read_text(), re.DOTALL)
     for line in "".join(blocks).splitlines():
         command, _, redirected = line.partition(" > ")
         program, *arguments = shlex.split(command)
@@ -27,7 +27,7 @@ def test_the_questions_in_spark_sql_equal_the_counts(spark, demo):
     demo("save", "customers", "--ids", demo.write("customers.txt", "u000001\nu000002\nu000003\nnever-seen\n"))
     for name in ("segment_sketches", "sampled_events", "saved_segments", "saved_ids"):
         spark.read.format("delta").load(str(demo.folder / "warehouse" / name)).createOrReplaceTempView(name)
-    page = (ROOT / "docs/tables.md").read_text().partition("## The questions in Spark SQL")[2]
+    page = (ROOT / "docs/reference/tables.md").read_text().partition("## The questions in Spark SQL")[2]
     questions = re.findall(r", as `(.+?)`.+?```sql\n(.+?)```", page, re.DOTALL)
     assert len(questions) == 4
     for expression, query in questions:

@@ -21,5 +21,7 @@ def test_delta_rs_polars_and_spark_read_every_table_and_run_its_pages_query(spar
         assert frame.columns[: len(contract.columns)] == contract.schema.names
         frame.createOrReplaceTempView(contract.name)
     for contract in CONTRACTS:
-        (query,) = re.findall(r"```sql\n(.+?)```", (ROOT / f"docs/tables/{contract.name}.md").read_text(), re.DOTALL)
+        (query,) = re.findall(
+            r"```sql\n(.+?)```", (ROOT / f"docs/reference/tables/{contract.name}.md").read_text(), re.DOTALL
+        )
         assert spark.sql(query).take(1) or contract.name in EMPTY, query

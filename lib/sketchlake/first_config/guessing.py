@@ -56,7 +56,7 @@ def _candidates(source: LocatedConfig, keys: list[Line], date_order: str | None)
     if {"anonymousId", "type"} <= set(sample.all_names):
         yield _example("segment", keys)
     top = [Line("warehouse", "warehouse"), Line("timezone", "UTC", "where a day starts, such as Asia/Tokyo")]
-    text = f"# Guessed from the first {sample.rows:,} rows. docs/config.md has all the keys.\n{_written(top)}"
+    text = f"# Guessed from the first {sample.rows:,} rows. docs/reference/config.md has all the keys.\n{_written(top)}"
     for name, lines in sections.guess(sample, date_order).items():
         text += f"\n[{name}]\n{_written(lines if name == 'merchants' else keys + lines)}"
     yield text

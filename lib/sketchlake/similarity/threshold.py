@@ -1,4 +1,4 @@
-"""The threshold join: every pair of sets that is alike enough, verified. docs/similarity.md has the method."""
+"""The threshold join: every pair of sets that is alike enough, verified. docs/methods/similarity.md has the method."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""Writes the stored bytes: Apache DataSketches HLL and theta, and MinHash. See docs/estimates.md.
+"""Writes the stored bytes: Apache DataSketches HLL and theta, and MinHash. See docs/methods/estimates.md.
 
 The library takes one item a call, far too slow for a scan, so these kernels write its formats, and the
 tests hold them to its output.

@@ -1,4 +1,4 @@
-"""The `articles` job. docs/articles.md tells what it finds, and docs/similarity.md how."""
+"""The `articles` job. docs/guides/articles.md tells what it finds, and docs/methods/similarity.md how."""
 
 import functools
 import logging

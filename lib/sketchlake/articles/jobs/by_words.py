@@ -1,6 +1,6 @@
 """Ranks related articles by two top-k joins: neighbours by their words, and then articles that share neighbours.
 
-The second puts more articles of one subject in a list than TF-IDF cosine alone does. See docs/articles.md.
+The second puts more articles of one subject in a list than TF-IDF cosine alone does. See docs/guides/articles.md.
 """
 
 import functools

@@ -1,1 +1,1 @@
-"""The JSON API, a module for each product. docs/web.md lists it, and /api/openapi.json describes it."""
+"""The JSON API, a module for each product. docs/guides/web.md lists it, and /api/openapi.json describes it."""
