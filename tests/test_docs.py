@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+import typer
 
 from servers import environment
+from sketchlake.cli import app
 from sketchlake.config import Config, LookupConfig, MerchantSourceConfig, Section
 from sketchlake.config_file import load_config
 from sketchlake.contracts import CONTRACTS
@@ -62,6 +64,16 @@ def test_each_config_key_is_documented():
         model = next(iter(get_args(field.annotation)), field.annotation)
         keys = [f"[{name}]", *model.model_fields] if issubclass(model, Section) else [name]
         assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+def test_the_page_of_commands_lists_each_command_and_its_script():
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    listed = re.findall(r"^\| `([a-z][a-z-]*)` \|", page, re.MULTILINE)
+    assert listed == list(typer.main.get_command(app).commands)
+    scripts = dict(re.findall(r"^\| `([a-z-]+)` \|.*`(jobs/\w+\.py)` \|$", page, re.MULTILINE))
+    assert {ROOT / script for script in scripts.values()} == set((ROOT / "jobs").glob("*.py"))
+    for command, script in scripts.items():
+        assert f'job("{command}")' in (ROOT / script).read_text()
 
 
 def test_the_example_config_is_valid():
