@@ -29,7 +29,8 @@ def plain_machine(monkeypatch, tmp_path):
     ("variables", "workload", "reason"),
     [
         ({}, SMALL, None),
-        ({}, Workload(2 << 30), "the input "),
+        ({}, Workload(2 << 30), None),
+        ({}, Workload(1 << 50), "larger than this machine's memory"),
         ({}, Workload(0, "reading a catalog"), "reading a catalog"),
         ({"SPARK_REMOTE": "sc://127.0.0.1"}, SMALL, "SPARK_REMOTE"),
         ({"MASTER": "local[1]"}, SMALL, "MASTER"),
@@ -40,7 +41,7 @@ def plain_machine(monkeypatch, tmp_path):
         ({"SKETCHLAKE_ENGINE": "embedded", "PYSPARK_GATEWAY_PORT": "1"}, SMALL, "spark-submit"),
     ],
 )
-def test_auto_is_embedded_only_for_a_small_input_with_no_spark_named(monkeypatch, variables, workload, reason):
+def test_auto_is_embedded_if_the_input_fits_and_no_spark_is_named(monkeypatch, variables, workload, reason):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     found = reason_for_spark(EngineRequest(), workload)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from sketchlake.engine.channels import Channel, Inbox, count
+from sketchlake.engine.embedded import EmbeddedEngine
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import EngineRequest, Workload, task_number
@@ -20,9 +21,12 @@ STAYING, MOVING, SEEN = (Channel(name, number=pa.int64()) for name in ("staying"
 NAMESAKE = Channel("moving", number=pa.float64())
 
 
-@pytest.fixture(params=["embedded", "spark", "spark with shuffles"])
+@pytest.fixture(params=["embedded", "embedded without memory", "spark", "spark with shuffles"])
 def engine(request):
     with ExitStack() as stack:
+        if request.param == "embedded without memory":
+            yield EmbeddedEngine(stack, memory_bytes=0)
+            return
         if request.param == "spark with shuffles":
             spark = request.getfixturevalue("spark")
             spark.conf.set("spark.sketchlake.directSenders", "0")
@@ -156,3 +160,14 @@ def test_a_scratch_file_gives_what_memory_gives(tmp_path, monkeypatch):
         read = [sorted(store.read([SEEN.id, MOVING.id], part, parts), key=lambda each: each[:2]) for store in stores]
         assert read[0] == read[1]
         assert bool(read[0]) == (part < 6)
+
+
+@pytest.mark.parametrize(("memory_bytes", "files"), [(0, 2), (1 << 50, 0)])
+def test_the_embedded_engine_writes_scratch_files_only_past_its_memory(monkeypatch, tmp_path, memory_bytes, files):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with ExitStack() as stack:
+        engine = EmbeddedEngine(stack, memory_bytes)
+        kept = Messages(engine).gather(2, lambda inbox: SEEN.to(0, {"number": [inbox.part]})).keep()
+        assert len(list(tmp_path.glob("*/*"))) == files
+        assert kept.collect(SEEN)[0]["number"].to_pylist() == [0, 1]
+    assert list(tmp_path.iterdir()) == []

@@ -1,5 +1,6 @@
 """Spark's failures, as the UserError that a task raised or as one that names the remedy."""
 
+import errno
 import json
 import re
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ def as_user_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise UserError("A disk is full. Free some space, or name a larger temporary folder in TMPDIR.") from None
         # The classes differ between versions, and between the classic client and that of Spark Connect.
         if type(error).__module__.partition(".")[0] not in ("pyspark", "py4j"):
             raise

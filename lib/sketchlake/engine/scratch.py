@@ -1,4 +1,4 @@
-"""The folder in which a job on Spark keeps its messages. The driver and every executor must reach it."""
+"""The folder in which a job keeps the messages of its tasks. On Spark, the driver and every executor must reach it."""
 
 from __future__ import annotations
 
@@ -32,20 +32,28 @@ def is_local_master(master: str | None) -> bool:
 
 
 @contextmanager
-def scratch_folder(session: SparkSession, warehouse: str | None) -> Iterator[str]:
-    """It is removed when the job ends. One that a killed job left is removed by a later job."""
+def spark_scratch_folder(session: SparkSession, warehouse: str | None) -> Iterator[str]:
     is_local = not is_remote(session) and is_local_master(session.sparkContext.master)
-    parent = _parent(session, warehouse, is_local)
+    with scratch_folder(_parent(session, warehouse, is_local), f"Name a folder in {SCRATCH_KEY}.", is_local) as folder:
+        if not (is_local or storage.is_remote(folder)):
+            # On a cluster the executors may be another user, who has the rights that the parent folder gives.
+            with suppress(OSError):  # A mounted bucket has no modes.
+                Path(folder).chmod(Path(folder).parent.stat().st_mode)
+        yield folder
+
+
+@contextmanager
+def scratch_folder(parent: str, remedy: str, is_private: bool = False) -> Iterator[str]:
+    """A new folder, which is removed afterwards. If a killed job leaves one behind, a later job removes it."""
     folder = f"{parent}/sketchlake-{datetime.now(UTC):%Y%m%dT%H%M%S}Z-{uuid.uuid4().hex}"
     system, path = storage.filesystem(folder)
     try:
         system.create_dir(path)
     except OSError as error:
-        raise UserError(f"Cannot keep scratch files in {parent}: {error}. Name a folder in {SCRATCH_KEY}.") from None
-    if not storage.is_remote(folder):
-        # On a cluster the executors may be another user, who has the rights that the parent folder gives.
+        raise UserError(f"Cannot write temporary files to {parent}: {error}. {remedy}") from None
+    if is_private and not storage.is_remote(folder):
         with suppress(OSError):  # A mounted bucket has no modes.
-            Path(path).chmod(0o700 if is_local else Path(path).parent.stat().st_mode)
+            Path(path).chmod(0o700)
     with suppress(OSError):  # A shared folder need not allow listing.
         remove_scratch_before(parent, datetime.now(UTC) - _ABANDONED_AFTER)
     try:

@@ -15,6 +15,7 @@ import psutil
 from sketchlake.engine.embedded import EmbeddedEngine
 from sketchlake.engine.failures import as_user_errors
 from sketchlake.engine.progress import Steps, TaskCounts
+from sketchlake.engine.scratch import spark_scratch_folder
 from sketchlake.engine.seam import Engine, EngineName, EngineRequest, Workload
 from sketchlake.engine.spark_conf import is_submitted, where_spark_is_named
 from sketchlake.errors import UserError
@@ -22,8 +23,6 @@ from sketchlake.errors import UserError
 log = logging.getLogger(__name__)
 
 ENGINE_VARIABLE = "SKETCHLAKE_ENGINE"
-_MOST_EMBEDDED_BYTES = 1 << 30
-_MEMORY_PER_INPUT_BYTE = 16  # all of a job's messages are held at once, and a compressed input grows when it is read
 
 
 @contextmanager
@@ -34,7 +33,11 @@ def open_engine(
     reason = reason_for_spark(request, workload)
     log.info(f"Engine: Spark, because {reason}." if reason else "Engine: embedded.")
     with as_user_errors(), ExitStack() as held:
-        engine = _open_spark(request, zone, step, workload, warehouse, held) if reason else EmbeddedEngine(held)
+        if reason:
+            engine = _open_spark(request, zone, step, workload, warehouse, held)
+        else:
+            # The rest of the memory is for the work of the tasks, and for other programs.
+            engine = EmbeddedEngine(held, _memory_bytes() // 3)
         step.progress = engine.progress
         try:
             yield engine
@@ -57,10 +60,7 @@ def reason_for_spark(request: EngineRequest, workload: Workload) -> str | None:
         return needed
     if preferred == "spark":
         return f"{ENGINE_VARIABLE} asks for it"
-    if named := _configured_spark():
-        return named
-    most = min(_MOST_EMBEDDED_BYTES, _memory_bytes() // _MEMORY_PER_INPUT_BYTE)
-    return f"the input has over {most >> 20:,} MB" if workload.input_bytes > most else None
+    return _configured_spark()
 
 
 def _why_only_spark(request: EngineRequest, workload: Workload) -> str | None:
@@ -97,7 +97,6 @@ def _memory_bytes() -> int:
 def _open_spark(
     request: EngineRequest, zone: str, step: Steps, workload: Workload, warehouse: str | None, held: ExitStack
 ) -> Engine:
-    from sketchlake.engine.scratch import scratch_folder
     from sketchlake.engine.spark import SparkEngine
     from sketchlake.engine.spark_session import callers_session, own_session
 
@@ -110,4 +109,4 @@ def _open_spark(
     if session is None:
         with step("start", "Starting Spark"):
             session = own_session(workload.reads_delta)
-    return SparkEngine(session, zone, held.enter_context(scratch_folder(session, warehouse)), held)
+    return SparkEngine(session, zone, held.enter_context(spark_scratch_folder(session, warehouse)), held)

@@ -1,7 +1,6 @@
 """Writes a list of users to --out: as one CSV or Parquet file, or as a Delta table."""
 
 import logging
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ from deltalake.exceptions import DeltaError
 from sketchlake import storage
 from sketchlake.audiences.jobs.export_target import FILE_SUFFIXES
 from sketchlake.engine.messages import Messages
+from sketchlake.engine.scratch import scratch_folder
 from sketchlake.errors import UserError
 from sketchlake.sources.files import InputFile
 from sketchlake.warehouse.commits import commit
@@ -43,13 +43,8 @@ def write_users(target: InputFile, contract: Contract, write: Writing, run_id: s
 
 def _write_file(target: InputFile, contract: Contract, write: Writing) -> None:
     """Tasks write sorted parts beside the target, and they are streamed into the one file that was asked for."""
-    staging = f"{target.location.rpartition('/')[0]}/sketchlake-export-{uuid.uuid4().hex}"
-    system, folder = storage.filesystem(staging)
-    try:
-        system.create_dir(folder)
-    except OSError as error:
-        raise UserError(f"Cannot write {target.location}: {error}. Choose another --out.") from None
-    try:
+    with scratch_folder(target.location.rpartition("/")[0], "Choose another --out.") as staging:
+        system, folder = storage.filesystem(staging)
         names = write(TableWriter(staging, contract)).collect(FILES)[0]["path"].to_pylist()
         schema = pa.schema([column.remove_metadata() for column in contract.schema])
         parts = (pq.ParquetFile(f"{folder}/{name}", filesystem=system) for name in names)
@@ -60,8 +55,6 @@ def _write_file(target: InputFile, contract: Contract, write: Writing) -> None:
                 for batch in _without_formulas(batches) if is_csv else batches:
                     writer.write_batch(batch)
         system.move(f"{folder}/whole", storage.filesystem(target.location)[1])
-    finally:
-        system.delete_dir(folder)
 
 
 def _without_formulas(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
