@@ -1,4 +1,4 @@
-"""The `recommend` job: each item's top items. docs/guides/recommendations.md has the method."""
+"""The `recommend` job: each item's top items. docs/methods/recommendations.md has the method."""
 
 import functools
 import json
