@@ -14,14 +14,14 @@ class Field(NamedTuple):
 
 
 FIELDS = (
-    Field("name", "As given"),
-    Field("address", "As given, or null for a placeholder"),
-    Field("phone", "As given", is_merged=False),
-    Field("other_names", "From the further columns of `name`, one on each line", is_merged=False, format=2),
-    Field("category", "What kind of place it is, as given", format=2),
-    Field("website", "As given", format=2),
-    Field("brand", "As given", format=2),
-    Field("postcode", "As given", format=2),
+    Field("name", "The name, as the source gives it"),
+    Field("address", "The address, as the source gives it. Null for a placeholder such as `[]`"),
+    Field("phone", "The phone field, as the source gives it", is_merged=False),
+    Field("other_names", "The other columns of `name`, one on each line", is_merged=False, format=2),
+    Field("category", "The kind of place, as the source gives it", format=2),
+    Field("website", "The website, as the source gives it", format=2),
+    Field("brand", "The brand, as the source gives it", format=2),
+    Field("postcode", "The postcode, as the source gives it", format=2),
 )
 
 TEXTS = [field.name for field in FIELDS]

@@ -8,11 +8,11 @@ ARTICLE_PAIRS = Contract(
     "article_pairs",
     grain="One row for each pair of near-duplicates.",
     columns=[
-        ("id_a", pa.string(), "The smaller id, as text"),
-        ("id_b", pa.string(), "The larger id"),
-        ("jaccard", pa.float64(), "Of their shingle sets; exact"),
-        ("set_1", pa.int64(), "For the next run: the key of one shingle set, on one row for each pair of sets"),
-        ("set_2", pa.int64(), "The key of the other"),
+        ("id_a", pa.string(), "The id of one article: the id that sorts first as text"),
+        ("id_b", pa.string(), "The id of the other article"),
+        ("jaccard", pa.float64(), "The exact Jaccard similarity of their shingle sets"),
+        ("set_1", pa.int64(), "For the next run: the hash of one shingle set. Each pair of sets has it on one row"),
+        ("set_2", pa.int64(), "The hash of the other shingle set"),
     ],
     key=("id_a", "id_b"),
 )
@@ -21,10 +21,10 @@ ARTICLE_GROUPS = Contract(
     "article_groups",
     grain="One row for each article that has a near-duplicate.",
     columns=[
-        ("id", pa.string(), "The article"),
-        ("group_id", pa.string(), "The smallest id among the articles that pairs connect it to, and itself"),
-        ("is_kept", pa.bool_(), "Whether it survives when duplicates are dropped; null in rows from format 1"),
-        ("kept_id", pa.string(), "The kept article that it is a near-duplicate of, or itself; null in those too"),
+        ("id", pa.string(), "The article's id"),
+        ("group_id", pa.string(), "The smallest id in the article's group"),
+        ("is_kept", pa.bool_(), "Whether `dedupe` keeps the article. Null in rows that format 1 wrote"),
+        ("kept_id", pa.string(), "The kept article that replaces this one, or its own id. Null if `is_kept` is null"),
     ],
     key=("id",),
     added_in_format={2: ("is_kept", "kept_id")},
@@ -32,11 +32,11 @@ ARTICLE_GROUPS = Contract(
 
 ARTICLE_EXCERPTS = Contract(
     "article_excerpts",
-    grain="One row for each article and each longer article, outside its group, that it stands within.",
+    grain="One row for each excerpt and each longer article that contains it. The two are in different groups.",
     columns=[
-        ("id", pa.string(), "The excerpt"),
-        ("within_id", pa.string(), "The longer article"),
-        ("containment", pa.float64(), "The share of the excerpt's shingles that the longer article has; exact"),
+        ("id", pa.string(), "The id of the excerpt"),
+        ("within_id", pa.string(), "The id of the longer article"),
+        ("containment", pa.float64(), "The exact share of the excerpt's shingles that the longer article has too"),
     ],
     key=("id", "within_id"),
 )
@@ -45,26 +45,30 @@ RELATED_ARTICLES = Contract(
     "related_articles",
     grain="One row for each article.",
     columns=[
-        ("id", pa.string(), "The article"),
-        ("related", pa.list_(pa.string()), "Articles outside its group, best first, and one from any other group"),
-        ("scores", pa.list_(pa.float64()), "Their similarities, from 0 to 1"),
+        ("id", pa.string(), "The article's id"),
+        (
+            "related",
+            pa.list_(pa.string()),
+            "The ids of related articles, best first: at most one from each other group",
+        ),
+        ("scores", pa.list_(pa.float64()), "The similarity of each related article, from 0 to 1"),
     ],
     key=("id",),
 )
 
 ARTICLE_SIGNATURES = Contract(
     "article_signatures",
-    grain="One row for each article: what the next run needs of it.",
+    grain="One row for each article, with what the next run needs to know about it.",
     columns=[
-        ("id", pa.string(), "The article"),
+        ("id", pa.string(), "The article's id"),
         ("digest", pa.int64(), "A hash of its id and content"),
         ("key", pa.int64(), "A hash of its shingle set"),
-        ("size", pa.int32(), "Its distinct shingles"),
-        ("audit", pa.int64(), "Its place in the order that the audit samples in"),
+        ("size", pa.int32(), "The number of its distinct shingles"),
+        ("audit", pa.int64(), "A hash that decides whether the article is in the sample of the recall audit"),
         ("bands", pa.binary(), "A 32-bit key for each band of its MinHash signature"),
-        ("whole_key", pa.int64(), "What `key` would be if its furniture were not left out"),
+        ("whole_key", pa.int64(), "A hash of its shingle set before the furniture is removed"),
         ("anchors", pa.binary(), "The 64-bit hashes of its anchors, in the order of its text"),
-        ("text_bytes", pa.int32(), "The length of its text, without markup"),
+        ("text_bytes", pa.int32(), "The length of its text in bytes, without markup"),
         ("preference", pa.string(), "Its value of the `prefer` column, as text"),
     ],
     key=("id",),
@@ -75,12 +79,12 @@ ARTICLE_SIGNATURES = Contract(
 
 ARTICLE_TEXTS = Contract(
     "article_texts",
-    grain="One row for each input row that has an id. An article's row is one with its `digest`.",
+    grain="One row for each input row that has an id. To find an article's current text, join on `digest`.",
     columns=[
-        ("id", pa.string(), "The article"),
-        ("digest", pa.int64(), "As in `article_signatures`"),
-        ("text", pa.string(), "Its columns without markup, with a line break between them; or its tokens"),
-        ("embedding", pa.binary(), "Its embedding as 32-bit floats, of length 1; empty if it has none"),
+        ("id", pa.string(), "The article's id"),
+        ("digest", pa.int64(), "A hash of the id and the content, as in `article_signatures`"),
+        ("text", pa.string(), "The `text` columns without markup, joined by line breaks, or else the `tokens`"),
+        ("embedding", pa.binary(), "The embedding as 32-bit floats, scaled to length 1. Empty if there is none"),
     ],
     row_group_bytes=1 << 20,
     file_bytes=128 << 20,
@@ -91,15 +95,15 @@ ARTICLE_TEXTS = Contract(
 
 ARTICLE_VECTORS = Contract(
     "article_vectors",
-    grain="One row for each distinct text: what it is matched on for related lists.",
+    grain="One row for each distinct text, with the vectors from which related articles are found.",
     columns=[
-        ("id", pa.string(), "The first article with the text"),
-        ("digest", pa.int64(), "As in `article_signatures`"),
-        ("group", pa.int64(), "A hash of its `group_id`, or of its own id"),
+        ("id", pa.string(), "The id of the first article that has this text"),
+        ("digest", pa.int64(), "A hash of the id and the content, as in `article_signatures`"),
+        ("group", pa.int64(), "A hash of its `group_id`, or of its own id if it is in no group"),
         ("terms", pa.binary(), "The 64-bit hashes of its terms"),
-        ("weights", pa.binary(), "Their 16-bit weights"),
-        ("neighbours", pa.binary(), "Its `group`, and then those of its nearest articles"),
-        ("neighbour_weights", pa.binary(), "Their 16-bit weights"),
+        ("weights", pa.binary(), "The 16-bit weight of each term"),
+        ("neighbours", pa.binary(), "Its own `group`, and then the `group` of each of its nearest articles"),
+        ("neighbour_weights", pa.binary(), "The 16-bit weight of each neighbour"),
     ],
     key=("id",),
     distinct=("id", "digest", "group", "terms", "weights", "neighbours", "neighbour_weights"),
@@ -109,8 +113,8 @@ ARTICLE_TERMS = Contract(
     "article_terms",
     grain="One row for each term that two or more distinct texts have.",
     columns=[
-        ("term", pa.int64(), "Its hash"),
-        ("articles", pa.int64(), "The texts that have had it since all the related lists were last made"),
+        ("term", pa.int64(), "A hash of the term"),
+        ("articles", pa.int64(), "How many texts have had the term since all related lists were last rebuilt"),
     ],
     key=("term",),
     distinct=("term",),
@@ -118,10 +122,10 @@ ARTICLE_TERMS = Contract(
 
 ARTICLE_FURNITURE = Contract(
     "article_furniture",
-    grain="One row for each hash that is left out when texts are compared.",
+    grain="One row for each phrase or shingle that is left out when texts are compared.",
     columns=[
-        ("kind", pa.string(), "`phrase` for eight tokens of furniture, or `shingle` for one that is over `max_share`"),
-        ("hash", pa.int64(), "Of the phrase or the shingle"),
+        ("kind", pa.string(), "`phrase` for 8 tokens of furniture, or `shingle` for a shingle above `max_share`"),
+        ("hash", pa.int64(), "A hash of the phrase or the shingle"),
     ],
     key=("kind", "hash"),
     distinct=("hash",),
