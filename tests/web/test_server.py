@@ -27,7 +27,7 @@ def test_other_sites_are_refused_and_many_clients_are_served(demo):
         )
         assert [row["name"] for row in client.get("/api/saved").json()] == ["listed", "s"]
         assert "expected a term" in client.get("/api/count", params={"expression": "AND"}).json()["error"]
-        page = (ROOT / "docs/guides/web.md").read_text()
+        page = (ROOT / "docs/reference/api.md").read_text()
         assert [path for path in client.get("/api/openapi.json").json()["paths"] if f" {path}`" not in page] == []
         paths = [
             "count?expression=cluster:1",

@@ -74,7 +74,7 @@ class Server:
         if unknown := [name for name, _, _ in written if name.lower() not in known]:
             raise UserError(
                 f"The database's URL has a parameter that is not supported: {', '.join(unknown)}. "
-                "Remove it. docs/guides/databases.md lists the supported ones."
+                "Remove it. docs/reference/sources.md lists the supported ones."
             )
         parameters = {name.lower(): unquote(value) if sign else "true" for name, sign, value in written}
         return cls(

@@ -35,7 +35,7 @@ class Line(NamedTuple):
 def guess(sample: Sample, date_order: str | None) -> dict[str, list[Line]]:
     """The lines of each section."""
     if user := sample.named(_USERS):
-        return {"events": _events(sample, user, date_order, "by its name")}
+        return {"events": _events(sample, user, date_order, "chosen by its name")}
     if located := _places(sample) | _merchants(sample):
         return located
     longest = max(sample.columns, key=lambda column: column.length)
@@ -138,7 +138,7 @@ def _coordinates(sample: Sample) -> list[Line] | None:
     if not (lat and lon):
         return None
     datum = Line("datum", "wgs84", "not guessed: Chinese maps give gcj02, and Baidu bd09")
-    return [Line("lat", lat.name, "by its name"), Line("lon", lon.name), datum]
+    return [Line("lat", lat.name, "chosen by its name"), Line("lon", lon.name), datum]
 
 
 def _places(sample: Sample) -> dict[str, list[Line]]:
@@ -159,7 +159,7 @@ def _merchants(sample: Sample) -> dict[str, list[Line]]:
     if not (fields["name"] and (fields["address"] or fields["phone"])):
         return {}
     fields["id"] = sample.named(_IDS)
-    lines = [Line(key, column.name, "by its name") for key, column in fields.items() if column]
+    lines = [Line(key, column.name, "chosen by its name") for key, column in fields.items() if column]
     is_chinese = fields["name"].share(r"\p{Han}") > 0.5
     country = Line("country", "CN" if is_chinese else "US", "a weak guess, for phone numbers written without one")
     return {"merchants": [country], "merchants.sources.own": lines + (_coordinates(sample) or [])}

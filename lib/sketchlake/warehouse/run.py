@@ -185,8 +185,8 @@ class Run:
         if 2 * now <= before > 0 and not self.options.allow_shrink:
             command = self.config.command(*(self.options.arguments or [self.job]), "--allow-shrink")
             raise UserError(
-                f"{what} has {now:,} {unit}, and had {before:,.0f}, so no result was replaced. Mend the input or, if "
-                f"it has truly shrunk so much, run again with --allow-shrink ({command})."
+                f"{what} has {now:,} {unit}, and had {before:,.0f}, so no result was replaced. Fix the input. If it "
+                f"has really shrunk so much, run again with --allow-shrink ({command})."
             )
 
     def finish(self, counts: Mapping[str, int], days: DayRange = ALL_DAYS, **more: object) -> None:

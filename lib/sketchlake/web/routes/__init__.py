@@ -1,1 +1,1 @@
-"""The JSON API, a module for each product. docs/guides/web.md lists it, and /api/openapi.json describes it."""
+"""The public JSON API, with one module for each product. docs/reference/api.md lists the routes."""
