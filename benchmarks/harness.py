@@ -1,6 +1,7 @@
 """Runs whole processes, and prints each figure beside its target."""
 
 import argparse
+import compileall
 import functools
 import os
 import subprocess
@@ -100,6 +101,9 @@ def main(parts: dict[str, Callable[[argparse.Namespace], None]], description: st
         parser.error(f"no such part: {', '.join(unknown)}")
     options.work = options.work.absolute()
     options.work.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(
+        HERE.parent / "lib", quiet=1
+    )  # as pip does when it installs a package, and did for the peers
     if not (options.work / "demo").exists():  # compiles the kernels
         measure(BIN / "sketchlake", "demo", options.work / "demo")
     for name in options.parts or parts:

@@ -14,6 +14,12 @@ def as_mask(flags: pa.Array) -> Mask:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def whole(table: pa.Table) -> pa.RecordBatch:
+    """The table as one batch. A column that is already in one piece is not copied."""
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
 def unpack(values: pa.Array) -> tuple[Array, Array]:
     """Offsets and bytes of a string or binary array, always of one type so that kernels compile once."""
     large = pa.types.is_large_string(values.type) or pa.types.is_large_binary(values.type)

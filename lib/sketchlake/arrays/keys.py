@@ -92,6 +92,31 @@ def is_among(keys: pa.Array | Array, sought: pa.Array | Array) -> Array:
     return find(unique(keys), sought) >= 0
 
 
+def places_among(keys: pa.Array | Array, sought: Array, ignored_bits: int = 0) -> Array:
+    """The places of the keys that are sought. It is made for many keys, of which few are sought.
+
+    Keys must be hashes. They are compared without `ignored_bits`, which must be among the lowest 8.
+    """
+    sought = np.unique(numbers(sought) & ~ignored_bits)
+    may_be_sought = np.zeros(1 << min(256 * len(sought), 1 << 23).bit_length(), bool)
+    may_be_sought[sought >> 8 & len(may_be_sought) - 1] = True
+    keys = numbers(keys)
+    places = np.empty(len(keys), np.int64)
+    places = places[: _passing(keys, may_be_sought, places)]
+    found = keys[places] & ~ignored_bits
+    return places[sought.take(sought.searchsorted(found), mode="clip") == found]
+
+
+@compiled
+def _passing(keys: Array, may_be_sought: Array, places: Array) -> int:
+    count = 0
+    for place in range(len(keys)):
+        if may_be_sought[uint64(keys[place] >> 8 & len(may_be_sought) - 1)]:
+            places[count] = place
+            count += 1
+    return count
+
+
 def unique(keys: pa.Array | Array) -> Array:
     return numbers(keys)[dense_ids(keys)[1]]
 

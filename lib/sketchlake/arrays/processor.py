@@ -1,17 +1,28 @@
 """How the innermost loops are compiled, and instructions of the processor that Numba has no name for."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-# The embedded engine's tasks are threads, so compiled code must release the interpreter's lock.
-# No function is passed as a value, so none needs the wrapper for that, which takes time to compile.
-compiled = functools.partial(njit, cache=True, nogil=True, no_cfunc_wrapper=True)
+from sketchlake.arrays.kernel_cache import KernelCache
 
-# Without reference counts, which would cost more than the work on a short text. Such a kernel cannot allocate.
+
+def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compiles a function with Numba, and caches it on disk. Write `@compiled`, or `@compiled(option=value)`."""
+    if function is None:
+        return functools.partial(compiled, **options)
+    # The embedded engine's tasks are threads, so compiled code must release the interpreter's lock.
+    # No function is passed as a value, so none needs the wrapper for that, which takes time to compile.
+    dispatcher: Any = njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
+
+
+# A kernel keeps no reference counts, which would cost more than the work on a short text. So it cannot allocate.
 # Inlining is left to LLVM: with `inline="always"` nested, Numba 0.68 gave a hash function the wrong constants.
 kernel = compiled(_nrt=False, error_model="numpy")
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
+from sketchlake.arrays.pandas_loading import postpone_pandas
 from sketchlake.cli import (
     articles,
     audiences,
@@ -113,6 +114,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # The libraries are very many objects. Searching them for garbage, now and at the exit, takes half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if arguments is None:  # the process is the command, and not a script that calls it
+        postpone_pandas()
     output.allow_any_text()
     log = logging.getLogger("sketchlake")
     log.setLevel(logging.INFO)

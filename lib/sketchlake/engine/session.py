@@ -12,6 +12,7 @@ from typing import get_args
 
 import psutil
 
+from sketchlake.arrays.pandas_loading import load_pandas
 from sketchlake.engine.embedded import EmbeddedEngine
 from sketchlake.engine.failures import as_user_errors
 from sketchlake.engine.progress import Steps, TaskCounts
@@ -100,6 +101,7 @@ def _open_spark(
     from sketchlake.engine.spark import SparkEngine
     from sketchlake.engine.spark_session import callers_session, own_session
 
+    load_pandas()  # PySpark passes pandas objects to PyArrow
     # YARN runs the driver of cluster mode in a folder of its own, and that is where a shipped config lies.
     if warehouse and "CONTAINER_ID" in os.environ and "/usercache/" in warehouse:
         raise UserError(

@@ -12,10 +12,9 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
-from sqlglot import exp
 
 from sketchlake.config import SourceConfig
 from sketchlake.databases.connection import Connection, Row, SelectedColumn
@@ -25,6 +24,9 @@ from sketchlake.sources.columns import find_column, match_name
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import Batch, DirectReader, DirectSource, Piece, Request, pick_columns
 from sketchlake.sql.conditions import Condition
+
+if TYPE_CHECKING:
+    from sqlglot.expressions import Expr
 
 _SAMPLED_ROWS = 1000
 _BATCH_BYTES, _BATCH_ROWS = 4 << 20, 1 << 15
@@ -183,6 +185,8 @@ def _with_booleans(columns: list[SelectedColumn], request: Request) -> Iterator[
         if not isinstance(expression, Condition):
             as_value |= {match_name(name, names) for name in expression.columns()}
             continue
+        from sqlglot import exp  # slow to import
+
         for node in expression.parse().find_all(exp.Column):
             is_truth = _is_truth_value(node, expression in conditions)
             (as_truth if is_truth else as_value).add(match_name(node.name, names))
@@ -191,7 +195,9 @@ def _with_booleans(columns: list[SelectedColumn], request: Request) -> Iterator[
         yield replace(column, sql=f"{column.sql} <> 0", type=pa.bool_()) if is_boolean else column
 
 
-def _is_truth_value(node: exp.Expr, is_in_condition: bool) -> bool:
+def _is_truth_value(node: Expr, is_in_condition: bool) -> bool:
+    from sqlglot import exp
+
     parent = node.parent
     if parent is None:
         return is_in_condition

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sketchlake import storage
+from sketchlake.arrays.pandas_loading import load_pandas
 from sketchlake.errors import UserError
 from sketchlake.sources.columns import Column, find_column, leaf_paths, pruned
 from sketchlake.sources.files import InputFile
@@ -97,6 +98,8 @@ def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatist
     """Of each row group."""
     time = find_column(parquet.schema_arrow, window.column)
     leaf = _leaves(parquet).get(".".join(time.path)) if time else None
+    if time and getattr(time.type, "unit", None) == "ns":
+        load_pandas()
     known = [TimeStatistics()] * parquet.num_row_groups
     for group in range(parquet.num_row_groups) if leaf is not None else []:
         with suppress(AttributeError, OverflowError, ValueError):  # there are none, or they are not times

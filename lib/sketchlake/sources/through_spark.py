@@ -21,8 +21,6 @@ from sketchlake.sources.source import Batch, Request, Supplied
 from sketchlake.sources.steps import Plan, Step, run_steps
 from sketchlake.sources.window import Window
 from sketchlake.sql.evaluator import Evaluator
-from sketchlake.sql.inputs import TypedExpression
-from sketchlake.sql.spark_text import spark_sql
 from sketchlake.sql.types import BOOLEAN, TEXT, from_spark, spark_name, sql_type
 
 if TYPE_CHECKING:
@@ -80,6 +78,9 @@ def stored_rows(frame: DataFrame, schema: pa.Schema, request: Request, origin: s
 def result_type(spark: SparkSession, step: Step, evaluator: Evaluator) -> pa.DataType:
     from pyspark.errors import AnalysisException
 
+    from sketchlake.sql.inputs import TypedExpression  # these import sqlglot
+    from sketchlake.sql.spark_text import spark_sql
+
     expression = TypedExpression(evaluator.condition, step.types)
     nulls = [f"CAST(NULL AS {spark_name(each.type)}) AS c{place}" for place, each in enumerate(expression.inputs)]
     try:
@@ -112,6 +113,9 @@ def evaluated(spark: SparkSession, rows: Rows, plan: Plan) -> Rows:
 
 def _with_trip(spark: SparkSession, rows: Rows, before: list[Step], trip: list[Step]) -> Rows:
     """Only the inputs of these steps become Spark's columns. All else travels in one cell of each batch's first row."""
+    from sketchlake.sql.inputs import TypedExpression  # these import sqlglot
+    from sketchlake.sql.spark_text import spark_sql
+
     columns = ["carried binary"]
     results = ["carried"]
     for number, step in enumerate(trip):
@@ -129,6 +133,8 @@ def _with_trip(spark: SparkSession, rows: Rows, before: list[Step], trip: list[S
 def _pack(
     unpack: Unpack, before: list[Step], trip: list[Step], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    from sketchlake.sql.inputs import TypedExpression
+
     inputs = [
         (f"s{number}c{place}", step, step.make, each)
         for number, step in enumerate(trip)

@@ -1,14 +1,19 @@
-"""The text of a Spark SQL expression on one row: its parse tree, and the columns that it uses."""
+"""The text of a Spark SQL expression on one row: its parse tree, and the columns that it uses.
+
+sqlglot takes a tenth of a second to import, so it is imported only when there is an expression to parse.
+"""
+
+from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
 from itertools import pairwise
-
-import sqlglot
-from sqlglot import TokenType, exp
-from sqlglot.dialects.spark import Spark
+from typing import TYPE_CHECKING
 
 from sketchlake.errors import UserError
+
+if TYPE_CHECKING:
+    from sqlglot import exp
 
 _GENERATORS = {"explode", "posexplode", "inline", "stack", "json_tuple", "variant_explode"}
 _CALLS_WITH_KEYWORDS = {"cast", "try_cast", "extract", "any", "some", "all"}
@@ -25,9 +30,14 @@ class Condition:
 
     def words(self) -> list[str]:
         """Its names and literals, among which is every field that it takes from a struct."""
+        from sqlglot.dialects.spark import Spark
+
         return [token.text for token in Spark().tokenize(self.text)]
 
     def parse(self) -> exp.Expr:
+        import sqlglot
+        from sqlglot import exp
+
         try:
             parsed = sqlglot.parse_one(self.text, read="spark")
         except sqlglot.errors.SqlglotError as error:
@@ -50,6 +60,10 @@ class Condition:
 
         `parse` rewrites the functions that sqlglot knows, and gives one node to some that differ in Spark.
         """
+        import sqlglot
+        from sqlglot import TokenType
+        from sqlglot.dialects.spark import Spark
+
         dialect = Spark()
         tokens = dialect.tokenize(self.text)
         for token, following in pairwise(tokens):
@@ -66,6 +80,8 @@ class Condition:
 
 @functools.lru_cache(maxsize=4096)
 def _columns(condition: Condition) -> tuple[str, ...]:
+    from sqlglot import exp
+
     return tuple(dict.fromkeys(map(column_name, condition.parse().find_all(exp.Column))))
 
 
@@ -75,6 +91,8 @@ def column_name(node: exp.Column) -> str:
 
 def function_name(node: exp.Expr) -> str:
     """In lower case. An operator has the name of its node."""
+    from sqlglot import exp
+
     if isinstance(node, exp.Anonymous):
         return node.name.removeprefix(_CALL_PREFIX).lower()
     return node.sql_name().lower() if isinstance(node, exp.Func) else node.key

@@ -18,13 +18,13 @@ from sketchlake.sources.columns import match_name
 from sketchlake.sources.ids import as_text, is_text, plain
 from sketchlake.sources.times import to_instants
 from sketchlake.sql.conditions import Condition
-from sketchlake.sql.inputs import Input, Reading, TypedExpression
-from sketchlake.sql.translation import translate
 from sketchlake.sql.types import BOOLEAN, TEXT, sql_type
 from sketchlake.sql.values import Value, cast_text, converted
 
 if TYPE_CHECKING:
     import duckdb
+
+    from sketchlake.sql.inputs import Input
 
 # The translation can call nothing that opens a file. These settings hold even if it had a fault.
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -73,6 +73,9 @@ class Evaluator:
 
     def translated(self, types: Mapping[str, pa.DataType]) -> tuple[list[Input], Value]:
         """For columns of these SQL types. Raises NeedsSpark."""
+        from sketchlake.sql.inputs import TypedExpression  # these import sqlglot
+        from sketchlake.sql.translation import translate
+
         key = tuple(types.values())
         if key not in self._translated:
             expression = TypedExpression(self.condition, types)
@@ -120,6 +123,8 @@ class Evaluator:
 
     def supplied(self, wanted: Input, column: pa.Array) -> pa.Array:
         """The column as the expression takes it."""
+        from sketchlake.sql.inputs import Reading
+
         if wanted.reading == Reading.USUAL_HOSTS:
             from sketchlake.sql.usual_hosts import usual_hosts  # imports Numba
 
@@ -134,6 +139,8 @@ class Evaluator:
 
     def _times(self, wanted: Input, text: pa.Array) -> pa.Array:
         """As with numbers, text without a digit is a missing value, and so is a placeholder of zeros."""
+        from sketchlake.sql.inputs import Reading
+
         instants = to_instants(text, self.clock.zone, self.clock.date_order)
         if (
             instants.null_count > text.null_count

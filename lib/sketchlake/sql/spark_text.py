@@ -5,8 +5,9 @@ from sqlglot import exp
 
 from sketchlake.sql.conditions import function_name
 from sketchlake.sql.inputs import TypedExpression
-from sketchlake.sql.text_uses import EXACT, ISO_TIME, NUMBER_ADVICE, ORDERINGS, PLAIN_NUMBER
+from sketchlake.sql.text_uses import EXACT, ORDERINGS
 from sketchlake.sql.types import TEXT, spark_name
+from sketchlake.sql.values import ISO_TIME, NUMBER_ADVICE, PLAIN_NUMBER
 
 
 def spark_sql(expression: TypedExpression, prefix: str) -> str:

@@ -13,12 +13,10 @@ from sqlglot import exp
 
 from sketchlake.sql.conditions import column_name, function_name
 from sketchlake.sql.types import TEXT, is_number, is_time
+from sketchlake.sql.values import ISO_TIME
 
 # A double cannot tell long ids apart. This holds 22 digits, and leaves room for sums and small products.
 EXACT = pa.decimal128(32, 10)
-PLAIN_NUMBER = r"(?i)^ *[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *$"
-ISO_TIME = r"^\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?$"
-NUMBER_ADVICE = "is not a plain number. Mend the input, or convert the column with try_cast and replace."
 
 ORDERINGS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _EQUALITIES = {"eq", "neq", "nullsafeeq", "nullsafeneq", "in"}

@@ -13,9 +13,20 @@ from sketchlake.sql.casts import TIME_FUNCTIONS, cast, time_function
 from sketchlake.sql.conditions import column_name, function_name
 from sketchlake.sql.inputs import Input, Reading, TypedExpression
 from sketchlake.sql.text_functions import text_function, whole_number_of
-from sketchlake.sql.text_uses import EXACT, ISO_TIME, ORDERINGS, PLAIN_NUMBER
+from sketchlake.sql.text_uses import EXACT, ORDERINGS
 from sketchlake.sql.types import BOOLEAN, DOUBLE, INSTANT, INTEGER, TEXT, duckdb_name, is_number
-from sketchlake.sql.values import NULL, NeedsSpark, Value, converted, expect, text_as_number, text_constant, unified
+from sketchlake.sql.values import (
+    ISO_TIME,
+    NULL,
+    PLAIN_NUMBER,
+    NeedsSpark,
+    Value,
+    converted,
+    expect,
+    text_as_number,
+    text_constant,
+    unified,
+)
 
 _COMPARISONS = ORDERINGS | {
     "eq": "=",

@@ -9,8 +9,11 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 from dateutil.parser import parse as parse_time
 
-from sketchlake.sql.text_uses import ISO_TIME, NUMBER_ADVICE, PLAIN_NUMBER
 from sketchlake.sql.types import BOOLEAN, DATE, DOUBLE, INSTANT, INTEGER, TEXT, duckdb_name, is_number, is_time
+
+PLAIN_NUMBER = r"(?i)^ *[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *$"
+ISO_TIME = r"^\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?$"
+NUMBER_ADVICE = "is not a plain number. Mend the input, or convert the column with try_cast and replace."
 
 _BLANKS = r"[\x00-\x20\x7f]*"
 _WHOLE = rf"{_BLANKS}[-+]?[0-9]+{_BLANKS}"

@@ -1,12 +1,11 @@
 """What a text is about: its words. Chinese is cut into jieba's, and other unspaced scripts give pairs of characters."""
 
-import functools
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
+from sketchlake.arrays.disk_cache import cached_on_disk
 from sketchlake.arrays.keys import is_among, scramble
 from sketchlake.arrays.processor import compiled
 from sketchlake.text.symbols import Texts, hash_of
@@ -36,7 +35,7 @@ def _as_symbols(tokens: Tokens) -> Texts:
     return Texts(tokens.offsets, (tokens.hashes >> 34 & (1 << 30) - 1 | 1 << 30).astype(np.int32))
 
 
-@functools.cache
+@cached_on_disk
 def _dictionary() -> Array:
     words = jieba_words()
     spelt = _as_symbols(tokenize(words["word"].combine_chunks()))

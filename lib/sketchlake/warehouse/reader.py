@@ -13,11 +13,14 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from sketchlake import storage
+from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.threads import in_threads
 from sketchlake.errors import UserError
 from sketchlake.warehouse import delta_log
 from sketchlake.warehouse.contract import Contract, is_kept
 from sketchlake.warehouse.features import check_readable
 from sketchlake.warehouse.files import DataFile, open_parquet, reading_table
+from sketchlake.warehouse.row_groups import find_rows
 
 Made = TypeVar("Made")
 
@@ -77,9 +80,14 @@ class Snapshot:
         if not self.files:
             return self.schema.empty_table().select(columns or self.schema.names)
         if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
-            return pa.concat_tables([file.read(columns) for file in self.files])
+            return pa.concat_tables(in_threads(lambda file: file.read(columns), self.files))
         with reading_table(self.location):
             return self._scanner(filters and pq.filters_to_expression(filters), columns).to_table()
+
+    def find(self, tested: list[str], test: Callable[[pa.RecordBatch], Array], columns: list[str]) -> pa.RecordBatch:
+        """The `columns` of the rows that pass a test, in no particular order. See `find_rows`."""
+        found = find_rows(self.files, tested, test, columns)
+        return whole(pa.concat_tables(found or [self.schema.empty_table().select(columns)]))
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
         """The rows that have all the values of any of these."""

@@ -7,9 +7,12 @@ So a reader always tests the rows that it gets.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.threads import in_threads
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile, open_parquet
 
@@ -19,6 +22,7 @@ Encoded = TypeVar("Encoded")
 _CACHE = Cache(96 << 20)
 _BYTES_A_COLUMN_CHUNK = 1000  # of a parsed footer
 _BYTES_A_BOUND = 200
+_SEARCHED_ROWS = 1 << 16
 
 
 def group_bounds(file: DataFile, column: str, encode: Callable[[Bounds], Encoded]) -> Encoded:
@@ -52,6 +56,40 @@ def read_groups(
         runs[-1].append(group)
         room -= footer.row_group(group).total_byte_size
     yield from file.read_groups(footer, runs, columns)
+
+
+def find_rows(
+    files: Sequence[DataFile], tested: Sequence[str], test: Callable[[pa.RecordBatch], Array], columns: Sequence[str]
+) -> list[pa.Table]:
+    """Searches by columns that the files are not sorted by.
+
+    `test` gets the `tested` columns of some rows, and returns the positions of those that it wants, in order.
+    `columns` are then read only from the row groups that hold such a row.
+    """
+
+    def search(piece: tuple[DataFile, range]) -> list[pa.Table]:
+        file, groups = piece
+        footer = _footer(file)
+        (rows,) = file.read_groups(footer, [groups], tested)
+        found = test(whole(rows))
+        if not len(found):
+            return []
+        sizes = np.array([footer.row_group(group).num_rows for group in groups])
+        group_of_found = np.cumsum(sizes).searchsorted(found, "right")
+        is_read = np.bincount(group_of_found, minlength=len(sizes)) > 0
+        (rows,) = file.read_groups(footer, [np.compress(is_read, groups).tolist()], columns)
+        skipped_rows = np.cumsum(sizes * ~is_read)
+        return [rows.take(found - skipped_rows[group_of_found])]
+
+    pieces = [piece for own in in_threads(_pieces, files) for piece in own]
+    return [table for tables in in_threads(search, pieces) for table in tables]
+
+
+def _pieces(file: DataFile) -> list[tuple[DataFile, range]]:
+    """Runs of row groups that are small enough to stay in the processor's cache."""
+    groups = range(_footer(file).num_row_groups if file.rows else 0)
+    step = max(1, len(groups) * _SEARCHED_ROWS // max(file.rows, 1))
+    return [(file, groups[start : start + step]) for start in groups[::step]]
 
 
 def _footer(file: DataFile) -> pq.FileMetaData:

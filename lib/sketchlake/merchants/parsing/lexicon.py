@@ -1,6 +1,5 @@
 """The words that names and addresses are cut into: jieba's, the regions' and the word lists'."""
 
-import functools
 import re
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 from cleanco.termdata import terms_by_country
 
 from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.disk_cache import cached_on_disk
 from sketchlake.arrays.processor import kernel
 from sketchlake.merchants.parsing.cleaning import clean, word_lines, word_list
 from sketchlake.merchants.parsing.regions import regions
@@ -75,7 +75,7 @@ def _listed(own: OwnWords) -> list[tuple[str, int, int]]:
     ]
 
 
-@functools.cache
+@cached_on_disk
 def lexicon(own: OwnWords) -> Array:
     words = dictionary(own)
     frequencies, kinds, codes = (words[name].to_numpy() for name in ("frequency", "kind", "code"))

@@ -1,11 +1,10 @@
 """Names in Chinese characters, kana and Hangul as they are spelt in Latin letters, and letters that sound alike."""
 
-import functools
-
 import numpy as np
 from anyascii import anyascii
 
 from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.disk_cache import cached_on_disk
 
 _HAN, _KANA, _HANGUL = range(0x4E00, 0xA000), range(0x3041, 0x30FB), range(0xAC00, 0xD7A4)
 _LONGEST_SYLLABLE = 8
@@ -16,7 +15,7 @@ LIKE_LETTERS = np.arange(128, dtype=np.uint8)
 LIKE_LETTERS[list(b"cgqybdwr")] = list(b"kkkiptvl")
 
 
-@functools.cache
+@cached_on_disk
 def latin_letters() -> Array:
     """A row for each symbol up to the last of Hangul, filled up with zeros. The row after it is empty."""
     spellings = np.zeros(_HANGUL.stop + 1, f"S{_LONGEST_SYLLABLE}")
@@ -31,7 +30,7 @@ def sounds(symbols: Array) -> Array:
     return _sounds().take(symbols)
 
 
-@functools.cache
+@cached_on_disk
 def _sounds() -> Array:
     table = np.arange(_SYMBOLS, dtype=np.int32)
     syllables = latin_letters()[_HAN].view(np.int64)[:, 0]

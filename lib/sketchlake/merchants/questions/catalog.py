@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, numbers
+from sketchlake.arrays.buffers import Array, as_mask, whole
+from sketchlake.arrays.keys import find, numbers, places_among
 from sketchlake.config import Config
 from sketchlake.errors import UserError, suggestion
 from sketchlake.merchants import tables
@@ -23,9 +23,15 @@ from sketchlake.warehouse.reader import Snapshot, result_table
 
 RecordName = str | tuple[str, str]
 
+_REGISTERED = ["key", "state", "merchant", "lineage"]
+_MOST_REGISTRY_SCANS = 2
 
-def whole(table: pa.Table) -> pa.RecordBatch:
-    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
+
+def _sorted_current(registry: pa.RecordBatch) -> dict[str, Array]:
+    """The columns of the current records in the order of their keys, followed by a row of zeros."""
+    current = np.flatnonzero(numbers(registry["state"]) == CURRENT)
+    order = current[np.argsort(numbers(registry["key"])[current])]
+    return {name: np.append(numbers(registry[name])[order], 0) for name in ("key", "merchant", "lineage")}
 
 
 class Catalog:
@@ -33,6 +39,7 @@ class Catalog:
         self.config, self.settings = config, settings or Settings.of(config)
         needed = (tables.MERCHANT_RECORDS, tables.MERCHANT_REGISTRY, tables.MERCHANT_STATISTICS)
         self._snapshots = self.records, self._registry, self._statistics = [self.table(each) for each in needed]
+        self._registry_searches = 0
         self.files = RecordFiles(self.records.files)
 
     def table(self, contract: Contract) -> Snapshot:
@@ -47,16 +54,21 @@ class Catalog:
 
     @functools.cached_property
     def _current(self) -> dict[str, Array]:
-        """In the order of the keys, and then a row of zeros."""
-        rows = self._registry.read(["key", "state", "merchant", "lineage"])
-        current = np.flatnonzero(numbers(rows["state"]) == CURRENT)
-        order = current[np.argsort(numbers(rows["key"])[current])]
-        return {name: np.append(numbers(rows[name])[order], 0) for name in ("key", "merchant", "lineage")}
+        return _sorted_current(whole(self._registry.read(_REGISTERED)))
 
     def registered(self, keys: Array, column: str) -> Array:
-        """Each record's `merchant` or `lineage`, or 0 if it is not current."""
-        places = self._current["key"][:-1].searchsorted(keys)
-        return np.where(self._current["key"][places] == keys, self._current[column][places], 0)
+        """Each record's `merchant` or `lineage`, or 0 if the record is not current."""
+        # One command needs only a few scans. A process that goes on asking sorts the registry once, and keeps it.
+        self._registry_searches += 1
+        if self._registry_searches <= _MOST_REGISTRY_SCANS:
+            current = _sorted_current(self._registry_rows(keys))
+        else:
+            current = self._current
+        places = current["key"][:-1].searchsorted(keys)
+        return np.where(current["key"][places] == keys, current[column][places], 0)
+
+    def _registry_rows(self, keys: Array) -> pa.RecordBatch:
+        return self._registry.find(["key"], lambda rows: places_among(rows["key"], keys), _REGISTERED)
 
     def merchant_sizes(self) -> Array:
         return np.unique(self._current["merchant"][:-1], return_counts=True)[1]
@@ -82,7 +94,7 @@ class Catalog:
         keys = self.keys_of(names)
         lineages = self.registered(keys, "lineage")
         if closed_too and not lineages.all():
-            rows = self._registry.read(["key", "lineage"], [("key", "in", keys.tolist())])
+            rows = self._registry_rows(keys)
             lineages = np.append(numbers(rows["lineage"]), 0)[find(rows["key"], keys)]
         for place in np.flatnonzero(lineages == 0).tolist():
             raise UserError(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import find, numbers
+from sketchlake.arrays.keys import find, numbers, places_among
 from sketchlake.errors import UserError
 from sketchlake.merchant_fields import ADDED, CONFIGURED
 from sketchlake.merchants import decisions
@@ -20,7 +20,7 @@ from sketchlake.merchants.parsing.cleaning import readable
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.parsing.phones import KIND_NAMES, KIND_SHIFT
 from sketchlake.merchants.parsing.regions import region_name
-from sketchlake.merchants.questions.catalog import Catalog, RecordName, whole
+from sketchlake.merchants.questions.catalog import Catalog, RecordName
 from sketchlake.merchants.questions.local import compare
 from sketchlake.merchants.records import changed
 from sketchlake.merchants.tables import MERCHANT_PAIRS, MERCHANT_SCORES
@@ -140,7 +140,12 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
 def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
     """Beside the other stored pairs of both records."""
     keys = [pair[side][0].as_py() for side in "ab"]
-    rivals = whole(catalog.table(MERCHANT_SCORES).read(filters=[[(side, "in", keys)] for side in "ab"]))
+
+    def of_either_record(rows: pa.RecordBatch) -> Array:
+        return np.union1d(*(places_among(rows[side], np.array(keys)) for side in "ab"))
+
+    scores = catalog.table(MERCHANT_SCORES)
+    rivals = scores.find(["a", "b"], of_either_record, scores.schema.names)
     rivals = rivals.filter((numbers(rivals["a"]) != keys[0]) | (numbers(rivals["b"]) != keys[1]))
     pairs = pa.concat_batches([pair, rivals.cast(pair.schema)])
     records = catalog.files.take(np.append(numbers(pairs["a"]), numbers(pairs["b"])), ["key", "source"])

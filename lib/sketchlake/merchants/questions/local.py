@@ -9,7 +9,6 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import find
 from sketchlake.merchants.matching import recall, statistics
 from sketchlake.merchants.matching.comparing import Comparer
-from sketchlake.merchants.opening import open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import GIVEN, READ, RecordReader
 from sketchlake.merchants.records import PARSED_FROM, described, new_records
@@ -27,6 +26,8 @@ class Compared(NamedTuple):
 
 def read_sources(settings: Settings) -> pa.RecordBatch:
     """The rows that the job would accept."""
+    from sketchlake.merchants.opening import open_merchants  # slow to import, and `lookup` does not need it
+
     rows = []
     for name, config in settings.section.sources.items():
         source, point = open_merchants(name, config)

@@ -1,28 +1,26 @@
 """`lookup`: the known merchants that a new shop may be."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, group, numbers, owners, scramble, unlist
+from sketchlake.arrays.buffers import as_mask, whole
+from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import columns_of
-from sketchlake.geo import cover
 from sketchlake.merchant_fields import TEXTS
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE
 from sketchlake.merchants.matching.rules import reason_lists
-from sketchlake.merchants.parsing.parser import degrees
-from sketchlake.merchants.questions.catalog import Catalog, whole
+from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.questions.local import compare
+from sketchlake.merchants.questions.record_search import RecordSearch
 from sketchlake.merchants.reading import text_of
 from sketchlake.merchants.records import PARSED_FROM, changed, new_records
 
-_INDEXED = ["key", "lat", "lon", *blocks.COLUMNS, "is_gone"]
-_SHELVES = 1024  # to deal the blocks onto so many takes a fifth of the time of sorting them
 _SHOPS_AT_ONCE = 2000
 
 
@@ -41,20 +39,10 @@ class Candidate:
     reasons: list[str]
 
 
-def _shelf(block_keys: Array) -> Array:
-    return block_keys >> 8 & _SHELVES - 1
-
-
 class Lookup:
-    """It holds each record's blocks and signatures, about 200 bytes, and reads the text of the few that it compares."""
-
     def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self._rows = catalog, whole(catalog.records.read(_INDEXED))
-        offsets, keys = unlist(self._rows["blocks"])
-        codes, (by_shelf, self._shelves) = blocks.codes_of(self._rows), group(_shelf(keys), _SHELVES)
-        self._blocks, self._in_block = keys[by_shelf] & ~blocks.ROUTE_MASK, owners(offsets)[by_shelf]
-        self._in_cell = np.argsort(codes).astype(np.int32)
-        self._codes = codes[self._in_cell]
+        self.catalog = catalog
+        self._search = RecordSearch(catalog.records)
 
     def find_each(self, shops: pa.Table) -> Iterator[list[Candidate]]:
         """For each row, as the job would score it if it came alone in a source of its own. Best first.
@@ -71,7 +59,7 @@ class Lookup:
     def _candidates(self, new: pa.RecordBatch) -> Iterator[tuple[int, Candidate]]:
         """Each with its shop's row, best first."""
         catalog, settings = self.catalog, self.catalog.settings
-        near = changed(self._near(new), fresh=False)
+        near = changed(self._search.near(new), fresh=False)
         near = near.filter(~as_mask(near["is_gone"]))
         near = pa.concat_batches([near, new.select(near.schema.names).cast(near.schema)])
         pairs = recall.candidates(near, (numbers(near["key"]) < 0).astype(np.int8))
@@ -89,7 +77,7 @@ class Lookup:
         scores = settings.resolver.scores(alone, *sources)
         merchants = id_texts(catalog.registered(keys, "merchant")).to_pylist()
         shown = known.select(["source", "id", "name", "address"]).to_pylist()
-        metres = pa.array(scored["distance_m"].to_numpy(), from_pandas=True).to_pylist()
+        metres = [None if math.isnan(each) else each for each in scored["distance_m"].to_pylist()]
         reasons = reason_lists(numbers(scored["reason_bits"])).to_pylist()
         for row in np.lexsort((keys, -scores)):
             if merchants[row] and scores[row] >= settings.section.review_threshold:
@@ -107,16 +95,3 @@ class Lookup:
         rows = pa.record_batch(columns).filter(columns["name"].is_valid())
         records, parser = new_records(rows, self.catalog.settings.section.country), self.catalog.parser
         return changed(records, **blocks.describe(records, parser.parse(records), parser.common, even_alone=True))
-
-    def _near(self, new: pa.RecordBatch) -> pa.RecordBatch:
-        keys = np.unique(unlist(new["blocks"])[1] & ~blocks.ROUTE_MASK)
-        rows = [np.empty(0, np.int32)]
-        for key, shelf in zip(keys, _shelf(keys), strict=True):
-            own = slice(self._shelves[shelf], self._shelves[shelf + 1])
-            rows.append(self._in_block[own][self._blocks[own] == key])
-        if len(located := new.filter(numbers(new["reach"]) > 0)):
-            _, *bounds = cover.box_cells(*degrees(located), numbers(located["reach"])).ranges()
-            rows += [
-                self._in_cell[first:end] for first, end in zip(*map(self._codes.searchsorted, bounds), strict=True)
-            ]
-        return self._rows.take(np.unique(np.concatenate(rows)))

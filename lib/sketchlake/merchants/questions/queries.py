@@ -18,7 +18,7 @@ from sketchlake.geo.datums import Datum, to_wgs84
 from sketchlake.merchant_fields import TEXTS
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.decisions import Action, Decision
-from sketchlake.merchants.questions import explanation, labels, lookup_files, review, structure
+from sketchlake.merchants.questions import explanation, review, structure
 from sketchlake.merchants.questions.areas import in_area
 from sketchlake.merchants.questions.catalog import Catalog, RecordName
 from sketchlake.merchants.questions.lookup import Candidate, Lookup
@@ -58,6 +58,8 @@ class MerchantQueries(Catalog):
         return list(self._lookup.find_each(pa.table(columns | {"lat": lat, "lon": lon})))
 
     def lookup_file(self, path: str | Path, columns: Mapping[str, str | None], datum: Datum, encoding: str) -> pa.Table:
+        from sketchlake.merchants.questions import lookup_files  # the readers of files are slow to import
+
         shops = lookup_files.read_shops(path, columns, datum, encoding)
         return lookup_files.best_matches(self._lookup, shops)
 
@@ -77,6 +79,8 @@ class MerchantQueries(Catalog):
         return structure.parts(self, merchant_id)
 
     def evaluate(self, path: str | Path) -> dict[str, float]:
+        from sketchlake.merchants.questions import labels
+
         return labels.evaluate(self, path)
 
     def decide(

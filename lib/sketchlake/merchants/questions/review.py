@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.buffers import Array, whole
 from sketchlake.arrays.keys import dense_ids, hash_texts, is_among, numbers, positions
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants import decisions
@@ -15,10 +15,9 @@ from sketchlake.merchants.decisions import Decision
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.questions import spreadsheets
 from sketchlake.merchants.questions.areas import is_in_area
-from sketchlake.merchants.questions.catalog import Catalog, whole
+from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.settings import record_keys
 from sketchlake.merchants.tables import MERCHANT_PAIRS
-from sketchlake.sources.small_files import read_rows, verdict
 
 _NO_ANSWERS = (None, "?", "-", "skip", "unsure")
 _REPEAT_COST = 0.05  # in score, each time that the number of like pairs before it doubles
@@ -70,11 +69,9 @@ def doubts(catalog: Catalog, limit: int, area: str | None = None) -> list[Doubt]
     pairs = pairs.append_column("merged", pc.equal(pairs["decision"], "match"))
     a, b = (record_keys(pairs[f"source_{side}"], pairs[f"id_{side}"]) for side in "ab")
     order = _by_usefulness(pairs, catalog.settings.section.match_threshold, pair_keys(a, b))
-    merchants = pair_keys(*(catalog.registered(keys, "merchant") for keys in (a, b)))
-    standing, lineages = (
-        decisions.in_force(catalog.config.warehouse),
-        [catalog.registered(keys, "lineage") for keys in (a, b)],
-    )
+    merchants = pair_keys(*catalog.registered(np.append(a, b), "merchant").reshape(2, -1))
+    standing = decisions.in_force(catalog.config.warehouse)
+    lineages = catalog.registered(np.append(a, b), "lineage").reshape(2, -1) if standing.by_pair else np.empty((2, 0))
     concerned = np.flatnonzero(np.isin(lineages[0], [lineage for pair in standing.by_pair for lineage in pair]))
     decided = [merchants[row] for row in concerned if standing.between(lineages[0][row], lineages[1][row])[0]]
     order = order[dense_ids(merchants[order])[1]]
@@ -118,6 +115,8 @@ def write_sheet(found: list[Doubt], path: Path) -> None:
 
 
 def read_answers(catalog: Catalog, path: Path, who: str | None, encoding: str) -> list[Decision]:
+    from sketchlake.sources.small_files import read_rows, verdict  # slow to import
+
     rows = [
         row
         for row in read_rows("answers", path, ["answer", "record_a", "record_b"], encoding)

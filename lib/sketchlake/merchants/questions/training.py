@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake import storage
-from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.buffers import Array, as_mask, whole
 from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, scramble
 from sketchlake.config import Config, required
 from sketchlake.errors import UserError
@@ -19,7 +19,7 @@ from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.questions import local
-from sketchlake.merchants.questions.catalog import Catalog, whole
+from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.questions.labels import Labels, quality, read_labels
 from sketchlake.merchants.records import changed, described
 from sketchlake.merchants.settings import Settings, own_model_path
