@@ -114,6 +114,8 @@ def test_explain_and_lookup_give_the_jobs_scores(matched, project):
     ]
     assert [own[0].merchant_id for own in found] == [links(project)[f"delivery:{row['id']}"] for row in new]
     for row, own in zip(new, found, strict=True):
+        at = row["lat"] and (row["lat"], row["lon"])
+        assert own == sketchlake.open(project.config).lookup(row["name"], row["address"], row["phone"], at)  # a scan
         for other in (each for each in own if each.source == "guide" and len(own) == 1):
             assert other.reasons == lake.explain(("delivery", row["id"]), ("guide", other.id)).reasons
     assert project("lookup", "--name", "HYPERLINK(1)福源记", "--json").rows[0]["decision"] == "review"

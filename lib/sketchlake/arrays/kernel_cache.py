@@ -11,7 +11,7 @@ from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 
 
-class _WithoutEmptyEnvironments(CompileResultCacheImpl):
+class _WithoutEmptyEnvironments(CompileResultCacheImpl):  # type: ignore[misc]
     def reduce(self, cres: Any) -> Any:
         """Numba stores an environment for each function that a kernel calls, and imports that function's module to
         load it. Compiled code reads an environment only for its constants."""
@@ -19,7 +19,7 @@ class _WithoutEmptyEnvironments(CompileResultCacheImpl):
         return (*parts, tuple(environment for environment in environments if environment.consts))
 
 
-class KernelCache(FunctionCache):
+class KernelCache(FunctionCache):  # type: ignore[misc]
     _impl_class = _WithoutEmptyEnvironments
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
