@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from sketchlake.audiences.jobs.flags import number_users
+from sketchlake.audiences.jobs.flagged_users import number_users
 
 
 def test_exact_counts_equal_sets_and_sketches(project):

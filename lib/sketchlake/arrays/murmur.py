@@ -1,11 +1,13 @@
 """MurmurHash3 x64 128, as Apache DataSketches applies it to a string: UTF-8 bytes, seed 9001."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
-from sketchlake.arrays.processor import compiled, leading_zeros, load_word
+from sketchlake.arrays.processor import compiled, kernel, leading_zeros, load_word
 
 SEED = 9001
 _C1 = np.uint64(0x87C37B91114253D5)
@@ -72,3 +74,22 @@ def hash_ids(ids: pa.Array, rows: Array) -> tuple[Array, Array]:
     the HLL register. The second is the value offered to that register.
     """
     return _hash_rows(*unpack(ids), rows)
+
+
+class WideHashes(NamedTuple):
+    """Both words of each id's hash. Among billions of ids, two may have the same key, but not also the same check."""
+
+    keys: Array
+    checks: Array
+
+
+@kernel
+def _hash_wide(offsets: Array, data: Array, keys: Array, checks: Array) -> None:
+    for row in range(len(keys)):
+        keys[row], checks[row] = murmur(data, offsets[row], offsets[row + 1], SEED)
+
+
+def wide_hashes(ids: pa.Array) -> WideHashes:
+    hashes = WideHashes(np.empty(len(ids), np.int64), np.empty(len(ids), np.int64))
+    _hash_wide(*unpack(ids), *hashes)
+    return hashes

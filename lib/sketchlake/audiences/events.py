@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Mask, as_mask, offsets_of
+from sketchlake.arrays.murmur import WideHashes, wide_hashes
 from sketchlake.audiences import definitions
 from sketchlake.audiences.counted_files import CountedFiles
 from sketchlake.audiences.erased_users import ErasedUsers
@@ -38,7 +39,13 @@ class Events:
     # By day, the events of placeholders and of erased users. A stored day may have counted them.
     excluded_by_day: dict[int, int]
 
+    @functools.cached_property
+    def hashes(self) -> WideHashes:
+        return wide_hashes(self.users)
+
     def accepted(self) -> Mask:
+        if sum(map(len, self.rows_by_day.values())) == len(self.users):
+            return np.ones(len(self.users), bool)
         mask = np.zeros(len(self.users), bool)
         for rows in self.rows_by_day.values():
             mask[rows] = True

@@ -12,12 +12,13 @@ from numba import int64, njit, uint64
 from sketchlake.arrays.buffers import Array, unpack
 from sketchlake.arrays.keys import dense_ids, numbers, owners, positions
 from sketchlake.arrays.murmur import murmur
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.processor import compiled, prefetch
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.samples import GAUGE_REGISTERS, PARTIAL_SCHEMA, Samples, Sizes, day_cutoff, update_registers
 
 # Columns of the table of segments. They share a row so that an event touches one cache line.
 _EVENTS, _HASH_SUM, _BOUND, _REGISTER_ROW = range(4)
+_AHEAD = 24  # events between asking for a register and reading it
 _MIN_PENDING = 1 << 20
 _BATCH_HASHES = 1 << 20
 
@@ -38,8 +39,8 @@ class Labels(NamedTuple):
         if pa.types.is_large_list(column.type):
             return cls._of_lists(dimension, column)
         if pa.types.is_dictionary(column.type):
-            codes = column.indices.fill_null(-1).to_numpy().astype(np.int32)
-            return cls(dimension, codes, column.dictionary)
+            codes = column.indices.fill_null(-1) if column.indices.null_count else column.indices
+            return cls(dimension, numbers(codes, np.int32), column.dictionary)
         return cls(dimension, np.arange(len(column), dtype=np.int32), column.fill_null(""))
 
     @classmethod
@@ -144,7 +145,7 @@ class DayCollector:
         self._reserve_segments(self._count + min(len(rows), len(labels.values)))
         seed = zlib.crc32(labels.dimension.encode())
         segments, new_codes = _find_segments(
-            rows, labels.codes, *unpack(labels.values), seed, self._keys, self._slots, self._count
+            rows, numbers(labels.codes, np.int32), *unpack(labels.values), seed, self._keys, self._slots, self._count
         )
         if len(new_codes):
             self._names.append((labels.dimension, labels.values.take(new_codes)))
@@ -247,6 +248,9 @@ def _observe(
     """Every event is written to the queue, which advances only if it is wanted: a branch here mispredicts."""
     mask, at = uint64(registers.shape[1] - 1), uint64(pending)
     for i in range(len(segments)):
+        if i + _AHEAD < len(segments):  # The registers of all segments together are larger than the processor's cache.
+            later_row = table[uint64(max(segments[i + _AHEAD], 0)), _REGISTER_ROW]
+            prefetch(registers, int64(later_row * (mask + uint64(1)) + (hashes[i + _AHEAD] & mask)))
         if segments[i] < 0:
             continue
         segment, word, rank = uint64(segments[i]), hashes[i], ranks[i]

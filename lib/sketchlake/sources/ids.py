@@ -107,8 +107,8 @@ def id_text(parts: list[pa.Array], untyped: bool) -> pa.Array:
 
 
 def _null_if_empty(text: pa.Array) -> pa.Array:
-    is_empty = pc.equal(pc.binary_length(text), 0)
-    return pc.if_else(is_empty, None, text) if is_empty.true_count else text
+    lengths = pc.binary_length(text)
+    return pc.if_else(pc.equal(lengths, 0), None, text) if pc.min(lengths).as_py() == 0 else text
 
 
 def id_faults(parts: list[pa.Array], untyped: bool) -> Iterator[tuple[str, Mask]]:

@@ -55,12 +55,12 @@ class Completeness:
     def observe(self, events: Events) -> Outbox:
         """In a task that reads the log."""
         totals = Counter(events.excluded_by_day)
-        hashes = theta_hashes(events.users) if self.thetas.keys() & events.rows_by_day.keys() else np.empty(0)
         for day, rows in events.rows_by_day.items():
             totals[day] += len(rows)
             if day in self.thetas:
-                own = hashes[rows]
-                sampled = unique(own[own < self.thetas[day]])
+                keys = events.hashes.keys if len(rows) == len(events.users) else events.hashes.keys.take(rows)
+                hashes = (keys.view(np.uint64) >> np.uint64(1)).view(np.int64)
+                sampled = unique(hashes.take(np.flatnonzero(hashes < self.thetas[day])))
                 yield from _SEEN.to(day % self.parts, {"day": np.full(len(sampled), day, np.int32), "hash": sampled})
         yield from count(**{f"events on {day}": total for day, total in totals.items() if day in self.thetas})
 

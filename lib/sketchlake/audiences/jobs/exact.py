@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -31,7 +31,8 @@ from sketchlake.audiences.expression import (
     parts,
 )
 from sketchlake.audiences.jobs.completeness import Completeness
-from sketchlake.audiences.jobs.exact_cells import VALUES, Cells
+from sketchlake.audiences.jobs.exact_cells import Cells
+from sketchlake.audiences.jobs.flagged_users import evaluate
 from sketchlake.audiences.jobs.flags import Flags, is_cluster
 from sketchlake.audiences.jobs.log_range import leaves_of, range_to_read
 from sketchlake.audiences.parsing import parse
@@ -48,7 +49,6 @@ from sketchlake.days import ALL_DAYS, SNAPSHOT_DAY, DayRange, day_number, descri
 from sketchlake.display import Row
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import EngineRequest
-from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.sketches.estimate import Count
 from sketchlake.sources.accounting import Tally
@@ -59,7 +59,7 @@ from sketchlake.warehouse.task_reading import read_files
 
 log = logging.getLogger(__name__)
 
-_PART_EVENTS = 4_000_000
+_UNKNOWN_SHARE = 0.1
 
 
 @dataclass
@@ -135,15 +135,14 @@ def membership(
     source, parser = open_events(config, days, dimensions, None if RULES in by else rules)
     clustered = result_table(config.warehouse, USER_CLUSTERS, "cluster").files if clusters else []
     lists = {leaf: saved.lists.files(leaf) for leaf in leaves if isinstance(leaf, IdList)}
-    stored_rows = sum(file.rows for files in (clustered, *lists.values()) for file in files)
     engine = run.engine(source.workload)
+    spellings = hints.all_as_stored(config, named)
     flags = Flags(
-        hints.all_as_stored(config, named),
+        spellings,
         leaves + [ALL] * bool(clusters),
-        naming=cover(expressions[0], _weight) if listed else [],
+        naming=cover(expressions[0], _stored_weights(store, days, spellings)) if listed else [],
         tells_days=any(isinstance(part, During | OnDays | Then) for each in judged for part in parts(each)),
         cells=Cells(tuple(by)),
-        parts=parts_for(source.most_rows + stored_rows, _PART_EVENTS, engine.cores),
     )
     # An undated snapshot stands for the present, so it need not hold the users that were sketched of it.
     sketched = [day for day in store.days(days) if day != SNAPSHOT_DAY]
@@ -161,14 +160,20 @@ def membership(
     ranges = periods_or_whole(per, within, [day for day in found_days if day in within])
     questions = [Question(expression, own) for expression in expressions for own in ranges.values()]
     Needs(questions, found_days)  # refuses questions that would take too many steps
-    values = scanned.tally.accepted * len(by)
-    test_parts = parts_for(scanned.messages.totals()["flagged"] + stored_rows + values, _PART_EVENTS, engine.cores)
-    tested = sent[flags.channel, VALUES].gather(test_parts, functools.partial(flags.test, questions, found_days))
+    tested = evaluate(flags, sent, questions, found_days)
     return Membership(tested, scanned.tally, warnings, list(ranges), expressions, within)
 
 
-def _weight(leaf: Leaf) -> float:
-    return math.inf if leaf == ALL else 1
+def _stored_weights(
+    store: SketchStore, days: DayRange, spellings: Mapping[Term | Like, Term | Like]
+) -> Callable[[Leaf], float]:
+    """A guess of each leaf's share of the events, from the last sketched day. A wrong guess costs only time."""
+    shares: dict[Leaf, float] = {ALL: math.inf}
+    for day in store.days(days)[-1:]:
+        terms = {stored: leaf for leaf, stored in spellings.items() if isinstance(stored, Term)}
+        for term, (events,) in store.rows(day, set(terms), ["events"]):
+            shares[terms[term]] = events / store.day(day).events
+    return lambda leaf: shares.get(leaf, _UNKNOWN_SHARE)
 
 
 def _named(expression: Expression) -> list[Term | Like]:

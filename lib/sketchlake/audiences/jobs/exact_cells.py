@@ -26,7 +26,7 @@ _CELL = ["question", "first", "second"]
 class Cells:
     dimensions: tuple[str, ...]
 
-    def send_values(self, events: Events, parts: int) -> Outbox:
+    def send_values(self, events: Events) -> Outbox:
         asked = (
             [labels for labels in labels_of(events) if labels.dimension in self.dimensions] if self.dimensions else []
         )
@@ -36,13 +36,20 @@ class Cells:
             for day, rows in events.rows_by_day.items():
                 places, entries = labels.entries(rows)
                 codes = labels.codes[entries]
-                users = events.users.take(rows[places][is_filled[codes]]).cast(pa.string())
-                keys = hash_texts(users)
+                filled = rows[places][is_filled[codes]]
+                keys = events.hashes.keys[filled]
                 own = values.take(codes[is_filled[codes]])
-                found = {"key": keys, "check": hash_texts(users, keys), "value": own, "pair": hash_texts(own, keys)}
+                found = {
+                    "key": keys,
+                    "check": events.hashes.checks[filled],
+                    "value": own,
+                    "pair": hash_texts(own, keys),
+                }
                 found["day"] = np.full(len(keys), day)
                 found["side"] = np.full(len(keys), self.dimensions.index(labels.dimension))
-                yield from VALUES.by("key", parts, distinct_rows(pa.record_batch(found), "key", "pair"))
+                distinct = distinct_rows(pa.record_batch(found), "key", "pair")
+                yield from count(values=len(distinct))
+                yield from VALUES.to(0, distinct)
 
     def count(self, question: int, within: DayRange, values: pa.RecordBatch, is_member: Mask) -> Outbox:
         """The values come with each one's `user`, and whether that user is a member."""

@@ -11,7 +11,7 @@ from sketchlake import storage
 from sketchlake.audiences.jobs.exact import membership
 from sketchlake.audiences.jobs.export_target import EXPORT, FILE_SUFFIXES, check_target
 from sketchlake.audiences.jobs.export_writing import write_users
-from sketchlake.audiences.jobs.flags import MEMBERS
+from sketchlake.audiences.jobs.flagged_users import MEMBERS
 from sketchlake.days import DayRange
 from sketchlake.engine.channels import Channel, Outbox
 from sketchlake.engine.messages import Messages

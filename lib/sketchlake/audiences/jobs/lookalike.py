@@ -24,7 +24,8 @@ from sketchlake.audiences.jobs import lookalike_model
 from sketchlake.audiences.jobs.exact import membership
 from sketchlake.audiences.jobs.export_target import LOOKALIKES, check_target
 from sketchlake.audiences.jobs.export_writing import write_users
-from sketchlake.audiences.jobs.flags import MEMBERS, is_cluster
+from sketchlake.audiences.jobs.flagged_users import MEMBERS
+from sketchlake.audiences.jobs.flags import is_cluster
 from sketchlake.audiences.jobs.lookalike_model import Model, Visits
 from sketchlake.audiences.jobs.lookalike_visits import (
     NAMES,

@@ -43,7 +43,7 @@ def write_days(
     tasks = int((first_tasks + files).max())
 
     def merge(inbox: Inbox) -> Outbox:
-        merged = merge_partials(inbox.stream(PARTIALS), cutoffs, sizes)
+        merged = merge_partials(inbox.stream(PARTIALS, rows=1), cutoffs, sizes)
         return writer.write(with_descriptions(batch, stored) for batch in merged)
 
     send = functools.partial(_send, np.array(list(stored)), first_tasks, files, tasks)
