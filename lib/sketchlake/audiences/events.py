@@ -23,7 +23,7 @@ from sketchlake.errors import UserError, suggestion
 from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.ids import as_text, id_faults, id_text, plain
 from sketchlake.sources.opening import open_source
-from sketchlake.sources.source import Batch, Request, Source
+from sketchlake.sources.source import Batch, DayOf, Request, Source
 from sketchlake.sources.times import FAULTS, Days, to_days
 from sketchlake.sources.window import Window
 from sketchlake.sql.conditions import Condition
@@ -144,6 +144,7 @@ def open_events(
     rules: Collection[str] | None = None,
     more: Sequence[str] = (),
     starts_anew: bool = False,
+    whole_times: bool = False,
 ) -> tuple[Source, EventParser]:
     """Check the log against the config, for all its dimensions and rules or only those named, and `more` columns.
 
@@ -160,6 +161,7 @@ def open_events(
         labels=list(columns.values()),
         conditions={name: Condition(sql) for name, sql in events.segments.items() if rules is None or name in rules},
         window=_window(config, days, store),
+        day_of=DayOf(events.time_column, config.timezone) if events.time_column and not whole_times else None,
         allows_label_lists=True,
     )
     source = open_source("events", events, request)
@@ -191,7 +193,9 @@ def open_visits(config: Config, days: DayRange) -> tuple[Source, EventParser]:
             f"recommend.rule: there is no rule {settings.rule!r}. {suggestion(settings.rule, events.segments)}"
         )
     days = days if events.time else DayRange(days.last, days.last)
-    return open_events(config, days, [], [settings.rule] if settings.rule else [], [item_column(config)])
+    return open_events(
+        config, days, [], [settings.rule] if settings.rule else [], [item_column(config)], whole_times=True
+    )
 
 
 def open_features(config: Config, days: DayRange) -> tuple[Source, EventParser]:

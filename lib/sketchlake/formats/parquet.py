@@ -14,10 +14,12 @@ import pyarrow.parquet as pq
 from sketchlake import storage
 from sketchlake.arrays.pandas_loading import load_pandas
 from sketchlake.errors import UserError
+from sketchlake.formats.parquet_days import skippable_time, time_of_the_one_day
 from sketchlake.sources.columns import Column, find_column, leaf_paths, pruned
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import (
     Batch,
+    DayOf,
     DirectReader,
     DirectSource,
     Piece,
@@ -143,11 +145,16 @@ class ParquetReader(DirectReader):
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         with reading(piece.file.location), open_parquet(piece.file) as footer:
-            yield from read_groups(piece.file, footer, piece.parts, self.request, self.field_names)
+            yield from read_groups(piece.file, footer, piece.parts, self.request, self.field_names, self.request.day_of)
 
 
 def read_groups(
-    file: InputFile, footer: pq.ParquetFile, groups: list[int], request: Request, field_names: frozenset[str] | None
+    file: InputFile,
+    footer: pq.ParquetFile,
+    groups: list[int],
+    request: Request,
+    field_names: frozenset[str] | None,
+    day_of: DayOf | None = None,
 ) -> Iterator[Batch]:
     schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
     found = {name: find_column(schema, name) for name in request.stored_columns}
@@ -166,11 +173,20 @@ def read_groups(
         for name, path in paths.items()
         if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
     ]
+    time = skippable_time(request, found)
     with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
-        for batch in _batches(parquet, groups, read):
-            columns = pick_columns(batch, file, found)
-            columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
-            yield Batch(columns, file.location)
+        for number in groups:  # One at a time, because nested dictionaries cannot span row groups.
+            known: dict[str, pa.Scalar] = {}
+            if day_of and time:
+                chunk = footer.metadata.row_group(number).column(leaves[time.path[0]])
+                if (first := time_of_the_one_day(chunk, time.type, day_of.zone)) is not None:
+                    known[time.path[0]] = first
+            for batch in _batches(parquet, number, [path for path in read if path not in known]):
+                for path, value in known.items():
+                    batch = batch.append_column(path, pa.repeat(value, len(batch)))
+                columns = pick_columns(batch, file, found)
+                columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
+                yield Batch(columns, file.location)
 
 
 def _needed_leaves(column: Column, leaves: dict[str, int], field_names: frozenset[str] | None) -> list[str]:
@@ -189,11 +205,10 @@ def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:
     return chunk.has_dictionary_page and chunk.total_uncompressed_size < _REPEATED_VALUE_BYTES * chunk.num_values
 
 
-def _batches(parquet: pq.ParquetFile, groups: list[int], columns: list[str]) -> Iterator[pa.RecordBatch]:
+def _batches(parquet: pq.ParquetFile, number: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
     prefixes = tuple(f"{column}." for column in columns)
     read = [leaf for path, leaf in _leaves(parquet).items() if f"{path}.".startswith(prefixes)]
-    for number in groups:  # one at a time, because nested dictionaries cannot span them
-        group = parquet.metadata.row_group(number)
-        size = sum(group.column(leaf).total_uncompressed_size for leaf in read)
-        rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(size, 1)))
-        yield from parquet.iter_batches(rows, [number], columns, use_threads=False)
+    group = parquet.metadata.row_group(number)
+    size = sum(group.column(leaf).total_uncompressed_size for leaf in read)
+    rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(size, 1)))
+    return parquet.iter_batches(rows, [number], columns, use_threads=False)

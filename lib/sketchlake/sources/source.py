@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -37,6 +37,13 @@ class Derivation(Protocol):
     def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array: ...
 
 
+class DayOf(NamedTuple):
+    """Says that a job uses only the day of a time. A reader may then give any time of the same day."""
+
+    column: str
+    zone: str
+
+
 @dataclass(frozen=True)
 class Request:
     """What a job reads. Columns go by the names that the config gives them."""
@@ -48,6 +55,7 @@ class Request:
     lists: list[str] = field(default_factory=list)  # those of the required that hold lists
     conditions: dict[str, Condition] = field(default_factory=dict)
     window: Window | None = None
+    day_of: DayOf | None = None
     allows_label_lists: bool = False  # whether a label that is not also required may be an array of single values
     # `open_source` fills in these two from the config.
     computed: dict[str, Condition | Derivation] = field(default_factory=dict)
