@@ -49,7 +49,7 @@ def test_a_glob_fits_what_pythons_does(glob):
     [
         ("d:a ON 3 DAYS", "3", "ON 3+ DAYS"),
         ("d:a 3 TIMES", "3", "3+ TIMES"),
-        ("d:a 0+ TIMES", "0+", "from 1"),
+        ("d:a 0+ TIMES", "0+", "at least 1"),
         ("d:a DURING -7..-13", "-7..-13", "-13..-7"),
         ("d:a DURING 2026-02-30..", "2026-02-30..", "no day 2026-02-30"),
         ("d:a DURING LAST 2 WEEKS", "WEEKS", "LAST 7 DAYS"),
@@ -60,7 +60,7 @@ def test_a_glob_fits_what_pythons_does(glob):
         ("all AND EVENT(d:a THEN d:b)", "EVENT(d:a THEN d:b)", "put the rest outside"),
     ],
 )
-def test_a_mistake_shows_its_place_and_how_to_mend_it(text, place, remedy):
+def test_a_mistake_shows_its_place_and_how_to_correct_it(text, place, remedy):
     with pytest.raises(ExpressionError) as raised:
         parse(text)
     problem, line, marks = str(raised.value).splitlines()

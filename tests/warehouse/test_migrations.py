@@ -120,5 +120,5 @@ def test_an_old_table_goes_on_with_ids_as_written_until_it_is_rebuilt(shaped):
     assert not any("person-to-erase" in row["row"] for row in shaped.table("rejects"))
     assert "--rebuild" in told
     shaped("sketch", "--rebuild", "--allow-shrink")
-    assert "spell ids in another way" in shaped("count", "cluster:1", status=2).err
+    assert "normalise ids differently" in shaped("count", "cluster:1", status=2).err
     assert shaped.users("all") == 2

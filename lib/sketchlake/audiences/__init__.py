@@ -1,1 +1,1 @@
-"""Audiences: the `sketch` job, counts from its table, and exact answers from the log."""
+"""Audiences: jobs that summarise the event log, estimates from those summaries, and exact answers from the log."""

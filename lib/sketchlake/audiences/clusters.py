@@ -1,4 +1,4 @@
-"""The stored clusters, as segments."""
+"""Reads the stored clusters, so that `cluster:N` can be used in an expression."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from sketchlake.warehouse.reader import Snapshot, Watched
 
 @dataclass(frozen=True)
 class Cluster:
-    segment: str  # as a term of an expression
+    segment: str  # The term that selects this cluster, such as `cluster:3`.
     cluster: int
     users: int
     name: str
 
 
 def _samples(table: Snapshot | None) -> tuple[dict[str, Sample], bool]:
-    """By cluster, and whether they are of normalised ids."""
+    """Return the sample of each cluster, and whether the ids were normalised before they were hashed."""
     rows = table.read(["cluster", "theta"]).to_pylist() if table else []
     samples = {str(row["cluster"]): Sample.read(row["theta"]) for row in rows}
     return samples, normalises_ids(table.properties if table else None)
@@ -49,11 +49,11 @@ class Clusters:
                 raise UserError(f"There is no cluster {term.value}. {choice}")
             if is_normalised != normalises_ids(store.properties if store else None):
                 raise UserError(
-                    f"The clusters spell ids in another way than the sketches do. Find them again ({self._command})."
+                    f"The clusters and the sketches normalise ids differently. Cluster again ({self._command})."
                 )
 
     def sketch(self, term: Term, everyone: Sequence[Sketch]) -> Sketch:
-        """Its users who were there on some days, whose `all` sketches these are."""
+        """Return the cluster's users who had an event on some days. `everyone` has the `all` sketch of each day."""
         own = self._samples()[0][term.value]
         theta = min(own.theta, *(day.sample.theta for day in everyone))
         hashes = own.under(theta)

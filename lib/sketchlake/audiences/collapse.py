@@ -1,11 +1,11 @@
-"""The guard against a collapsed input, for the jobs whose result covers a range of days."""
+"""Stops a job whose log has far fewer users than in its last run, because that usually means a failed delivery."""
 
 from sketchlake.days import DayRange
 from sketchlake.warehouse.run import Run
 
 
 def refuse_fewer_users(run: Run, users: int, asked: DayRange) -> None:
-    """A run that asks for fewer days than the last one covered may have fewer users in that proportion."""
+    """If the run covers fewer days than the previous run, the expected number of users is reduced in proportion."""
     previous = run.previous()
     if previous is None:
         return

@@ -1,7 +1,7 @@
-"""Which of the log's files each stored day has counted, as `sketch_inputs` records it.
+"""Reads from `sketch_inputs` which files of the log each stored day has counted.
 
-It lets a run tell late events from those that a day already has, once other events of the day have left the log. And
-it makes a dated run read every file that an undated one has found events of those days in.
+This record has two uses. When part of a day has been deleted from the log, it tells late events from events that are
+already counted. It also makes a run with dates read every file in which an earlier run found events of those days.
 """
 
 import re
@@ -19,7 +19,7 @@ from sketchlake.warehouse.reader import Snapshot
 
 
 class Content(NamedTuple):
-    """What one file holds of one day. Equal contents are taken for the same events."""
+    """Summarises the events of one day in one file. Equal summaries are assumed to mean the same events."""
 
     events: int
     checksum: int
@@ -33,10 +33,10 @@ class CountedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Uncounted:
-    """The files that have events of a day which its sketches may lack, by their locations."""
+    """The locations of the files that may have events which a stored day has not counted."""
 
-    new: frozenset[str]  # all of their events are late
-    rewritten: frozenset[str]  # they may hold counted events too
+    new: frozenset[str]  # All the events in these files are late.
+    rewritten: frozenset[str]  # These files may have both late events and counted events.
 
     def __bool__(self) -> bool:
         return bool(self.new or self.rewritten)
@@ -44,7 +44,7 @@ class Uncounted:
 
 class CountedFiles:
     def __init__(self, events: EventsConfig, table: Snapshot | None, store: SketchStore | None) -> None:
-        # Names are stored from here on, so that a log can move together with its warehouse.
+        # File names are stored relative to this folder, so they stay valid when the log is moved.
         self._root = re.split(r"[*?\[]", events.origin)[0].rpartition("/")[0] + "/"
         self._store = store
         self._files: dict[date, list[DataFile]] = {day: [] for day in (store.days(ALL_DAYS) if store else [])}
@@ -55,7 +55,7 @@ class CountedFiles:
         return location.removeprefix(self._root)
 
     def of_day(self, day: date) -> list[CountedFile]:
-        """There are none for a day that is not stored, or that format 1 stored."""
+        """The list is empty if the day is not stored, or was stored in table format 1."""
         if not (self._store and self._files.get(day)):
             return []
         fingerprint = self._store.day(day).fingerprint
@@ -67,18 +67,22 @@ class CountedFiles:
         )
 
     def locations(self, days: Iterable[date]) -> frozenset[str] | None:
-        """Of the files of these stored days, or None if they are not known for each."""
+        """Return the locations of the files that these days have counted, or None if a day has no record of them."""
         counted = [self.of_day(day) for day in days]
         return frozenset(self._root + each.file for own in counted for each in own) if all(counted) else None
 
     def uncounted(self, day: date, found: Mapping[str, Content]) -> Uncounted:
-        """A file under another name is known by its content, unless the file that had that content is still there."""
+        """Compare the files that the log has now with the files that the day has counted.
+
+        A file with a new name and counted content was moved. But if the counted file still exists, the file is new.
+        """
         counted = self.of_day(day)
         present = {(self.name_of(location), content) for location, content in found.items()}
         unchanged = present & {(each.file, each.content) for each in counted}
         moved = Counter(each.content for each in counted if (each.file, each.content) not in unchanged)
         names = {each.file for each in counted}
-        new, rewritten = set(), set()
+        new = set()
+        rewritten = set()
         for location, content in sorted(found.items()):
             if (self.name_of(location), content) in unchanged:
                 continue

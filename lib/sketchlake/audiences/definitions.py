@@ -1,8 +1,9 @@
-"""What stored sketches mean, so that two meanings are never merged.
+"""Records how the config defined each dimension and rule, so that sketches of different definitions are never merged.
 
-A day stores each definition as the config wrote it. Two definitions mean the same if their fingerprints are equal, and
-a fingerprint comes from the parsed expressions. No fingerprint is stored, so a new version of the parser cannot make
-stored days look changed. Equal texts need no parser at all, which keeps `count` quick to start.
+Each day stores its definitions as they were written in the config. Two definitions are the same if their fingerprints
+are equal. A fingerprint is made from the parsed SQL, so it ignores spacing and similar details. Fingerprints are not
+stored, so a new version of the parser cannot make stored days look changed. Equal texts are not parsed at all, which
+lets `count` start quickly.
 """
 
 import functools
@@ -22,27 +23,27 @@ from sketchlake.sources.columns import fold
 
 EVERYONE = ALL.defined_by
 
-Definition = str  # JSON, or the hash that format 1 stored
+Definition = str  # A JSON text. Table format 1 stored a hash instead.
 
 
 def of_everyone(config: Config) -> Definition | None:
-    """All that decides whose events count, and on which day."""
-    return _encoded(_context(config.events, config.timezone)) if config.events else None
+    """Return the definition of `all`: the settings that decide which events count, for which user and on which day."""
+    return _encoded(_shared_settings(config.events, config.timezone)) if config.events else None
 
 
 def configured(config: Config) -> dict[str, Definition]:
-    """Of each dimension and each rule, by `Term.defined_by`. Each includes the definition of everyone."""
+    """Return the definition of each dimension and rule, by `Term.defined_by`. Each includes the definition of `all`."""
     if (events := config.events) is None:
         return {}
     own: dict[str, dict[str, Any]] = {
         name: {"column": column, "fold": name in events.fold} for name, column in events.dimensions.items()
     }
     own |= {Term(RULES, name).defined_by: {"rule": sql} for name, sql in events.segments.items()}
-    return {name: _encoded(parts | _context(events, config.timezone)) for name, parts in own.items()}
+    return {name: _encoded(parts | _shared_settings(events, config.timezone)) for name, parts in own.items()}
 
 
-def _context(events: EventsConfig, zone: str) -> dict[str, Any]:
-    # The ignored ids are hashed, because one of them may be a person's.
+def _shared_settings(events: EventsConfig, zone: str) -> dict[str, Any]:
+    # The ignored ids are hashed, because one of them may identify a person.
     ignored = hashlib.sha256(json.dumps(sorted(set(events.ignore_users))).encode()).hexdigest()[:16]
     parts = {
         "user": events.user,
@@ -51,7 +52,7 @@ def _context(events: EventsConfig, zone: str) -> dict[str, Any]:
         "where": events.where,
         "ignore_users": ignored if events.ignore_users else None,
         "columns": events.columns,
-        # A lookup's rows may change from day to day, like the log's. Only how it is joined is part of the meaning.
+        # The rows of a lookup table may change every day, so only its join is part of the definition.
         "lookups": {name: [lookup.on, own] for lookup in events.lookups.values() for name, own in lookup.keep.items()},
     }
     return {key: value for key, value in parts.items() if value}
@@ -66,7 +67,7 @@ def is_parsable(definition: Definition) -> bool:
 
 
 def everyone_of(definition: Definition) -> Definition:
-    """The definition of everyone that a dimension's or a rule's includes."""
+    """Extract the definition of `all` from the definition of a dimension or a rule."""
     return _encoded(
         {key: value for key, value in json.loads(definition).items() if key not in ("column", "fold", "rule")}
     )
@@ -82,23 +83,28 @@ def are_same(one: Definition | None, other: Definition | None) -> bool:
 
 @functools.lru_cache(4096)
 def fingerprint(definition: Definition) -> dict[str, object]:
-    """Each part without its spelling, and with the computed columns that it uses written out. Others do not matter."""
+    """Return a form of the definition that can be compared.
+
+    SQL is replaced by its syntax tree, and each computed column by its expression. Unused columns are dropped.
+    """
     parts = json.loads(definition)
-    meaning = _Meaning(parts.pop("columns", {}), parts.pop("lookups", {}))
-    parts |= {key: list(map(meaning.of_column, parts[key])) for key in ("user", "time") if key in parts}
-    parts |= {key: meaning.of_sql(parts[key]) for key in ("where", "rule") if key in parts}
-    return parts | ({"column": meaning.of_column(parts["column"])} if "column" in parts else {})
+    canonical = _CanonicalForm(parts.pop("columns", {}), parts.pop("lookups", {}))
+    parts |= {key: list(map(canonical.of_column, parts[key])) for key in ("user", "time") if key in parts}
+    parts |= {key: canonical.of_sql(parts[key]) for key in ("where", "rule") if key in parts}
+    return parts | ({"column": canonical.of_column(parts["column"])} if "column" in parts else {})
 
 
-class _Meaning:
+class _CanonicalForm:
+    """Turns a column name or a SQL text into nested lists and dicts that do not depend on how it was written."""
+
     def __init__(self, columns: dict[str, str], lookups: dict[str, tuple[dict[str, str], str]]) -> None:
         self._columns = {fold(name): sql for name, sql in columns.items()}
         self._lookups = {fold(name): lookup for name, lookup in lookups.items()}
 
     def of_column(self, name: str) -> object:
         name = fold(name)
-        # An expression that names its own column means a stored one, so the column is left out of it.
-        inner = _Meaning(
+        # Inside the expression of a computed column, its own name means the input column, so it is not expanded again.
+        inner = _CanonicalForm(
             {other: sql for other, sql in self._columns.items() if other != name},
             {other: lookup for other, lookup in self._lookups.items() if other != name},
         )
@@ -111,11 +117,11 @@ class _Meaning:
         return [self.of_column(head), rest] if dot and head in self._columns else name
 
     def of_sql(self, sql: str) -> object:
-        from sketchlake.sql.conditions import Condition  # slow to import
+        from sketchlake.sql.conditions import Condition  # This module is slow to import.
 
         try:
             return self._of_node(Condition(sql).parse())
-        except UserError:  # opening the source reports it, with the key that it stands under
+        except UserError:  # The error is reported with its config key when the source is opened.
             return sql
 
     def _of_node(self, node: Any) -> object:
@@ -135,11 +141,11 @@ class _Meaning:
                 return [node.key, {key: self._of_node(value) for key, value in filled.items() if key != "quoted"}]
             case list():
                 return list(map(self._of_node, node))
-        return str(node).casefold()  # the name of a function, a type or a unit
+        return str(node).casefold()  # This is the name of a function, a type or a unit.
 
 
 def check_terms(used: Iterable[Term], known: Collection[str]) -> None:
-    """Refuse a dimension or rule that is not among these names of definitions."""
+    """Raise an error for each term whose dimension or rule is not in `known`."""
     rules = [name.partition(":")[2] for name in known if name.startswith(f"{RULES}:")]
     dimensions = [name for name in known if ":" not in name] + ([RULES] if rules else [])
 
@@ -155,7 +161,7 @@ def check_terms(used: Iterable[Term], known: Collection[str]) -> None:
 
 
 def named_definitions(names: list[str], known: Collection[str]) -> set[str]:
-    """A name is a dimension, a rule, or `segment` for every rule."""
+    """Turn config names into `Term.defined_by` names. A name is a dimension, a rule, or `segment` for all rules."""
     named: set[str] = set()
     for name in names:
         if name == RULES:

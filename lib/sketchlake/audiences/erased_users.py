@@ -1,6 +1,7 @@
-"""The users that `erase` has removed. The jobs keep them out, though the log may still have them.
+"""The users that `erase` has removed. Jobs skip these users, even if the log still has their events.
 
-The warehouse must not hold their ids, so it holds a key for each: a scrambled form of the hash that the sketches use.
+The warehouse must not contain their ids. It stores a key for each user instead, which is a scrambled form of the hash
+that the sketches use.
 """
 
 import functools
@@ -25,12 +26,12 @@ from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.reader import Snapshot
 from sketchlake.warehouse.run import Run
 
-MOST_ERASED = 20_000_000  # every task holds their keys
-# An id in a line of text is a whole field, or stands within one, as in a URL. Each pattern splits for one such case.
+MOST_ERASED = 20_000_000  # Every task holds all the keys in memory.
+# In a line of text, an id can be a whole field or a part of one, as in a URL. Each pattern is one way to split it.
 _BETWEEN_FIELDS = (r'[,;|\t"]', r"[\s,;|\"'`{}\[\]]")
 _WITHIN_FIELDS = (r"[^\pL\pN_.@+-]", r"[^\pL\pN_-]", r"[^\pL\pN]")
-SHORT_NUMBER = r"^\d{1,6}$"  # within a field it is far more often part of a date or a price than an id
-_MOST_COMBINED = 20_000  # ways to make an id of several columns from one line's fields
+SHORT_NUMBER = r"^\d{1,6}$"  # Inside a field, such a number is usually part of a date or a price, and not an id.
+_MOST_COMBINATIONS = 20_000  # For an id of several columns, this many combinations of a line's fields are tried.
 
 
 def theta_hashes(ids: pa.Array) -> Array:
@@ -48,10 +49,10 @@ def _stored_keys(files: tuple[DataFile, ...]) -> Array:
 
 @dataclass(frozen=True)
 class ErasedUsers:
-    """It is sent to tasks, and each reads the keys for itself."""
+    """This object is small enough to send to tasks. Each task reads the keys from the files itself."""
 
     files: tuple[DataFile, ...]
-    id_columns: int  # how many columns make one id
+    id_columns: int  # The number of columns that make one user id.
 
     @classmethod
     def of(cls, table: Snapshot | None, id_columns: int) -> "ErasedUsers":
@@ -61,15 +62,15 @@ class ErasedUsers:
         return bool(self.files)
 
     def have_hashes(self, hashes: Array) -> Mask:
-        """Which of these theta hashes are theirs."""
+        """Mark the theta hashes that belong to erased users."""
         return contains([_stored_keys(self.files)], scramble(hashes))
 
     def have_ids(self, ids: pa.Array) -> Mask:
-        """In any spelling."""
+        """Mark the ids that belong to erased users. The ids do not need to be normalised."""
         return self.have_hashes(theta_hashes(normalised_ids(ids)))
 
     def are_named_in(self, texts: pa.Array) -> Mask:
-        """Which texts, such as rejected rows, hold the id of one of them."""
+        """Mark the texts, such as rejected rows, that contain the id of an erased user."""
         texts = texts.cast(pa.string()).fill_null("")
         is_named = self.have_ids(texts)
         for separator in (*_BETWEEN_FIELDS, *_WITHIN_FIELDS):
@@ -92,14 +93,14 @@ class ErasedUsers:
         return is_named
 
     def _ids_in(self, text: str) -> Iterator[tuple[str, ...]]:
-        """Every way to make an id of its fields. JSON may have escaped them."""
+        """Yield each combination of the text's fields that could be an id. JSON is parsed, to undo its escapes."""
         fields = text.translate(str.maketrans(";|\t", ",,,", '"')).split(",")
         with suppress(ValueError, RecursionError):
             fields = list(
                 _texts_in(json.loads(text[text.find("{") : text.rfind("}") + 1], parse_int=str, parse_float=str))
             )
         usable = [field.encode(errors="replace").decode().strip() for field in fields]
-        return itertools.islice(itertools.permutations(filter(None, usable), self.id_columns), _MOST_COMBINED)
+        return itertools.islice(itertools.permutations(filter(None, usable), self.id_columns), _MOST_COMBINATIONS)
 
 
 def _texts_in(value: Any) -> Iterator[str]:
@@ -111,7 +112,10 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def keep_erased_out(run: Run) -> ErasedUsers:
-    """For a job on the log: it stores no reject that names one, and does not commit if more are erased meanwhile."""
+    """Prepare a run that reads the log.
+
+    The run will store no rejected row that contains an erased id. It will not commit if `erase` runs in the meantime.
+    """
     erased = ErasedUsers.of(run.base(ERASED_USERS), len(run.config.events.user) if run.config.events else 1)
     run.redactor = erased.are_named_in if erased else None
     return erased

@@ -1,6 +1,7 @@
 """The tree of a segment expression, such as `site:a ON 3+ DAYS AND NOT segment:buyers DURING LAST 7 DAYS`.
 
-`parsing` makes one from text, `as_text` prints one back, and `evaluation` says who is in it.
+The module `parsing` builds a tree from text, and `as_text` turns it back into text. The module `evaluation` finds the
+users that a tree selects.
 """
 
 import re
@@ -10,7 +11,7 @@ from datetime import date
 from typing import NamedTuple
 
 MAX_TERMS = 10_000
-RULES = "segment"  # the dimension under which rules and saved segments stand
+RULES = "segment"  # Rules and saved segments are the values of this dimension.
 CLUSTERS = "cluster"
 
 
@@ -23,7 +24,7 @@ class Term(NamedTuple):
 
     @property
     def defined_by(self) -> str:
-        """The name under which its definition is stored: each rule has its own."""
+        """The name under which the definition is stored. A dimension has one definition, but each rule has its own."""
         return f"{RULES}:{self.value}" if self.dimension == RULES else self.dimension
 
 
@@ -40,7 +41,7 @@ class Like:
         return self.dimension
 
     def regex_after(self, prefix: str = "") -> str:
-        """For a plain text and then the glob, in the syntax of RE2, which Arrow uses."""
+        """Return a regular expression for the prefix followed by the glob, in the RE2 syntax that Arrow uses."""
 
         def translated(part: re.Match[str]) -> str:
             if part["set"]:
@@ -54,14 +55,14 @@ class Like:
 
 @dataclass(frozen=True)
 class IdList:
-    """What `segment:NAME` stands for, where a list of users was saved under that name."""
+    """A saved list of users. It replaces the term `segment:NAME` when saved segments are expanded."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Event:
-    """The users with so many events that each meet the condition."""
+    """The users who have at least `times` events that meet the condition."""
 
     condition: "Expression"
     times: int = 1
@@ -69,7 +70,7 @@ class Event:
 
 @dataclass(frozen=True)
 class During:
-    """An end is a day, a number of days from the range's last, or None if it is open."""
+    """Each of `first` and `last` is a date, an offset in days from the end of the range, or None for no limit."""
 
     operand: "Expression"
     first: date | int | None
@@ -85,7 +86,7 @@ class OnDays:
 @dataclass(frozen=True)
 class Then:
     operands: tuple["Expression", ...]
-    within: tuple[int | None, ...]  # the most days between each step and the next
+    within: tuple[int | None, ...]  # The maximum number of days from each step to the next.
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Or:
     operands: tuple["Expression", ...]
 
 
-Leaf = Term | Like | IdList | Event  # what is looked up, in the warehouse or in the log
+Leaf = Term | Like | IdList | Event  # These are looked up in the warehouse or in the log.
 Expression = Leaf | During | OnDays | Then | Not | And | Or
 
 
@@ -117,7 +118,7 @@ def operands_of(expression: Expression) -> tuple[Expression, ...]:
 
 
 def parts(expression: Expression) -> Iterator[Expression]:
-    """The expression and all that is in it, from left to right."""
+    """Yield the expression and all its subexpressions, from left to right."""
     waiting = [expression]
     while waiting:
         yield (part := waiting.pop())
@@ -128,10 +129,10 @@ def terms(expression: Expression) -> list[Term]:
     return list(dict.fromkeys(part for part in parts(expression) if isinstance(part, Term)))
 
 
-def substituted(expression: Expression, meaning: Callable[[Term], Expression]) -> Expression:
+def substituted(expression: Expression, replacement: Callable[[Term], Expression]) -> Expression:
     if isinstance(expression, Term):
-        return meaning(expression)
-    inner = tuple(substituted(operand, meaning) for operand in operands_of(expression))
+        return replacement(expression)
+    inner = tuple(substituted(operand, replacement) for operand in operands_of(expression))
     match expression:
         case And() | Or() | Then():
             return replace(expression, operands=inner)
@@ -148,23 +149,23 @@ def counted(condition: Expression, times: int) -> Event:
     return Event(operands_of(condition)[0] if is_one_event else condition, times)
 
 
-def beyond_one_event(condition: Expression) -> Expression | None:
-    """The first part of a condition that says something of a user, and not of a single event."""
+def first_user_level_part(condition: Expression) -> Expression | None:
+    """Return the first part of the condition that cannot be tested on a single event, such as `ON 3+ DAYS`."""
     for part in parts(condition):
         if not isinstance(part, Term | Like | Not | And | Or) or (isinstance(part, Term) and part[0] == CLUSTERS):
             return part
     return None
 
 
-_LOOSEST_FIRST = (Or, And, Then, Not)
+_BY_RISING_PRECEDENCE = (Or, And, Then, Not)
 
 
 def as_text(expression: Expression) -> str:
-    """A text that parses to the same tree, with no more brackets than it needs."""
+    """Return a text that parses to the same tree, with only the necessary brackets."""
 
     def inner(operand: Expression) -> str:
-        is_looser = _tightness(operand) <= _tightness(expression) and isinstance(operand, _LOOSEST_FIRST)
-        return f"({as_text(operand)})" if is_looser else as_text(operand)
+        needs_brackets = _precedence(operand) <= _precedence(expression) and isinstance(operand, _BY_RISING_PRECEDENCE)
+        return f"({as_text(operand)})" if needs_brackets else as_text(operand)
 
     match expression:
         case Like(dimension, pattern):
@@ -193,8 +194,8 @@ def as_text(expression: Expression) -> str:
     return str(expression)
 
 
-def _tightness(expression: Expression) -> int:
-    return next((place for place, kind in enumerate(_LOOSEST_FIRST) if isinstance(expression, kind)), 4)
+def _precedence(expression: Expression) -> int:
+    return next((place for place, kind in enumerate(_BY_RISING_PRECEDENCE) if isinstance(expression, kind)), 4)
 
 
 def _quoted(text: str) -> str:

@@ -1,8 +1,8 @@
-"""Reads what format 1 of `segment_sketches` stored of its meanings: a hash of each definition's text.
+"""Reads the definitions in a `segment_sketches` table of format 1, which stored only a hash of each definition.
 
-A hash cannot be parsed. So it is recognised by hashing the config's definitions in the same way, and then stands for
-the definition that it matches. The first `sketch` on such a table stores those matches in a property. From then on the
-old days are held to all that a fingerprint covers.
+A hash cannot be parsed. So this module hashes the config's definitions in the same way, and replaces each stored hash
+with the definition that matches it. The first `sketch` run on such a table saves these matches in a table property.
+After that, the old days are checked for config changes as strictly as new days are.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from sketchlake.config import Config, EventsConfig
 from sketchlake.sources.columns import fold
 
 MATCHES_PROPERTY = "sketchlake.format1.definitions"
-_UNKNOWN = "unknown"  # equal to no definition
+_UNKNOWN = "unknown"  # This is different from every real definition.
 
 
 class Format1Definitions:
@@ -26,7 +26,7 @@ class Format1Definitions:
         self._stored: dict[str, Definition] = json.loads(properties.get(MATCHES_PROPERTY, "{}"))
 
     def matches(self) -> dict[str, Definition]:
-        """The definition that each hash stands for. One that was stored outranks the config's."""
+        """Map each hash to its definition. A match that is saved in the table has priority over the config."""
         if (events := self._config.events) is None:
             return self._stored
         texts = {name: fold(column) for name, column in events.dimensions.items()}
@@ -38,7 +38,7 @@ class Format1Definitions:
         return found | {EVERYONE: str(definitions.of_everyone(self._config))} | self._stored
 
     def of_day(self, hashes: Mapping[str, str]) -> dict[str, Definition]:
-        """With the definition of everyone, which format 1 did not store."""
+        """Return a day's definitions, including the definition of `all`, which format 1 did not store."""
         if all(map(definitions.is_parsable, hashes.values())) and EVERYONE in hashes:
             return dict(hashes)
         matches = self.matches()
@@ -46,7 +46,7 @@ class Format1Definitions:
         return {EVERYONE: self._everyone(known, matches.get(EVERYONE, _UNKNOWN))} | known
 
     def _everyone(self, known: Mapping[str, Definition], assumed: Definition) -> Definition:
-        """Every hash covers the `where` of its day, so any that is recognised tells it."""
+        """Infer the definition of `all`. Every hash includes the day's `where`, so one recognised hash is enough."""
         for definition in filter(definitions.is_parsable, known.values()):
             return definitions.everyone_of(definition)
         if (events := self._config.events) is None:
@@ -78,9 +78,10 @@ def _hashes(events: EventsConfig, text: str, where: str | None) -> list[str]:
 
 
 def _computed(events: EventsConfig, text: str) -> Iterator[str]:
-    """Format 1 added every computed column whose name was part of the text.
+    """Yield the possible texts that format 1 added to a definition for its computed columns.
 
-    That also took in unused columns, which may have been added to the config since. So it is tried without those too.
+    Format 1 added every computed column whose name was a substring of the definition, even an unused one. An unused
+    column may have been added to the config later, so the second text has only the names that appear as whole words.
     """
     for pattern in ("{}", r"(?<!\w){}(?!\w)"):
         used = ""

@@ -1,4 +1,4 @@
-"""Why a count may not be what was asked for: a value that is misspelt or spelt in several ways, or missing days."""
+"""Warnings that a count may not be what the user meant, because of missing days or the spelling of a value."""
 
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -23,12 +23,13 @@ from sketchlake.errors import near_spellings
 
 HINTED_TERMS = 3
 _HINT_CANDIDATES = 20_000
-_COMPARED_TERMS, _COMPARED_DAYS = 10, 31
+_COMPARED_TERMS = 10
+_COMPARED_DAYS = 31
 _FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
 
 
 def as_stored(config: Config, term: Term) -> Term:
-    """With its value spelt as `sketch` spells the log's."""
+    """Normalise the term's value in the same way as `sketch` normalises the values in the log."""
     if term.dimension == RULES:
         return term
     if config.events and term.dimension in config.events.fold:
@@ -45,13 +46,14 @@ def all_as_stored(config: Config, named: Iterable[Term | Like]) -> dict[Term | L
 
 
 def spellings(config: Config, term: Term) -> list[Term]:
-    """Those under which a day may have stored it. Format 1 kept values as the log wrote them."""
+    """Return the spellings under which the term may be stored. Table format 1 did not normalise values."""
     decomposed = Term(term.dimension, unicodedata.normalize("NFD", term.value))
     return list(dict.fromkeys([as_stored(config, term), term, decomposed]))
 
 
 def missing_days(within: DayRange, days: Sequence[date]) -> Iterator[str]:
-    first, last = within.first or days[0], within.last or days[-1]
+    first = within.first or days[0]
+    last = within.last or days[-1]
     if within.is_dated and (gaps := (last - first).days + 1 - len(days)):
         span = (first + timedelta(days=number) for number in range(min((last - first).days + 1, 5000)))
         listed = describe_days(set(span) - set(days), most=4)
@@ -59,11 +61,11 @@ def missing_days(within: DayRange, days: Sequence[date]) -> Iterator[str]:
 
 
 def missing_named_days(ranges: Collection[DayRange], days: Sequence[date]) -> Iterator[str]:
-    """Of the ranges that DURING has named. An open end reaches as far as the sketches do."""
+    """Warn about days in DURING ranges that have no sketches. An open range ends at the first or last stored day."""
     known = {day.toordinal() for day in days}
     missing: set[int] = set()
     for each in ranges if days else ():
-        # What lies before the first day is not missing from `..-1`, or each first day would have a warning.
+        # For `..-1`, days before the first stored day are not missing. Otherwise the first day would always warn.
         first = each.first.toordinal() if each.first else min(days[0].toordinal(), each.end.toordinal() + 1)
         last = each.last.toordinal() if each.last else max(days[-1].toordinal(), each.start.toordinal() - 1)
         if first > last and not {first, last} & known:
@@ -75,7 +77,7 @@ def missing_named_days(ranges: Collection[DayRange], days: Sequence[date]) -> It
 
 
 def never_on_one_day(expression: Expression) -> Iterator[str]:
-    """ON and THEN judge each day by itself, and some forms need several days."""
+    """Warn about a part that needs several days, but is inside ON or THEN, which test each day separately."""
 
     def needing_days(part: Expression) -> Iterator[Expression]:
         if isinstance(part, Then) or (isinstance(part, OnDays) and part.days > 1):
@@ -89,8 +91,8 @@ def never_on_one_day(expression: Expression) -> Iterator[str]:
                 operand = operand.operand
             for found in needing_days(operand) if not isinstance(part, Then) or not isinstance(operand, Then) else ():
                 yield (
-                    f"{as_text(found)[:200]} is judged on each day by itself here, and so never holds. For the week "
-                    "up to each day, write all AND (...) DURING LAST 7 DAYS."
+                    f"{as_text(found)[:200]} is tested on each day separately here, so it never holds. To test the "
+                    "week up to each day, write all AND (...) DURING LAST 7 DAYS."
                 )
 
 
@@ -99,7 +101,7 @@ def empty_terms(
 ) -> Iterator[str]:
     for term in terms[:HINTED_TERMS]:
         if isinstance(term, Like):
-            hint = " A glob must fit the whole value, and its wildcards are * and ?."
+            hint = " A glob must match the whole value, and its wildcards are * and ?."
         elif "*" in term.value:
             hint = f" In a term, * is plain text and not a wildcard. Write {as_text(Like(*term))}."
         else:
@@ -119,16 +121,16 @@ def _near_values(store: SketchStore, days: list[date], term: Term) -> str:
     return f" Did you mean {' or '.join(near)}?" if near else ""
 
 
-def alike_values(config: Config, store: SketchStore, days: list[date], terms: Sequence[Term]) -> Iterator[str]:
-    """Stored values that differ from a term's only in letter case or width, and that the expression does not name."""
+def case_variants(config: Config, store: SketchStore, days: list[date], terms: Sequence[Term]) -> Iterator[str]:
+    """Warn about stored values that are not in the expression, and differ from a term only in letter case or width."""
     own = {term: _other_cases(term) for term in terms[:_COMPARED_TERMS] if term.dimension != RULES}
     named = {spelt for term in terms[: 100 * _COMPARED_TERMS] for spelt in spellings(config, term)}
     sought = sorted(set().union(*own.values()) - named)
     found = {term for day in days[-_COMPARED_DAYS:] for term in store.present(day, sought)}
     for term, others in own.items():
-        if alike := sorted(others & found):
+        if variants := sorted(others & found):
             yield (
-                f"{term} leaves out {' and '.join(map(str, alike))}, which differs only in letter case or width. "
+                f"{term} leaves out {' and '.join(map(str, variants))}, which differs only in letter case or width. "
                 f"To count them as one, join them with OR, or add {term.dimension!r} to `fold` in [events]."
             )
 

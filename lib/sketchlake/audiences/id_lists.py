@@ -1,4 +1,4 @@
-"""Reads a list of users that a person has made: ids one a line, or a table with a column of them."""
+"""Reads a file of user ids for `save` and `erase`. It has one id on each line, or is a table with an id column."""
 
 from numbers import Integral
 from os import PathLike
@@ -17,22 +17,22 @@ from sketchlake.sources.opening import open_source, present_columns
 from sketchlake.sources.source import Malformed, Request
 
 _USUAL_NAMES = ("user", "user_id", "uid", "id")
-_LINES = {"format": "csv", "delimiter": "\x01"}  # a delimiter that no id holds
+_LINES = {"format": "csv", "delimiter": "\x01"}  # No id contains this delimiter, so each line is one field.
 _LINE_FILES = ("", ".txt", ".list", ".ids")
 _TEXT_TABLES = (".csv", ".tsv", ".tab")
 
 
 def read_ids(config: Config, path: str, most: int) -> pa.Array:
-    """Each id once, as it is written. Any row that cannot be read stops it, since that user would be missed."""
+    """Return the distinct ids, not normalised. An unreadable row is an error, because its user would be missed."""
     location = storage.absolute(path, Path.cwd())
     if not storage.exists(location):
-        raise UserError(f"There is no file {location}. Give --ids a file with one id a line.")
+        raise UserError(f"There is no file {location}. Give --ids a file with one id on each line.")
     settings, columns = _layout(config, location)
     source = open_source("ids", settings, Request(columns))
     found: list[pa.Array] = []
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
-            raise UserError(f"In {location}, a {batch.reason}. Mend that line.")
+            raise UserError(f"In {location}, a {batch.reason}. Correct that line.")
         parts = [plain(batch.columns[name]) for name in columns]
         for reason, is_faulty in id_faults(parts, source.untyped):
             if is_faulty.any():
@@ -42,12 +42,12 @@ def read_ids(config: Config, path: str, most: int) -> pa.Array:
             raise UserError(f"{location} has over {most:,} ids, which is the limit. Give fewer.")
     ids = pa.chunked_array(found, pa.string()).unique()
     if not len(ids):
-        raise UserError(f"{location} has no ids. Write one a line, or under the header `user`.")
+        raise UserError(f"{location} has no ids. Write one id on each line, or in a column `user`.")
     return ids
 
 
 def given_ids(config: Config, ids: Ids, most: int) -> pa.Array:
-    """From a file, or from the ids themselves."""
+    """Return the distinct ids. `ids` is the path of a file, or a collection of ids."""
     if isinstance(ids, str | PathLike):
         return read_ids(config, str(ids), most)
     listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else list(ids)
@@ -59,7 +59,7 @@ def given_ids(config: Config, ids: Ids, most: int) -> pa.Array:
 
 
 def _layout(config: Config, location: str) -> tuple[SourceConfig, list[str]]:
-    """The column is the log's own, or has a usual name, or is the only one."""
+    """Find the file's id columns: the log's id columns, or else one with a usual name, or else the only column."""
     suffix = Path(location).suffix.lower()
     is_lines = suffix in _LINE_FILES and storage.file_info(location).is_file
     keys: dict[str, Any] = {"path": location, **(_LINES if is_lines else {})}

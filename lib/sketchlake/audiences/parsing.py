@@ -1,4 +1,7 @@
-"""Reads the text of an expression. DURING, ON and TIMES bind tightest. Then come NOT, THEN, AND and OR."""
+"""A recursive descent parser for expressions.
+
+DURING, ON and TIMES have the highest precedence. They are followed by NOT, THEN, AND and OR, in that order.
+"""
 
 import re
 import unicodedata
@@ -23,14 +26,14 @@ from sketchlake.audiences.expression import (
     Term,
     Then,
     as_text,
-    beyond_one_event,
     counted,
+    first_user_level_part,
 )
 from sketchlake.errors import UserError, near_spellings
 
 MAX_DEPTH = 100
 MAX_CHARACTERS = 1_000_000
-_SHOWN = 60  # characters on each side of a mistake
+_SHOWN = 60  # An error message shows this many characters on each side of the mistake.
 _KEYWORDS = ("AND", "OR", "THEN", "DURING", "WITHIN", "LIKE")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(
@@ -42,7 +45,7 @@ _DAYS_HINT = "Write DURING 2026-03-02..2026-03-08, DURING -13..-7 or DURING LAST
 
 
 class ExpressionError(UserError):
-    """A mistake at text[position : position + length]. The message shows that place under its own line."""
+    """A mistake at text[position : position + length]. The message shows the text, and marks that place."""
 
     def __init__(self, problem: str, text: str, position: int, length: int) -> None:
         super().__init__(problem, text, position, length)
@@ -71,8 +74,8 @@ def _term_of(token: re.Match[str]) -> Term | None:
     return Term(_unquoted(token["dimension"]), _unquoted(token["value"])) if token["value"] else None
 
 
-def _named(text: str) -> list[tuple[Term | Like, int, int]]:
-    """Each term and glob of a text, with its start and end."""
+def _term_spans(text: str) -> list[tuple[Term | Like, int, int]]:
+    """Return each term and each LIKE in the text, with its start and end position."""
     tokens = list(_TOKEN.finditer(text))
     found: list[tuple[Term | Like, int, int]] = [(term, *token.span()) for token in tokens if (term := _term_of(token))]
     for (name, word), pattern in zip(pairwise(tokens), tokens[2:], strict=False):
@@ -82,16 +85,18 @@ def _named(text: str) -> list[tuple[Term | Like, int, int]]:
 
 
 def renamed(text: str, names: Mapping[Term | Like, Term]) -> str:
-    """The expression as it was typed, with other terms in place of some."""
-    for named, start, end in reversed(_named(text)):
+    """Replace some terms in the text, and leave the rest as it was typed."""
+    for named, start, end in reversed(_term_spans(text)):
         if named in names:
             text = text[:start] + str(names[named]) + text[end:]
     return text
 
 
 def pointing_at(named: Term | Like, text: str, problem: str) -> UserError:
-    """An error that shows where a term is. One that came from a saved segment has no place in the text."""
-    places = (ExpressionError(problem, text, start, end - start) for each, start, end in _named(text) if each == named)
+    """Make an error that marks the term in the text. A term from a saved segment is not there, and gets no mark."""
+    places = (
+        ExpressionError(problem, text, start, end - start) for each, start, end in _term_spans(text) if each == named
+    )
     return next(places, UserError(problem))
 
 
@@ -112,7 +117,7 @@ class _Parser:
             raise UserError(f"The expression has over {MAX_TERMS:,} terms. Define a rule for it in the config.")
 
     def parse(self) -> Expression:
-        expression = self._any(0)
+        expression = self._expression(0)
         if self._peek():
             self._expected("AND or OR", self._hint_after_a_term())
         return expression
@@ -130,7 +135,7 @@ class _Parser:
         self._next += is_next
         return is_next
 
-    def _any(self, depth: int) -> Expression:
+    def _expression(self, depth: int) -> Expression:
         return self._joined("OR", Or, lambda: self._joined("AND", And, lambda: self._sequence(depth)))
 
     def _joined(self, word: str, kind: type[And | Or], operand: Callable[[], Expression]) -> Expression:
@@ -169,14 +174,14 @@ class _Parser:
 
     def _refuse_depth(self, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise UserError(f"The expression is nested over {MAX_DEPTH} deep. Remove needless brackets.")
+            raise UserError(f"The expression is nested over {MAX_DEPTH} deep. Remove unnecessary brackets.")
 
     def _primary(self, depth: int) -> Expression:
         if self._peek() and (term := _term_of(self._tokens[self._next])):
             self._pop()
             return term
         if self._take("("):
-            inner = self._any(depth + 1)
+            inner = self._expression(depth + 1)
             if not self._take(")"):
                 self._expected("AND, OR or a closing bracket", self._hint_after_a_term() if self._peek() else "")
             return inner
@@ -188,7 +193,7 @@ class _Parser:
             start = self._next - 1
             return self._events(self._primary(depth), 1, start)
         if [self._peek(1).upper(), self._peek(2).upper()] == ["NOT", "LIKE"]:
-            return self._expected("a term", 'NOT stands before the dimension: NOT url LIKE "/sport/*".')
+            return self._expected("a term", 'Write NOT before the dimension: NOT url LIKE "/sport/*".')
         return self._expected("a term", 'A term is dimension:value, dimension:"a value", segment:NAME or all.')
 
     def _like(self) -> Like:
@@ -205,13 +210,13 @@ class _Parser:
         if isinstance(operand, During):
             return replace(operand, operand=self._events(operand.operand, times, start))
         event = counted(operand, times)
-        if other := beyond_one_event(event.condition):
-            self._fail(beyond_one_event_problem(other), start, self._next - 1)
+        if other := first_user_level_part(event.condition):
+            self._fail(user_level_part_message(other), start, self._next - 1)
         return event
 
     def _amount(self, sign: str, unit: str, example: str) -> int:
         if not re.fullmatch(rf"0*[1-9][0-9]{{0,8}}{re.escape(sign)}", self._peek()):
-            self._expected(f"a number from 1{sign}, such as 3{sign}", f"Write {example}.")
+            self._expected(f"a number such as 3{sign} (at least 1)", f"Write {example}.")
         amount = int(self._pop().rstrip("+"))
         if not self._take(unit, unit[:-1]):
             self._expected(unit, f"Write {example}.")
@@ -222,14 +227,14 @@ class _Parser:
             return 1 - self._amount("", "DAYS", "DURING LAST 7 DAYS"), 0
         if not (found := re.fullmatch(rf"({_END})?\.\.({_END})?|({_END})", self._peek())):
             self._expected("some days", _DAYS_HINT)
-        first = self._end(found[1] or found[3])
-        last = self._end(found[2] or found[3])
+        first = self._day_or_offset(found[1] or found[3])
+        last = self._day_or_offset(found[2] or found[3])
         if first is not None and type(first) is type(last) and first > last:  # type: ignore[operator]
             self._fail(f"The days end before they begin. Write {last}..{first}.", self._next, self._next)
         self._pop()
         return first, last
 
-    def _end(self, text: str | None) -> date | int | None:
+    def _day_or_offset(self, text: str | None) -> date | int | None:
         try:
             return None if text is None else int(text) if "-" not in text[1:] else date.fromisoformat(text)
         except ValueError:
@@ -255,7 +260,7 @@ class _Parser:
         self._fail(problem, self._next, self._next)
 
     def _fail(self, problem: str, first: int, last: int) -> NoReturn:
-        """At these tokens, or past the last one."""
+        """Raise an error that marks the tokens from `first` to `last`, or the end of the text if there are none."""
         if first >= len(self._tokens):
             raise ExpressionError(problem, self._text, len(self._text), 0)
         start = self._tokens[first].start()
@@ -266,7 +271,7 @@ def _ranges(character_set: str) -> list[tuple[str, str]]:
     return re.findall(r"(?=(.)-(.))", character_set[1:-1])
 
 
-def beyond_one_event_problem(part: Expression) -> str:
+def user_level_part_message(part: Expression) -> str:
     return (
         f"EVENT and TIMES test single events, but {as_text(part)[:200]} is about a user. Keep only values, rules, "
         "LIKE, AND, OR and NOT there, and put the rest outside: EVENT(a AND b) ON 3+ DAYS AND cluster:1."

@@ -12,7 +12,7 @@ Per = Literal["day", "week", "month"]
 
 
 def periods(per: str, within: DayRange, days: Sequence[date]) -> dict[date, DayRange]:
-    """Those that have any of these days, each under its first day and cut to the range."""
+    """Map the first day of each period that contains any of `days` to the part of that period inside `within`."""
     if per not in get_args(Per):
         raise UserError(f"There is no period {per!r}. {suggestion(per, get_args(Per))}")
     last = within.last or max(days, default=date.max)

@@ -15,12 +15,12 @@ from sketchlake.audiences.expression import (
     Expression,
     IdList,
     Term,
-    beyond_one_event,
+    first_user_level_part,
     parts,
     substituted,
     terms,
 )
-from sketchlake.audiences.parsing import beyond_one_event_problem, parse
+from sketchlake.audiences.parsing import parse, user_level_part_message
 from sketchlake.audiences.saved_ids import SavedIds, list_key
 from sketchlake.audiences.tables import SAVED_SEGMENTS
 from sketchlake.errors import UserError, suggestion
@@ -32,14 +32,14 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 @dataclass(frozen=True)
 class Saved:
     name: str
-    expression: str | None  # none for a list of users
+    expression: str | None  # This is None for a list of users.
     who: str
     at: datetime
-    ids: int | None = None  # in the list
+    ids: int | None = None  # The number of ids, for a list of users.
 
 
-def _in_force(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
-    """By name, and the last sequence number."""
+def _current(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
+    """Return the current saved segments by name, and the table's highest sequence number."""
     if table is None or not table.rows:
         return {}, 0
     stored = table.read()
@@ -47,12 +47,12 @@ def _in_force(table: Snapshot | None) -> tuple[dict[str, Saved], int]:
     stored = stored.drop_columns("at").append_column("microseconds", stored["at"].cast(pa.int64()))
     rows = sorted(stored.to_pylist(), key=lambda row: row["sequence"])
     latest = {row["name"]: row for row in rows}
-    in_force = {
+    current = {
         name: Saved(name, row["expression"], row["who"], _EPOCH + timedelta(microseconds=row["microseconds"]))
         for name, row in sorted(latest.items())
         if row["expression"] or row["list"]
     }
-    return in_force, rows[-1]["sequence"]
+    return current, rows[-1]["sequence"]
 
 
 class SavedSegments:
@@ -60,7 +60,7 @@ class SavedSegments:
         self._warehouse = warehouse
         self._configured = configured
         self.lists = SavedIds(warehouse)
-        self._stored = Watched(warehouse, SAVED_SEGMENTS, _in_force)
+        self._stored = Watched(warehouse, SAVED_SEGMENTS, _current)
 
     def listed(self) -> list[Saved]:
         return [
@@ -72,11 +72,11 @@ class SavedSegments:
         return any(term.dimension == RULES and term.defined_by not in self._configured for term in terms(expression))
 
     def definitions(self, expression: Expression) -> set[str]:
-        """Their names as rules have them, for the hint at a name that is misspelt."""
+        """Return the saved names as `segment:NAME`, so that an error can suggest one for a misspelled name."""
         return {Term(RULES, name).defined_by for name in self._stored()[0]} if self._may_be_saved(expression) else set()
 
     def expanded(self, expression: Expression) -> Expression:
-        """With what each saved name stands for. A rule of the config wins over a saved segment of its name."""
+        """Replace each saved name with its expression or list. A config rule with the same name has priority."""
         if not self._may_be_saved(expression):
             return expression
         return self._expand(expression, {name: saved.expression for name, saved in self._stored()[0].items()})
@@ -84,7 +84,7 @@ class SavedSegments:
     def _expand(self, expression: Expression, texts: dict[str, str | None]) -> Expression:
         counted = 0
 
-        def meaning(term: Term, within: tuple[str, ...]) -> Expression:
+        def expand_term(term: Term, within: tuple[str, ...]) -> Expression:
             nonlocal counted
             if (counted := counted + 1) > MAX_TERMS:
                 raise UserError(f"With its saved segments, the expression has over {MAX_TERMS:,} terms. Shorten it.")
@@ -94,15 +94,15 @@ class SavedSegments:
                 raise UserError(f"The saved segment {term.value!r} would contain itself. Choose another name.")
             if (text := texts[term.value]) is None:
                 return IdList(term.value)
-            return substituted(parse(text), lambda inner: meaning(inner, (*within, term.value)))
+            return substituted(parse(text), lambda inner: expand_term(inner, (*within, term.value)))
 
         try:
-            expanded = substituted(expression, lambda term: meaning(term, ()))
+            expanded = substituted(expression, lambda term: expand_term(term, ()))
         except RecursionError:
             raise UserError("With its saved segments, the expression is nested too deep. Flatten it.") from None
         for part in parts(expanded):
-            if isinstance(part, Event) and (other := beyond_one_event(part.condition)):
-                raise UserError(beyond_one_event_problem(other))
+            if isinstance(part, Event) and (other := first_user_level_part(part.condition)):
+                raise UserError(user_level_part_message(other))
         return expanded
 
     def save(
@@ -113,8 +113,11 @@ class SavedSegments:
         who: str | None,
         check: Callable[[Expression, set[str]], object],
     ) -> None:
-        """It replaces any of that name, or with neither text nor ids forgets it. No other one may break by it."""
-        from sketchlake.warehouse.appending import append_onto  # questions do not need these
+        """Save an expression or a list under the name. If both `text` and `ids` are None, forget the name.
+
+        The change is refused if it would make another saved segment invalid.
+        """
+        from sketchlake.warehouse.appending import append_onto  # Imported here, so that questions start quickly.
         from sketchlake.warehouse.locks import locked
         from sketchlake.warehouse.migrations import migrated_table
 
@@ -123,7 +126,7 @@ class SavedSegments:
         who = who or getpass.getuser()
         with locked(self._warehouse, "people", quietly=True):
             table = migrated_table(self._warehouse, SAVED_SEGMENTS)
-            stored, last = _in_force(table)
+            stored, last = _current(table)
             texts = {each: saved.expression for each, saved in stored.items()}
             if text is None and ids is None:
                 _check_forgetting(name, texts)
@@ -131,7 +134,7 @@ class SavedSegments:
                 names = {Term(RULES, each).defined_by for each in texts}
                 check(self._expand(Term(RULES, name), texts | {name: text}), names)
                 self._check_others(name, texts | {name: text})
-            if ids is not None:  # before the row that puts them in force
+            if ids is not None:  # Write the ids first, so that the new row never points to a missing list.
                 self.lists.replace(name, ids, who)
             row = {"name": name, "expression": text, "who": who, "at": datetime.now(UTC), "sequence": last + 1}
             append_onto(table, [row | {"list": None if ids is None else list_key(name)}], who)

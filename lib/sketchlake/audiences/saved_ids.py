@@ -14,14 +14,14 @@ from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.reader import Watched, open_table
 
-Ids = str | PathLike[str] | Iterable[str | int]  # a file, or the ids themselves
+Ids = str | PathLike[str] | Iterable[str | int]  # The path of a file, or a collection of ids.
 
 MOST_SAVED_IDS = 20_000_000
 _CACHE_BYTES = 256 << 20
 
 
 def list_key(name: str) -> str:
-    """A name may hold any character, and the folder of a partition may not."""
+    """Hash the name, because it can contain characters that the name of a partition folder cannot."""
     return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
@@ -36,7 +36,7 @@ class SavedIds:
         return [file for file in self._files() if file.partition["list"] == key]
 
     def sample(self, listed: IdList, is_normalised: bool) -> Sample:
-        """All its users, hashed as the sketches hash them."""
+        """Return all the users of the list, hashed in the same way as in the sketches."""
         files = tuple(self.files(listed))
         column = "hash" if is_normalised else "hash_as_written"
 
@@ -47,8 +47,8 @@ class SavedIds:
         return self._samples.get((files, column), read, lambda sample: sample.hashes.nbytes + 1)
 
     def replace(self, name: str, ids: pa.Array | None, who: str) -> None:
-        """None deletes the list. The caller holds the lock that keeps `erase` away."""
-        from sketchlake.warehouse.commits import commit  # questions do not need these
+        """Replace the list, or delete it if `ids` is None. The caller must hold the lock that `erase` also takes."""
+        from sketchlake.warehouse.commits import commit  # Imported here, so that questions start quickly.
         from sketchlake.warehouse.migrations import migrated_table
         from sketchlake.warehouse.writer import TableWriter
 
@@ -57,11 +57,11 @@ class SavedIds:
         commit(table, SAVED_IDS, list(TableWriter(table.location, SAVED_IDS).files(batches)), who, [list_key(name)])
 
     def _rows(self, name: str, ids: pa.Array) -> pa.RecordBatch:
-        from sketchlake.audiences.erased_users import ErasedUsers, theta_hashes  # Numba takes a second to load
+        from sketchlake.audiences.erased_users import ErasedUsers, theta_hashes  # These load Numba, which is slow.
         from sketchlake.audiences.spelling import PLACEHOLDER_IDS, is_listed, normalised_ids
 
-        usual = normalised_ids(ids)
+        normalised = normalised_ids(ids)
         erased = ErasedUsers.of(open_table(self._warehouse, ERASED_USERS), 1)
-        columns = {"user": ids, "hash": theta_hashes(usual), "hash_as_written": theta_hashes(ids)}
+        columns = {"user": ids, "hash": theta_hashes(normalised), "hash_as_written": theta_hashes(ids)}
         rows = pa.record_batch({"list": pa.repeat(list_key(name), len(ids)), **columns})
-        return rows.filter(~is_listed(usual, PLACEHOLDER_IDS) & ~erased.have_ids(ids))
+        return rows.filter(~is_listed(normalised, PLACEHOLDER_IDS) & ~erased.have_ids(ids))

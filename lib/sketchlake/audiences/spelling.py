@@ -1,7 +1,7 @@
-"""One spelling for each user's id and each dimension's value, so that the same rows count the same in every format.
+"""Normalises user ids and dimension values, so that the same rows give the same counts in every file format.
 
-Nearly every text is in that spelling already. A compiled pass over the bytes finds the few that may not be, and only
-those take the slower way through Arrow's string functions.
+Nearly all texts are already normalised. A compiled loop over the bytes marks the few that may need a change, called
+suspects. Only the suspects go through Arrow's slower string functions.
 """
 
 import functools
@@ -15,28 +15,31 @@ from numba import uint64
 from sketchlake.arrays.buffers import Array, unpack
 from sketchlake.arrays.processor import compiled, kernel
 
-# What CSV reads as an empty cell. Not NA, which is Namibia.
+# The CSV reader treats these texts as empty cells. NA is not among them, because it is the country code of Namibia.
 EMPTY_VALUES = frozenset({"NULL", "null", "\\N", "NaN", "nan"})
-# What trackers and spreadsheets write where they have no user. The last is an advertising id that was withheld.
+# Trackers and spreadsheets write these texts when they have no user. A phone sends the zero UUID to refuse tracking.
 _PLACEHOLDERS = ("null", "nan", "none", "nil", "undefined", "n/a", "#n/a", "(null)", "<na>", "(not set)")
 PLACEHOLDER_IDS = frozenset(
     {spelt for word in _PLACEHOLDERS for spelt in (word, word.upper(), word.title())}
     | {"[object Object]", "00000000-0000-0000-0000-000000000000", *EMPTY_VALUES}
 )
-_UUID_BYTES, _LONGEST_LISTED = 36, 63
-_SPACE, _DASH, _FIRST_BEYOND_ASCII = ord(" "), ord("-"), 0x80
+_UUID_BYTES = 36
+_LONGEST_LISTED = 63
+_SPACE = ord(" ")
+_DASH = ord("-")
+_FIRST_BEYOND_ASCII = 0x80
 _ZERO, _NINE, _UPPER_A, _UPPER_F, _LOWER_A, _LOWER_F = b"09AFaf"
 # ASCII, kana and the common Chinese characters are the same in every Unicode form.
 _MAY_CHANGE_FORM = r"[^\x{00}-\x{7f}\x{3041}-\x{3096}\x{30a1}-\x{30fa}\x{4e00}-\x{9fff}]"
 
 
 def normalised_ids(ids: pa.Array) -> pa.Array:
-    """Without padding, with full-width digits and letters as plain ones, and with UUIDs in lower case."""
+    """Trim spaces, replace full-width digits and letters with ASCII ones, and change UUIDs to lower case."""
     return _with_lower_uuids(_normalised(ids, "NFKC", frozenset()))
 
 
 def normalised_values(values: pa.Array, is_folded: bool) -> pa.Array:
-    """Without padding, and in Unicode's composed form. An empty text stands for no value."""
+    """Trim spaces, and apply Unicode normalisation. In the result, an empty text means that there is no value."""
     if pa.types.is_dictionary(values.type):
         return pa.DictionaryArray.from_arrays(
             values.indices, normalised_values(values.dictionary, is_folded), safe=False
@@ -46,7 +49,7 @@ def normalised_values(values: pa.Array, is_folded: bool) -> pa.Array:
 
 
 def is_listed(texts: pa.Array, listed: frozenset[str]) -> Array:
-    """Which texts are empty, or are one of a few."""
+    """Mark the texts that are empty or are in `listed`."""
     is_suspect = np.empty(len(texts), bool)
     _mark_suspects(*unpack(texts), _starts(listed), False, is_suspect)
     if is_suspect.any():
@@ -63,19 +66,19 @@ def _normalised(texts: pa.Array, form: str, emptied: frozenset[str]) -> pa.Array
     if not is_suspect.any():
         return texts
     distinct = texts.filter(is_suspect).dictionary_encode()
-    mended = distinct.dictionary
-    may_change = pc.match_substring_regex(mended, _MAY_CHANGE_FORM)
-    mended = pc.replace_with_mask(mended, may_change, pc.utf8_normalize(mended.filter(may_change), form))
-    mended = pc.utf8_trim_whitespace(mended)
-    mended = pc.if_else(pc.is_in(mended, pa.array(list(emptied), texts.type)), pa.scalar("", texts.type), mended)
-    if mended.equals(distinct.dictionary):
+    cleaned = distinct.dictionary
+    may_change = pc.match_substring_regex(cleaned, _MAY_CHANGE_FORM)
+    cleaned = pc.replace_with_mask(cleaned, may_change, pc.utf8_normalize(cleaned.filter(may_change), form))
+    cleaned = pc.utf8_trim_whitespace(cleaned)
+    cleaned = pc.if_else(pc.is_in(cleaned, pa.array(list(emptied), texts.type)), pa.scalar("", texts.type), cleaned)
+    if cleaned.equals(distinct.dictionary):
         return texts
-    return pc.replace_with_mask(texts, pa.array(is_suspect), mended.take(distinct.indices))
+    return pc.replace_with_mask(texts, pa.array(is_suspect), cleaned.take(distinct.indices))
 
 
 @functools.lru_cache(16)
 def _starts(listed: Collection[str]) -> Array:
-    """By length and first byte, whether one of the listed texts has them."""
+    """Return a table whose cell [length, first byte] is true if a listed text has that length and first byte."""
     starts = np.zeros((_LONGEST_LISTED + 1, 256), bool)
     for text in map(str.encode, filter(None, listed)):
         starts[min(len(text), _LONGEST_LISTED), text[0]] = True
@@ -84,12 +87,16 @@ def _starts(listed: Collection[str]) -> Array:
 
 @kernel
 def _mark_suspects(offsets: Array, data: Array, starts: Array, checks_spelling: bool, is_suspect: Array) -> None:
-    """Those that begin as a listed text does. Also the padded ones and those beyond ASCII, or else the empty ones."""
+    """Mark the texts that have the length and first byte of a listed text.
+
+    With `checks_spelling`, also mark texts with outer spaces or non-ASCII bytes. Without it, also mark empty texts.
+    """
     all_bits = np.uint8(0)
     for at in range(uint64(offsets[0]), uint64(offsets[-1] if checks_spelling else offsets[0])):
         all_bits |= data[at]
     for row in range(len(is_suspect)):
-        start, end = uint64(offsets[row]), uint64(offsets[row + 1])
+        start = uint64(offsets[row])
+        end = uint64(offsets[row + 1])
         if start == end:
             is_suspect[row] = not checks_spelling
             continue
@@ -112,7 +119,7 @@ def _with_lower_uuids(ids: pa.Array) -> pa.Array:
 
 @compiled
 def _lower_uuids(offsets: Array, data: Array) -> Array:
-    """A copy of the bytes, or none if no UUID has a capital."""
+    """Return a copy of the bytes with the UUIDs in lower case, or an empty array if nothing needs to change."""
     lowered = np.empty(0, np.uint8)
     for row in range(len(offsets) - 1):
         start = uint64(offsets[row])
@@ -127,5 +134,5 @@ def _lower_uuids(offsets: Array, data: Array) -> Array:
             if not len(lowered):
                 lowered = data[: offsets[-1]].copy()
             for at in range(start, start + uint64(_UUID_BYTES)):
-                lowered[at] |= 0x20  # digits and dashes have this bit already
+                lowered[at] |= 0x20  # Digits and dashes already have this bit, so they do not change.
     return lowered

@@ -1,4 +1,4 @@
-"""Finds the stored days on which a term did not mean what it means now, and says how to mend them."""
+"""Finds the stored days on which a dimension or rule had another definition, and says how to update them."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date
@@ -11,9 +11,9 @@ from sketchlake.days import SNAPSHOT_DAY, describe_days
 
 
 def mixed_definitions(config: Config, store: SketchStore, days: list[date], names: Iterable[str]) -> dict[str, str]:
-    """By name, why a dimension, a rule or `all` cannot be counted over these days.
+    """Return an error message for each name (a dimension, a rule or `all`) that cannot be counted over these days.
 
-    The config's definition is the one that is meant. For a name that it lacks, that is the latest day's.
+    Each day is compared with the config. A name that is not in the config is compared with its latest stored day.
     """
     configured: Mapping[str, Definition | None] = {
         EVERYONE: definitions.of_everyone(config),
@@ -22,18 +22,18 @@ def mixed_definitions(config: Config, store: SketchStore, days: list[date], name
     problems = {}
     for name in dict.fromkeys(names):
         stored = {day: store.day(day).definitions.get(name) for day in days}
-        meant = configured.get(name) or next(filter(None, reversed(stored.values())), "")
-        if stale := [day for day in days if not definitions.are_same(stored[day], meant)]:
+        expected = configured.get(name) or next(filter(None, reversed(stored.values())), "")
+        if stale := [day for day in days if not definitions.are_same(stored[day], expected)]:
             faults = {"is missing" if stored[day] is None else "had another definition" for day in stale}
             first_step = "Sketch" if configured.get(name) else "Put it back in the config and sketch"
             problems[name] = (
-                f"{name} {' or '.join(sorted(faults))} on {describe_days(stale)}. {first_step} those days again "
-                f"({sketch_command(config, stale)}), or choose a range without them."
+                f"{name} {' or '.join(sorted(faults))} on {describe_days(stale, most=4)}. "
+                f"{first_step} those days again ({sketch_command(config, stale)}), or choose a range without them."
             )
     return problems
 
 
 def sketch_command(config: Config, days: list[date]) -> str:
-    if config.events and not config.events.time:  # a snapshot shows one day
+    if config.events and not config.events.time:  # A snapshot can be stored for only one day.
         return config.command("sketch", *(["--date", days[-1]] if days[-1] != SNAPSHOT_DAY else []))
     return config.command("sketch", "--from", days[0], "--to", days[-1])

@@ -1,7 +1,7 @@
-"""What must be the same on every stored day. It is kept in the properties of `segment_sketches`.
+"""The settings that must be the same on every stored day. They are kept in the properties of `segment_sketches`.
 
-A changed dimension can be sketched again day by day. A change to one of these moves users or events between days, or
-makes their hashes differ, so the whole table must be made anew.
+After a change to a dimension, days can be sketched again one at a time. That is not enough for these settings. A change
+moves users or events between days, or changes their hashes, so the whole table must be rebuilt.
 """
 
 import json
@@ -19,11 +19,12 @@ IDS_PROPERTY = "sketchlake.ids"
 _PREFIX = "sketchlake."
 _EVERYONE = "sketchlake.events"
 _DATE_ORDER = "sketchlake.events.date_order"
-_NORMALISED, _AS_WRITTEN = "normalised", "as written"
+_NORMALISED = "normalised"
+_AS_WRITTEN = "as written"
 
 
 def normalises_ids(properties: Mapping[str, str] | None) -> bool:
-    """Format 1 hashed ids as they were written. Its table goes on doing so, because old and new hashes cannot mix."""
+    """A table that began in format 1 never normalises ids, because its old hashes would not match the new ones."""
     return properties is None or properties.get(IDS_PROPERTY) == _NORMALISED
 
 
@@ -32,7 +33,7 @@ def id_rule(is_normalised: bool) -> dict[str, str]:
 
 
 def properties_for(config: Config, store: SketchStore | None, found_date_order: str | None) -> dict[str, str]:
-    """Those that a run leaves on the table. Without a store, the table is new or is being rebuilt."""
+    """Return the properties that a run sets on the table. `store` is None if the table is new or is being rebuilt."""
     stored = store.properties if store else {}
     date_order = required(config.events, "events").date_order or found_date_order or stored.get(_DATE_ORDER, "")
     properties = _plain_settings(config) | id_rule(normalises_ids(stored if store else None))
@@ -56,7 +57,10 @@ def open_store(config: Config) -> SketchStore | None:
 
 
 def checked_store(config: Config, table: Snapshot | None) -> SketchStore | None:
-    """None if no day is stored. A config without [events] only reads, and takes the table as it is."""
+    """Open the stored days, or return None if there are none. Raise an error if the config's settings differ.
+
+    A config without [events] can only read the table, so it is not compared.
+    """
     if table is None or not table.rows:
         return None
     if config.events and (changed := _changes(config, table.properties)):

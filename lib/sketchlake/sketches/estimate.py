@@ -1,4 +1,7 @@
-"""From stored sketches to a number of users with its interval. It loads no compiler, so `count` starts fast."""
+"""Estimates a number of users, with its interval, from stored sketches. docs/methods/estimates.md has the method.
+
+This module must not import Numba, so that `count` starts quickly.
+"""
 
 import math
 from collections.abc import Iterable
@@ -9,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 FULL_THETA = 2**63 - 1
-# Standard errors either side: 97.5%. A site's answers all come from one sample of its users, so their errors move
-# together, and intervals of just 95% would fall well short of that on many sites.
+# An interval extends this many standard errors on each side, which gives 97.5% coverage. All the counts of a site use
+# the same sample of users, so their errors are related. With 1.96, many sites would get much less than 95% coverage.
 _Z = 2.24
 
 Hashes = NDArray[Any]
 
 
 class Sample(NamedTuple):
-    """Every theta hash of a set of users that is under `theta`, sorted."""
+    """A random sample of a set of users: all their hashes that are below `theta`, in sorted order."""
 
     hashes: Hashes
     theta: int
@@ -25,7 +28,7 @@ class Sample(NamedTuple):
     @classmethod
     def read(cls, stored: bytes) -> "Sample":
         sketch = datasketches.compact_theta_sketch.deserialize(stored)
-        plain = sketch.serialize()  # uncompressed, it ends with the hashes
+        plain = sketch.serialize()  # The uncompressed form ends with the array of hashes.
         return cls(np.frombuffer(plain, np.int64, offset=len(plain) - 8 * sketch.num_retained), sketch.theta64)
 
     @property
@@ -47,17 +50,18 @@ class Estimate(NamedTuple):
     users: float
     low: float
     high: float
-    seen: int  # users known for certain
+    seen: int  # The number of users in the sample. The true number cannot be lower.
 
     @property
     def is_exact(self) -> bool:
         return self.low == self.high
 
     def capped(self, superset: "Estimate") -> "Estimate":
-        """An audience is no larger than one that contains it."""
-        users, high = (max(self.seen, min(pair)) for pair in zip(self[:3:2], superset[:3:2], strict=True))
+        """Limit the estimate to the size of an audience that contains this one."""
+        users = max(self.seen, min(self.users, superset.users))
+        high = max(self.seen, min(self.high, superset.high))
         if superset.is_exact:
-            # The interval moves down with the estimate. Cut off at the superset, it could pass for an exact answer.
+            # Move the low end down with the estimate. Otherwise it could equal the high end, which would look exact.
             return Estimate(users, max(self.seen, self.low - (self.users - users)), high, self.seen)
         return Estimate(users, max(self.seen, min(self.low, superset.low)), high, self.seen)
 
@@ -69,7 +73,7 @@ class Estimate(NamedTuple):
 
 
 def from_sample(seen: int, theta: int) -> Estimate:
-    """Each user is sampled with one known chance, so this is the score interval of a binomial's size."""
+    """Every user is sampled with the same known probability, so use the score interval for a binomial's size."""
     if theta >= FULL_THETA:
         return Estimate(seen, seen, seen, seen)
     chance = theta / FULL_THETA
@@ -80,8 +84,9 @@ def from_sample(seen: int, theta: int) -> Estimate:
 
 
 def share_interval(hits: Hashes, trials: Hashes, chance: Hashes) -> tuple[Hashes, Hashes]:
-    """Wilson's interval for a share, among users who were each sampled with this chance."""
-    share, spread = hits / trials, _Z**2 * (1 - chance) / trials
+    """Return the Wilson interval of hits / trials, where each user was sampled with the probability `chance`."""
+    share = hits / trials
+    spread = _Z**2 * (1 - chance) / trials
     margin = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = ((share + spread / 2 + sign * margin) / (1 + spread) for sign in (-1, 1))
     return np.clip(low, 0, share), np.clip(high, share, 1)
@@ -100,7 +105,10 @@ def hll_union(hll_sketches: Iterable[bytes]) -> datasketches.hll_union:
 
 
 def sharpen(sampled: Estimate, hll_sketches: Iterable[bytes]) -> Estimate:
-    """Weigh a union's theta estimate with its HLL one. They read different bits, so their errors are apart."""
+    """Combine the theta and HLL estimates of a union, weighted by the inverse of their variances.
+
+    The two sketches use different bits of the hash, so their errors are independent.
+    """
     union = hll_union(hll_sketches)
     users = union.get_estimate()
     hll_variance = (1.04 * users) ** 2 / 2**union.lg_config_k
@@ -124,7 +132,9 @@ def unite(sorted_sets: list[Hashes]) -> Hashes:
 def contains(sorted_sets: list[Hashes], hashes: Hashes) -> NDArray[np.bool_]:
     """Whether each hash is in any of the sets."""
     sorted_sets = [members for members in sorted_sets if len(members)]
-    if 2 * len(hashes) * len(sorted_sets) > sum(map(len, sorted_sets)) > 0:  # cheaper than searching each
+    if (
+        2 * len(hashes) * len(sorted_sets) > sum(map(len, sorted_sets)) > 0
+    ):  # One union is then faster than many searches.
         sorted_sets = [unite(sorted_sets)]
     flags = np.zeros(len(hashes), bool)
     for members in sorted_sets:

@@ -1,7 +1,8 @@
-"""Writes the stored bytes: Apache DataSketches HLL and theta, and MinHash. See docs/methods/estimates.md.
+"""Writes and reads the stored bytes of HLL, theta and MinHash sketches. See docs/reference/sketch-formats.md.
 
-The library takes one item a call, far too slow for a scan, so these kernels write its formats, and the
-tests hold them to its output.
+The DataSketches library takes one item in each call, which is far too slow for a log. So these kernels write its
+formats directly, and the tests compare their bytes with the library's output. In HLL, a coupon is a 32-bit value for
+one user. Small sketches store coupons instead of registers.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ _COUPON_BITS = 26
 
 
 def serialize(samples: Samples) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """HLL, theta and MinHash bytes of compacted segments."""
+    """Return the HLL, theta and MinHash columns. `Samples.compact` must have been called."""
     offsets = samples.offsets
     return (
         pack(*_hll_column(offsets, samples.hashes, samples.ranks, samples.register_rows, samples.registers)),
@@ -40,13 +41,16 @@ def _put(out: Array, at: int, value: int, size: int) -> int:
 def _hll_column(
     offsets: Array, hashes: Array, ranks: Array, register_rows: Array, registers: Array
 ) -> tuple[Array, Array]:
-    """Coupons while the library would keep coupons, and 4-bit registers after that."""
+    """Write coupons for a small segment and 4-bit registers for a large one, with the library's limit between them."""
     size = registers.shape[1]
-    lg_k, most_coupons = 63 - leading_zeros(uint64(size)), 3 * size // 32
+    lg_k = 63 - leading_zeros(uint64(size))
+    most_coupons = 3 * size // 32
     ends = np.zeros(len(offsets), np.int64)
     out = np.empty(1 << 16, np.uint8)
     for segment in range(len(offsets) - 1):
-        start, end, at = offsets[segment], offsets[segment + 1], ends[segment]
+        start = offsets[segment]
+        end = offsets[segment + 1]
+        at = ends[segment]
         if at + 40 + 5 * size > len(out):
             out = np.concatenate((out, np.empty(len(out) + 5 * size, np.uint8)))
         if register_rows[segment]:
@@ -79,7 +83,7 @@ def _table_bits(entries: int, least: int) -> int:
 
 @compiled
 def _write_coupons(out: Array, at: int, hashes: Array, ranks: Array, lg_k: int) -> int:
-    # Two users can share a coupon, and the format holds each once.
+    # Two users can have the same coupon, but the format must contain each coupon only once.
     seen = np.zeros(2 << _table_bits(len(hashes), 1), np.int64)
     coupons = np.empty(len(hashes), np.int64)
     count = 0
@@ -104,7 +108,7 @@ def _write_coupons(out: Array, at: int, hashes: Array, ranks: Array, lg_k: int) 
 
 @compiled
 def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
-    """Flagged as out of order, so that readers estimate from the registers and not from a running total."""
+    """Set the out-of-order flag, so that readers estimate from the registers and not from a running total."""
     histogram = np.zeros(64, np.int64)
     for rank in registers:
         histogram[rank] += 1
@@ -112,7 +116,7 @@ def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
     while not histogram[least]:
         least += 1
     overflows = histogram[least + 15 :].sum()
-    totals = np.zeros(3, np.float64)  # the running total, then sums of 2**-rank below 32 and from 32
+    totals = np.zeros(3, np.float64)  # The running total, and the sums of 2**-rank below rank 32 and from 32.
     for rank in range(64):
         totals[1 if rank < 32 else 2] += histogram[rank] * 0.5**rank
     compact_out_of_order = 8 | 16
@@ -122,7 +126,8 @@ def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
         at = _put(out, at, word, 8)
     at = _put(out, _put(out, at, histogram[least], 4), overflows, 4)
     for pair in range(len(registers) // 2):
-        low, high = registers[2 * pair] - least, registers[2 * pair + 1] - least
+        low = registers[2 * pair] - least
+        high = registers[2 * pair + 1] - least
         out[uint64(at + pair)] = min(low, 15) | min(high, 15) << 4
     at += len(registers) // 2
     if overflows:
@@ -134,19 +139,21 @@ def _write_registers(out: Array, at: int, registers: Array, lg_k: int) -> int:
 
 @compiled
 def _theta_column(offsets: Array, hashes: Array, bounds: Array) -> tuple[Array, Array]:
-    """The compressed form (serial version 4), except for a lone hash, which has a form of its own."""
+    """Write the compressed form (serial version 4). A sketch with a single hash has a special form."""
     ends = np.zeros(len(offsets), np.int64)
     out = np.empty(24 * len(offsets) + 8 * offsets[-1], np.uint8)
     read_only_compact_ordered = 2 | 8 | 16
     for segment in range(len(offsets) - 1):
-        sample, at = hashes[offsets[segment] : offsets[segment + 1]], ends[segment]
+        sample = hashes[offsets[segment] : offsets[segment + 1]]
+        at = ends[segment]
         is_sampled = bounds[segment] < FULL_THETA
         preamble = 3 << 16 | read_only_compact_ordered << 40 | _SEED_HASH << 48
         if len(sample) == 1 and not is_sampled:
             at = _put(out, at, preamble | 1 | 3 << 8, 8)
             ends[segment + 1] = _put(out, at, np.int64(sample[0] >> uint64(1)), 8)
             continue
-        gaps, previous = uint64(0), uint64(0)
+        gaps = uint64(0)
+        previous = uint64(0)
         for word in sample:
             gaps |= (word >> uint64(1)) - previous
             previous = word >> uint64(1)
@@ -161,8 +168,11 @@ def _theta_column(offsets: Array, hashes: Array, bounds: Array) -> tuple[Array, 
 
 @compiled
 def _pack_gaps(out: Array, start: int, sample: Array, bits: int) -> int:
-    """The gaps between sorted hashes, `bits` each, most significant bit first."""
-    at, waiting, free, previous = uint64(start), uint64(0), 64, uint64(0)
+    """Write the gaps between sorted hashes. Each gap takes `bits` bits, with the most significant bit first."""
+    at = uint64(start)
+    waiting = uint64(0)
+    free = 64
+    previous = uint64(0)
     for word in sample:
         gap = (word >> uint64(1)) - previous
         previous = word >> uint64(1)
@@ -183,17 +193,19 @@ def _pack_gaps(out: Array, start: int, sample: Array, bits: int) -> int:
 
 
 def serialize_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[pa.Array, pa.Array]:
-    """Theta and MinHash bytes of samples as `read_samples` gives them."""
-    offsets, hashes = offsets.astype(np.int64), theta_hashes.view(np.uint64) << np.uint64(1)
+    """Return the theta and MinHash columns for samples in the form that `read_samples` returns."""
+    offsets = offsets.astype(np.int64)
+    hashes = theta_hashes.view(np.uint64) << np.uint64(1)
     return pack(*_theta_column(offsets, hashes, bounds.astype(np.uint64))), pack(*_minhash_column(offsets, hashes))
 
 
 def without_coupons(hll: bytes, theta_hashes: Array) -> bytes:
-    """An HLL sketch without these users, if it is still a list of coupons. Registers cannot forget a user.
+    """Remove these users from an HLL sketch that stores coupons. A sketch with registers is returned unchanged.
 
-    A coupon holds the low 26 bits of a user's hash, and a theta hash holds all but the lowest of those.
+    A coupon holds the low 26 bits of a user's hash, and a theta hash holds all of those bits except the lowest.
     """
-    is_list, is_set = hll[7] & 3 == 0, hll[7] & 3 == 1
+    is_list = hll[7] & 3 == 0
+    is_set = hll[7] & 3 == 1
     if not (is_list or is_set):
         return hll
     coupons = np.frombuffer(hll, np.uint32, offset=8 if is_list else 12)
@@ -205,7 +217,7 @@ def without_coupons(hll: bytes, theta_hashes: Array) -> bytes:
 
 
 def read_samples(column: pa.Array, limit: int = FULL_THETA) -> tuple[Array, Array, Array]:
-    """Many stored theta sketches at once: the offsets of their hashes under the limit, those, and each one's theta."""
+    """Read a column of theta sketches. Return offsets into the hashes, the hashes below `limit`, and the thetas."""
     return _read_samples(*unpack(column), limit)
 
 
@@ -220,34 +232,44 @@ def _get(data: Array, at: int, size: int) -> int:
 @compiled
 def _read_samples(starts: Array, data: Array, limit: int) -> tuple[Array, Array, Array]:
     rows = len(starts) - 1
-    bounds, counts, firsts = np.full(rows, FULL_THETA), np.ones(rows, np.int64), starts[:-1] + 8 * data[starts[:-1]]
+    bounds = np.full(rows, FULL_THETA)
+    counts = np.ones(rows, np.int64)
+    firsts = starts[:-1] + 8 * data[starts[:-1]]
     for row in range(rows):
         at = starts[row]
         if data[at + 1] == 4:
             bounds[row] = _get(data, at + 8, 8) if data[at] == 2 else FULL_THETA
             counts[row] = _get(data, firsts[row], int64(data[at + 4]))
             firsts[row] += data[at + 4]
-    offsets, hashes, found = np.zeros(rows + 1, np.int64), np.empty(counts.sum(), np.int64), 0
+    offsets = np.zeros(rows + 1, np.int64)
+    hashes = np.empty(counts.sum(), np.int64)
+    found = 0
     for row in range(rows):
-        at, is_lone, bits = firsts[row], data[starts[row] + 1] == 3, int64(data[starts[row] + 3])
+        at = firsts[row]
+        is_single = data[starts[row] + 1] == 3
+        bits = int64(data[starts[row] + 3])
         word = byte = unread = 0
         for _ in range(counts[row]):
-            gap, needed = (_get(data, at, 8), 0) if is_lone else (0, bits)
+            gap, needed = (_get(data, at, 8), 0) if is_single else (0, bits)
             while needed > unread:
-                gap, needed = gap << unread | byte & (1 << unread) - 1, needed - unread
-                byte, unread, at = int64(data[uint64(at)]), 8, at + 1
+                gap = gap << unread | byte & (1 << unread) - 1
+                needed = needed - unread
+                byte = int64(data[uint64(at)])
+                unread = 8
+                at = at + 1
             unread -= needed
             word += gap << needed | byte >> unread & (1 << needed) - 1
             if word >= limit:
                 break
-            hashes[uint64(found)], found = word, found + 1
+            hashes[uint64(found)] = word
+            found += 1
         offsets[row + 1] = found
     return offsets, hashes[:found].copy() if 2 * found < len(hashes) else hashes[:found], bounds
 
 
 @compiled
 def _minhash_column(offsets: Array, hashes: Array) -> tuple[Array, Array]:
-    """The filled bins as bytes, in order, then each one's smallest hash as a float32 in (0, 1]."""
+    """Write the number of each filled bin as a byte, and then the smallest hash of each as a float32 in (0, 1]."""
     ends = np.zeros(len(offsets), np.int64)
     out = np.empty(5 * min(offsets[-1], MINHASH_BINS * len(offsets)), np.uint8)
     minima = np.zeros(MINHASH_BINS, np.float32)
@@ -266,7 +288,8 @@ def _minhash_column(offsets: Array, hashes: Array) -> tuple[Array, Array]:
         value_at = at + filled
         for number in range(MINHASH_BINS):
             if minima_bits[number]:
-                out[at], at = number, at + 1
+                out[at] = number
+                at += 1
                 value_at = _put(out, value_at, np.int64(minima_bits[number]), 4)
                 minima_bits[number] = 0
     return ends, out

@@ -1,6 +1,7 @@
-"""Finds many hashes among sorted ones. It loads no compiler, so questions start fast.
+"""Looks up many hashes in a sorted array. This module must not import Numba, so that questions start quickly.
 
-Hashes are uniform, so a hash's high bits tell nearly where it stands. That is several times as fast as a binary search.
+Hashes are evenly distributed, so the high bits of a hash give its approximate position in the array. A look-up that
+starts there is several times as fast as a binary search.
 """
 
 import functools
@@ -10,8 +11,8 @@ import numpy as np
 from sketchlake.arrays.buffers import Mask, offsets_of
 from sketchlake.sketches.estimate import FULL_THETA, Hashes
 
-_SEARCH_COST = 8  # of one binary search, in look-ups by the high bits
-_MOST_INDEXED = 4_000_000  # the buckets take up to 32 bytes a hash
+_SEARCH_COST = 8  # One binary search costs as much as this many look-ups by the high bits.
+_MOST_INDEXED = 4_000_000  # The buckets need up to 32 bytes for each hash.
 
 
 class HashIndex:
@@ -24,19 +25,23 @@ class HashIndex:
 
     @functools.cached_property
     def _buckets(self) -> tuple[int, Hashes, Hashes]:
-        """The shift that gives a hash's bucket, where each bucket starts, and the hashes with a stop after them."""
+        """Return the shift that gives a hash's bucket, the start of each bucket, and the hashes plus a sentinel."""
         shift = max(0, int(self.hashes[-1]).bit_length() - len(self).bit_length() - 1)
         return shift, offsets_of(np.bincount(self.hashes >> shift)), np.append(self.hashes, FULL_THETA)
 
     def match(self, sought: Hashes) -> tuple[Hashes, Hashes]:
-        """The hashes that are here and among these sorted ones: their places here, and a selection of the sought."""
+        """Find the hashes that are both in the index and in `sought`, which must be sorted.
+
+        Return their positions in the index, and an array (positions or a mask) that selects them from `sought`.
+        """
         if not (len(self) and len(sought)):
             return np.empty(0, np.int64), np.empty(0, np.int64)
         if _SEARCH_COST * len(self) < len(sought):
             theirs = sought.searchsorted(self.hashes)
             places = np.flatnonzero(sought.take(theirs, mode="clip") == self.hashes)
             return places, theirs[places]
-        self._searched += len(sought)  # the buckets pay once there have been enough searches, in one call or in many
+        # Building the buckets saves time only after enough searches, so count the searches of all calls.
+        self._searched += len(sought)
         if len(self) < min(_SEARCH_COST * self._searched, _MOST_INDEXED):
             return self._match_by_bucket(sought)
         places = self.hashes.searchsorted(sought)

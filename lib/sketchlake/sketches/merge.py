@@ -1,4 +1,4 @@
-"""Merges partial sketches into the stored ones."""
+"""Merges the partial sketches of many tasks into the final sketches that are stored."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -11,14 +11,19 @@ from sketchlake.sketches import estimate, formats
 from sketchlake.sketches.samples import PARTIAL_SCHEMA, Samples, Sizes
 
 _KEY = ["day", "dimension", "value"]
-_HELD_BYTES, _RUN_BYTES = 256 << 20, 4 << 20
+_HELD_BYTES = 256 << 20
+_RUN_BYTES = 4 << 20
 
 
 def merge_partials(
     batches: Iterable[pa.RecordBatch], cutoffs: Mapping[int, int], sizes: Sizes, budget: int = _HELD_BYTES
 ) -> Iterator[pa.RecordBatch]:
-    """In the order of the segments. Past the budget the partials so far are merged, so their number is no limit."""
-    held, size = list[pa.RecordBatch](), 0
+    """Yield the final rows, sorted by segment.
+
+    Whenever the partials in memory exceed `budget` bytes, they are merged. So any number of partials fits in memory.
+    """
+    held = list[pa.RecordBatch]()
+    size = 0
     for batch in filter(len, batches):
         held.append(batch)
         if (size := size + batch.nbytes) > budget:
@@ -33,7 +38,7 @@ def merge_partials(
 
 
 def _in_order(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Sorted, in runs of whole segments. It empties the list."""
+    """Yield the rows sorted, in batches that never split a segment. This empties `held`, to free its memory."""
     if not held:
         return
     rows = pa.concat_batches(held)
@@ -52,7 +57,8 @@ def _is_first(rows: pa.RecordBatch) -> Array:
 
 def _merge(batch: pa.RecordBatch, cutoffs: Mapping[int, int], sizes: Sizes) -> tuple[pa.RecordBatch, Samples]:
     is_first = _is_first(batch)
-    firsts, segment_of_row = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    firsts = np.flatnonzero(is_first)
+    segment_of_row = np.cumsum(is_first) - 1
     row_offsets, ranks = _items(batch["ranks"], np.uint8)
     register_offsets, registers = _items(batch["registers"], np.uint8)
     row_has_registers = np.diff(register_offsets) > 0
@@ -91,7 +97,7 @@ def _stored(keys: pa.RecordBatch, samples: Samples) -> pa.RecordBatch:
 
 
 def stored_columns(offsets: Array, theta_hashes: Array, bounds: Array, hll: pa.Array) -> dict[str, pa.Array]:
-    """Those of stored sketches whose samples were changed."""
+    """Compute the sketch columns of `segment_sketches` again, after the samples have changed."""
     theta, minhash = formats.serialize_samples(offsets, theta_hashes, bounds)
     return {"users": _users(offsets, bounds, hll), "hll": hll, "theta": theta, "minhash": minhash}
 

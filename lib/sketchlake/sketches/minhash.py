@@ -22,10 +22,10 @@ class Banding(NamedTuple):
 
     @classmethod
     def for_threshold(cls, threshold: float) -> "Banding":
-        """Finds a pair at the threshold with a chance of RECALL or more.
+        """Choose bands that find a pair at the threshold with a probability of at least RECALL.
 
-        More rows prune better and need more bands, each of which is a key to shuffle. The limit gives 14 bands of 5
-        at 0.8, 40 of 3 at 0.5, and 51 of 1 at 0.1.
+        More rows in a band give fewer false candidates. But they need more bands, and each band is a key to shuffle.
+        The limit below gives 14 bands of 5 rows at 0.8, 40 bands of 3 at 0.5, and 51 bands of 1 at 0.1.
         """
 
         def bands(rows: int) -> int:
@@ -69,7 +69,7 @@ def _minima(offsets: Array, tokens: Array, multipliers: Array) -> Array:
 
 
 def band_keys(minima: Array, banding: Banding) -> pa.Array:
-    """A 32-bit key a band, as bytes. Zero is no key: a band of empty bins says nothing."""
+    """Return a 32-bit key for each band, as bytes. A band of empty bins gets the key zero, which never matches."""
     keys = _band_keys(minima, *banding)
     return pack(np.arange(len(keys) + 1) * banding.bands, keys.ravel())
 
@@ -93,12 +93,12 @@ def band_matrix(column: pa.Array) -> Array:
 
 
 def merge_stored(signatures: pa.Array, segments: Array, count: int) -> Array:
-    """The bins of `count` segments, from stored one-permutation signatures of their days. Empty bins are zero."""
+    """Merge the stored daily signatures into one row of bins for each of `count` segments. Empty bins are zero."""
     offsets, data = unpack(signatures)
     filled = np.diff(offsets) // 5
     rows, places = owners(offsets_of(filled)), positions(filled)
     value_starts = offsets[rows] + filled[rows] + 4 * places
-    # Positive floats order as their bits do.
+    # Positive floats have the same order as their bits have as integers.
     values = np.stack([data[value_starts + byte] for byte in range(4)], axis=1).view(np.uint32).ravel()
     empty = np.iinfo(np.uint32).max
     minima = np.full((count, MINHASH_BINS), empty, np.uint32)

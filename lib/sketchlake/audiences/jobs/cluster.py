@@ -1,4 +1,8 @@
-"""The `cluster` job: a mixture is fitted to a sample of the users, and every task assigns its own by it."""
+"""The `cluster` job. The driver fits a mixture model to a sample of the users, and tasks assign every user with it.
+
+In this module, an item is one segment of the `features`, and a visit is a distinct pair of a user and an item.
+docs/methods/audience-models.md describes the method.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -41,7 +45,10 @@ from sketchlake.warehouse.tables import REJECTS
 from sketchlake.warehouse.writer import TableWriter
 
 _PART_EVENTS = 8_000_000
-_SAMPLED_USERS, _SAMPLED_VISITS, _MOST_ITEMS, _USERS_AT_ONCE = 60_000, 2_000_000, 20_000, 1 << 17
+_SAMPLED_USERS = 60_000
+_SAMPLED_VISITS = 2_000_000
+_MOST_ITEMS = 20_000
+_USERS_AT_ONCE = 1 << 17
 
 _VISITS, _SAMPLE = (Channel(name, user=pa.int64(), item=pa.int64()) for name in ("visits", "sample"))
 _USERS = Channel("users", user=pa.int64(), id=pa.string())
@@ -64,9 +71,10 @@ def cluster(run: Run, asked: DayRange) -> dict[str, int]:
     scanned.tally.report(source)
     if not (found := {numbered_day(day) for seen in scanned.summaries for day in seen}):
         raise UserError(f"The log has no events with a user and a feature ({asked}), so nothing was replaced.")
-    parts, days = parts_for(scanned.tally.accepted, _PART_EVENTS, cores), parser.days.or_found(found)
+    parts = parts_for(scanned.tally.accepted, _PART_EVENTS, cores)
+    days = parser.days.or_found(found)
     with run.step("fit", "Finding clusters in a sample"):
-        sets = scanned.messages.gather(parts, functools.partial(_collapse, parts)).keep()
+        sets = scanned.messages.gather(parts, functools.partial(_deduplicate, parts)).keep()
         items, fitted = _fit(_first_users(sets.collect(_SAMPLE)[0], 1), settings.clusters, settings.max_clusters)
     with run.step("assign", "Assigning every user"):
         assigned = sets[_VISITS, _USERS, _NAMES].gather(parts, functools.partial(_assign, items, fitted)).keep()
@@ -76,16 +84,17 @@ def cluster(run: Run, asked: DayRange) -> dict[str, int]:
     described = cluster_profiles.describe(users[:-1], users[-1], names.take(find(names["item"], items)))
     run.lock()
     refuse_fewer_users(run, int(users[-1].sum()), asked)
-    previous, stored = run.previous(), run.base(CLUSTER_PROFILES)
+    previous = run.previous()
+    stored = run.base(CLUSTER_PROFILES)
     highest = previous["counts"]["highest"] if previous else 0
     numbered = cluster_profiles.lasting_numbers(described, len(users[-1]), stored.read() if stored else None, highest)
     sizes = Sizes(**dict(config.sketch))
     cutoff = FULL_THETA * sizes.day_sample // max(int(users[-1].sum()), sizes.day_sample)
-    writing = _Writing(numbered, users[-1], days, sizes, cutoff)
+    result = _ResultWriter(numbered, users[-1], days, sizes, cutoff)
     with run.step("write", "Writing the clusters"):
-        written = assigned[_ASSIGNED].gather(parts, functools.partial(writing.users, run.writer(USER_CLUSTERS)))
-        written = written.gather(1, functools.partial(writing.sketches, run.writer(CLUSTER_SKETCHES)))
-        written += Messages.of_driver(engine, run.writer(CLUSTER_PROFILES).write([writing.numbered_rows(described)]))
+        written = assigned[_ASSIGNED].gather(parts, functools.partial(result.write_users, run.writer(USER_CLUSTERS)))
+        written = written.gather(1, functools.partial(result.write_sketches, run.writer(CLUSTER_SKETCHES)))
+        written += Messages.of_driver(engine, run.writer(CLUSTER_PROFILES).write([result.numbered_rows(described)]))
         run.write(Write(CLUSTER_PROFILES), Write(USER_CLUSTERS), Write(CLUSTER_SKETCHES), written=written)
     run.table(CLUSTER_SKETCHES, id_rule(parser.normalises_ids))
     counts = {"users": int(users[-1].sum()), "clusters": int(np.count_nonzero(users[-1]))}
@@ -97,14 +106,18 @@ def _send_visits(parser: EventParser, parts: int, batches: Iterator[Batch], acco
     account.summary = set()
     for batch in batches:
         events = parser.parse(batch, account)
-        accepted, users, has_feature = events.accepted(), hash_texts(events.users), np.zeros(len(events.users), bool)
+        accepted = events.accepted()
+        users = hash_texts(events.users)
+        has_feature = np.zeros(len(events.users), bool)
         for labels in (labels for labels in labels_of(events) if labels.dimension != ALL.dimension):
-            dimension, values = labels.dimension, labels.values.cast(pa.string()).fill_null("")
+            dimension = labels.dimension
+            values = labels.values.cast(pa.string()).fill_null("")
             keys = hash_texts(values, hash_texts(pa.array([dimension])).repeat(len(values)))
             rows = np.flatnonzero(accepted)
             places, entries = labels.entries(rows)
             is_filled = np.append(numbers(pc.binary_length(values)) > 0, False)[labels.codes[entries]]
-            rows, codes = rows[places][is_filled], labels.codes[entries][is_filled]
+            rows = rows[places][is_filled]
+            codes = labels.codes[entries][is_filled]
             has_feature[rows] = True
             seen = codes[dense_ids(keys[codes])[1]]
             yield from _VISITS.by("user", parts, {"user": users[rows], "item": keys[codes]})
@@ -118,16 +131,17 @@ def _send_visits(parser: EventParser, parts: int, batches: Iterator[Batch], acco
         yield from _USERS.by("user", parts, {"user": users[firsts], "id": events.users.take(firsts).cast(pa.string())})
 
 
-def _collapse(parts: int, inbox: Inbox) -> Outbox:
-    visits, users = distinct_rows(inbox[_VISITS], "user", "item"), distinct_rows(inbox[_USERS], "user")
+def _deduplicate(parts: int, inbox: Inbox) -> Outbox:
+    visits = distinct_rows(inbox[_VISITS], "user", "item")
+    users = distinct_rows(inbox[_USERS], "user")
     for channel, rows in ((_VISITS, visits), (_USERS, users), (_NAMES, distinct_rows(inbox[_NAMES], "item"))):
         yield from channel.to(inbox.part, rows)
-    # More than its share of the sample, so that the sample does not depend on the number of parts.
+    # Each part sends more than its share, so that the final sample does not depend on the number of parts.
     yield from _SAMPLE.to(0, _first_users(visits, 1.2 / parts + 0.001))
 
 
 def _first_users(visits: pa.RecordBatch, share: float) -> pa.RecordBatch:
-    """In a fixed random order, as many as fill this share of the sample."""
+    """Take users in a fixed random order until they fill this share of the sample, and return their visits."""
     draws = numbers(visits["user"]) & 0xFFFFFFFF
     distinct, counts = np.unique(draws, return_counts=True)
     taken = min(
@@ -143,22 +157,25 @@ def _matrix(rows: Array, count: int, items: Array, visited: pa.Array) -> sparse.
 
 
 def _fit(sample: pa.RecordBatch, clusters: int | None, most: int) -> tuple[Array, mixture.Mixture]:
-    """The commonest items, and the mixture over them."""
+    """Return the most common items, and a mixture that is fitted on them."""
     items, counts = np.unique(numbers(sample["item"]), return_counts=True)
     items = items[np.sort(np.argsort(-counts, kind="stable")[:_MOST_ITEMS])]
-    users, rows = np.unique(numbers(sample["user"]), return_inverse=True)  # by hash, which is a random order
+    users, rows = np.unique(numbers(sample["user"]), return_inverse=True)  # Sorting by hash gives a random order.
     return items, mixture.fit(_matrix(rows, len(users), items, sample["item"]), clusters, most)
 
 
 def _assign(items: Array, fitted: mixture.Mixture, inbox: Inbox) -> Outbox:
-    """COUNTED has the clusters' own sizes as one more item."""
-    visits, users, names = inbox[_VISITS], inbox[_USERS], inbox[_NAMES]
+    """Assign each user to a cluster, and count each item's users by cluster. An extra last item counts all users."""
+    visits = inbox[_VISITS]
+    users = inbox[_USERS]
+    names = inbox[_NAMES]
     sets = _matrix(find(users["user"], visits["user"]), len(users), items, visits["item"])
     runs = (
         fitted.scores(sets[start : start + _USERS_AT_ONCE]).argmax(1)
         for start in range(0, len(users) or 1, _USERS_AT_ONCE)
     )
-    clusters, width = np.concatenate(list(runs)).astype(np.int32), len(fitted.log_sizes)
+    clusters = np.concatenate(list(runs)).astype(np.int32)
+    width = len(fitted.log_sizes)
     cells = np.append(
         sets.indices.astype(np.int64) * width + np.repeat(clusters, np.diff(sets.indptr)), len(items) * width + clusters
     )
@@ -179,8 +196,8 @@ def _add_up(inbox: Inbox) -> Outbox:
 
 
 @dataclass(frozen=True)
-class _Writing:
-    numbers: Array  # of each of the mixture's clusters
+class _ResultWriter:
+    numbers: Array  # The public number of each cluster of the mixture.
     sizes: Array
     days: DayRange
     sketch_sizes: Sizes
@@ -192,8 +209,9 @@ class _Writing:
         days = range_columns(self.days, len(clusters))
         return pa.record_batch(columns | days | {"cluster": self.numbers[clusters], "users": self.sizes[clusters]})
 
-    def users(self, writer: TableWriter, inbox: Inbox) -> Outbox:
-        rows, collector = inbox[_ASSIGNED], DayCollector(0, self.sketch_sizes)
+    def write_users(self, writer: TableWriter, inbox: Inbox) -> Outbox:
+        rows = inbox[_ASSIGNED]
+        collector = DayCollector(0, self.sketch_sizes)
         labels = Labels(
             CLUSTERS, rows["cluster"].to_numpy().copy(), pa.array(map(str, range(len(self.sizes))), pa.string())
         )
@@ -203,7 +221,7 @@ class _Writing:
             yield from PARTIALS.to(0, partial)
         yield from writer.write([self.numbered_rows({"user": rows["id"], "cluster": rows["cluster"]})])
 
-    def sketches(self, writer: TableWriter, inbox: Inbox) -> Outbox:
+    def write_sketches(self, writer: TableWriter, inbox: Inbox) -> Outbox:
         merged = merge_partials([inbox[PARTIALS]], {0: self.cutoff}, self.sketch_sizes)
         yield from writer.write(
             self.numbered_rows(columns_of(rows) | {"cluster": rows["value"].cast(pa.int32())}) for rows in merged

@@ -1,6 +1,6 @@
-"""Asks whether the log still holds all that some stored days have counted.
+"""Checks whether the log still has all the users and events that some stored days have counted.
 
-A day's sketch of everyone is a sample of its users, so the question can be put directly: is each of them in the log?
+A day's `all` sketch is a sample of its users. The check looks for each of these users in the log.
 """
 
 import functools
@@ -32,7 +32,7 @@ _DAYS_A_PART = 8
 
 
 def are_expected(parser: EventParser, hashes: Array) -> Mask:
-    """Which of a stored day's users the log should give. It gives no placeholder and no erased user."""
+    """Mark the stored users that a scan of the log should find. A scan skips placeholder ids and erased users."""
     ignored = theta_hashes(pa.array(sorted(parser.ignored_ids), pa.string()))
     return ~np.isin(hashes, ignored) & ~parser.erased.have_hashes(hashes)
 
@@ -41,7 +41,7 @@ def are_expected(parser: EventParser, hashes: Array) -> Mask:
 class Completeness:
     parser: EventParser
     files: list[DataFile]
-    thetas: dict[int, int]  # of each day's sample
+    thetas: dict[int, int]  # The cut-off of each day's sample.
     events: dict[int, int]
     parts: int
 
@@ -53,7 +53,7 @@ class Completeness:
         return cls(parser, store.files(list(days)), thetas, events, parts)
 
     def observe(self, events: Events) -> Outbox:
-        """In a task that reads the log."""
+        """Send the sampled users and the event totals of one batch. This runs in a task that reads the log."""
         totals = Counter(events.excluded_by_day)
         for day, rows in events.rows_by_day.items():
             totals[day] += len(rows)
@@ -65,7 +65,7 @@ class Completeness:
         yield from count(**{f"events on {day}": total for day, total in totals.items() if day in self.thetas})
 
     def incomplete_days(self, observed: Messages) -> list[date]:
-        """The days that have lost users or events. The messages must be kept."""
+        """Return the days that have lost users or events. `observed` is read twice, so call `keep` on it first."""
         totals = observed.totals()
         totals.update(observed.stream(_SEEN).gather(self.parts, self._count_missing).totals())
         return [
@@ -81,13 +81,14 @@ class Completeness:
         }
         missing = {day: hashes[are_expected(self.parser, hashes)] for day, hashes in stored.items()}
         for seen in inbox.stream(_SEEN, 1 << 22):
-            days, hashes = numbers(seen["day"], np.int32), numbers(seen["hash"])
+            days = numbers(seen["day"], np.int32)
+            hashes = numbers(seen["hash"])
             missing = {day: own[~is_among(hashes[days == day], own)] for day, own in missing.items()}
         yield from count(**{f"missing on {day}": len(own) for day, own in missing.items()})
 
 
 def incomplete_without_filters(run: Run, store: SketchStore, days: Sequence[date]) -> list[date]:
-    """For days whose `where` has changed. The users that it now leaves out are not lost while the log has them."""
+    """Check days whose `where` has changed. A user that the new `where` excludes is not lost if the log has them."""
     events = required(run.config.events, "events")
     unfiltered = run.config.model_copy(update={"events": events.model_copy(update={"where": None})})
     source, parser = open_events(unfiltered, DayRange(min(days), max(days)), dimensions=[], rules=[])

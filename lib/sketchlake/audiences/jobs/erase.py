@@ -1,7 +1,7 @@
-"""The `erase` job: removes some users from the warehouse, and keeps them out.
+"""The `erase` job: removes users from the warehouse, and makes later jobs skip them.
 
-Every step works from the list in `erased_users`, which is written first. So a run that is interrupted is completed by
-the next one, and a job that began before it cannot commit.
+The job first adds the users to the table `erased_users`, and every later step reads that table. So the next run
+completes an interrupted run. The change to the table also stops any job that began earlier from committing.
 """
 
 import functools
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 Edit = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 _REPLACED = Channel("replaced files", location=pa.string())
-# Those that can hold an id, a user's hash, or a value that only that user has.
+# These tables can contain an id, a user's hash, or a value that only one user has.
 _CLEANED = [
     tables.SEGMENT_SKETCHES,
     tables.SAMPLED_EVENTS,
@@ -56,10 +56,11 @@ _CLEANED = [
     REJECTS,
     FAILED_RUNS,
 ]
-_OUT_OF_REACH = [
+_NOT_REMOVED = [
     "the log itself, the file of ids, and the config",
     "earlier exports, published tables, backups, and the old versions that an object store keeps",
-    "totals that name no one: `events`, HLL registers, and what `recommend` and `cluster` learnt until they run again",
+    "totals that identify no one: `events` and HLL registers",
+    "what `recommend` and `cluster` have learned, until they run again",
 ]
 
 
@@ -70,37 +71,38 @@ def erase(run: Run, path: str) -> dict[str, Any]:
     run.lock()
     run.held.enter_context(locked(run.warehouse, "people", quietly=True))
     run.engine(Workload(sum(file.size for each in _CLEANED if (table := run.base(each)) for file in table.files)))
-    _add_to_the_list(run, ids)
+    _record_erased_users(run, ids)
     erased = keep_erased_out(run)
     counts = {"ids": len(ids)}
     for contract, edit in _edits(run, erased):
         counts[f"files of {contract.name}"] = _rewrite(run, contract, edit)
-    remaining = [*_OUT_OF_REACH, *_find_overlaps_again(run)]
+    remaining = [*_NOT_REMOVED, *_find_overlaps_again(run)]
     with run.step("purge", "Deleting the old versions"):
         for contract in filter(run.base, _CLEANED):
-            # The newest commit stays in the log, so it must be an empty one.
+            # The newest commit stays in the Delta log. It must be empty, so that it contains nothing about the users.
             run.commit([Write(contract, partitions=[])], [])
             purge(run.table(contract))
         remove_scratch_before(run.warehouse, run.started_at)
     run.finish(counts)
     log.info(
-        "Erased %s id(s). The jobs keep them out from now on, and the old versions of their tables are gone.",
-        f"{len(ids):,}",
+        "Erased %s id(s). Later jobs skip these users, and the old versions of the tables are deleted.", f"{len(ids):,}"
     )
-    log.info("Out of sketchlake's reach:%s", "".join(f"\n  - {each}" for each in remaining))
+    log.info("sketchlake cannot remove these users from:%s", "".join(f"\n  - {each}" for each in remaining))
     return counts | {"remaining": remaining}
 
 
-def _add_to_the_list(run: Run, ids: pa.Array) -> None:
-    """In every spelling that a table which hashes ids as they are written may have."""
-    usual = normalised_ids(pa.concat_arrays([ids, pc.replace_substring_regex(ids, r"^'([-+=@])", r"\1")]))
-    uuids = usual.filter(pc.match_substring_regex(usual, "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"))
-    keys = np.unique(keys_of(pa.concat_arrays([ids, usual, pc.ascii_upper(uuids)])))
+def _record_erased_users(run: Run, ids: pa.Array) -> None:
+    """Add the ids to `erased_users` in each likely spelling, because a format 1 table does not normalise ids."""
+    # An export to CSV puts an apostrophe before an id that looks like a formula.
+    normalised = normalised_ids(pa.concat_arrays([ids, pc.replace_substring_regex(ids, r"^'([-+=@])", r"\1")]))
+    uuids = normalised.filter(pc.match_substring_regex(normalised, "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"))
+    keys = np.unique(keys_of(pa.concat_arrays([ids, normalised, pc.ascii_upper(uuids)])))
     table = run.table(tables.ERASED_USERS)
     keys = np.setdiff1d(keys, table.read(["key"])["key"])
     if table.rows + len(keys) > MOST_ERASED:
         raise UserError(
-            f"A warehouse keeps up to {MOST_ERASED:,} users out. Remove them from the log, and use a new one."
+            f"A warehouse can have up to {MOST_ERASED:,} erased users. "
+            "Remove the users from the log, and use a new warehouse."
         )
     if len(keys):
         rows = pa.record_batch({"key": keys, "erased_at": pa.repeat(pa.scalar(run.started_at, INSTANT), len(keys))})
@@ -108,7 +110,7 @@ def _add_to_the_list(run: Run, ids: pa.Array) -> None:
 
 
 def _edits(run: Run, erased: ErasedUsers) -> Iterator[tuple[Contract, Edit]]:
-    """Each is made before the next is asked for."""
+    """Yield each table with its edit. Apply each edit before taking the next, which may depend on its result."""
     yield tables.SEGMENT_SKETCHES, functools.partial(erase_rows.from_sketches, erased)
     yield tables.SAMPLED_EVENTS, functools.partial(erase_rows.from_hashed_rows, erased)
     yield tables.SAVED_IDS, functools.partial(erase_rows.from_hashed_rows, erased)
@@ -139,11 +141,11 @@ def _cluster_sizes(run: Run) -> dict[int, int]:
 
 
 def _rewrite(run: Run, contract: Contract, edit: Edit) -> int:
-    """Write again the files that the edit changes. Returns how many there were."""
+    """Rewrite the files that the edit changes, and return their number."""
     if not run.base(contract):
         return 0
     table = run.table(contract)
-    with run.step(contract.name, f"Erasing them from {contract.name}"):
+    with run.step(contract.name, f"Erasing the users from {contract.name}"):
         task = functools.partial(_rewrite_files, edit, run.writer(contract))
         files, replaced = Messages.of_pieces(run.engine(), table.files, task).collect(FILES, _REPLACED)
     if locations := set(replaced["location"].to_pylist()):
@@ -160,7 +162,7 @@ def _rewrite_files(edit: Edit, writer: TableWriter, files: list[DataFile]) -> Ou
 
 
 def _find_overlaps_again(run: Run) -> list[str]:
-    """Their counts of users come from the sketches alone. If that cannot be done, it says what remains."""
+    """Compute `audience_overlap` again from the cleaned sketches. If that fails, return a note about what remains."""
     table = run.base(tables.AUDIENCE_OVERLAP)
     if not (table and table.rows):
         return []
@@ -168,5 +170,5 @@ def _find_overlaps_again(run: Run) -> list[str]:
     try:
         write_overlaps(run, DayRange(days["from_day"], days["to_day"]))
     except UserError as error:
-        return [f"the totals of `audience_overlap`, which cannot be made again: {error}"]
+        return [f"the totals of `audience_overlap`, which cannot be computed again: {error}"]
     return []

@@ -1,4 +1,7 @@
-"""What erasing users does to a batch of each table. A batch that holds none of them comes back as it is."""
+"""Removes erased users from a batch of rows, with one function for each kind of table.
+
+If nothing changes, a function returns the same batch object. The caller uses this to skip unchanged files.
+"""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -23,10 +26,10 @@ _ERASED_VALUE = "erased"
 
 
 def from_sketches(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A segment that has no other user goes too, since its name may tell of them."""
+    """A segment with no users left is removed, because its name could identify an erased user."""
     offsets, hashes, thetas = read_samples(rows["theta"])
     is_erased = erased.have_hashes(hashes)
-    # A sample's bound can be the hash of the first user that it leaves out.
+    # The theta of a sample can be the hash of the first user outside the sample, so it must be replaced too.
     has_erased_bound = erased.have_hashes(thetas) & (thetas < FULL_THETA)
     changed = np.union1d(owners(offsets)[is_erased], np.flatnonzero(has_erased_bound))
     if not len(changed):
@@ -35,7 +38,8 @@ def from_sketches(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
     for row in changed:
         own = slice(offsets[row], offsets[row + 1])
         hll[row] = without_coupons(hll[row], hashes[own][is_erased[own]])
-    offsets, hashes = offsets_of(~is_erased)[offsets], hashes[~is_erased]
+    offsets = offsets_of(~is_erased)[offsets]
+    hashes = hashes[~is_erased]
     has_users = np.diff(offsets) > 0
     bounded = np.flatnonzero(has_erased_bound & has_users)
     thetas[bounded] = hashes[offsets[bounded + 1] - 1] + 1
@@ -58,14 +62,14 @@ def from_cluster_sketches(erased: ErasedUsers, sizes: Mapping[int, int], rows: p
 
 
 def from_cluster_profiles(erased: ErasedUsers, sizes: Mapping[int, int], rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A value is theirs if it holds their id and one user has it. It may also be part of the cluster's name."""
+    """Remove each value that contains an erased id and has only one user. Remove it from the cluster's name too."""
     has_one_user = np.round(numbers(rows["share"], np.float64) * numbers(rows["users"])) <= 1
-    is_theirs = erased.are_named_in(rows["value"]) & has_one_user
+    is_erased = erased.are_named_in(rows["value"]) & has_one_user
     names = rows["name"]
-    for value in rows["value"].filter(is_theirs).to_pylist():
+    for value in rows["value"].filter(is_erased).to_pylist():
         names = pc.replace_substring(names, value[:LONGEST_VALUE_IN_A_NAME], _ERASED_VALUE)
-    rows = pa.record_batch(columns_of(rows) | {"name": names}) if is_theirs.any() else rows
-    return _with_sizes(_without(rows, is_theirs), sizes)
+    rows = pa.record_batch(columns_of(rows) | {"name": names}) if is_erased.any() else rows
+    return _with_sizes(_without(rows, is_erased), sizes)
 
 
 def _with_sizes(rows: pa.RecordBatch, sizes: Mapping[int, int]) -> pa.RecordBatch:
@@ -76,15 +80,15 @@ def _with_sizes(rows: pa.RecordBatch, sizes: Mapping[int, int]) -> pa.RecordBatc
 
 
 def from_item_lists(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """An item such as a profile's page can be named after its user. One that is a short number is so by chance."""
-    is_theirs = np.zeros(len(rows), bool)
+    """Remove items that contain an erased id, such as profile pages. Short numbers match by chance, so they stay."""
+    is_erased = np.zeros(len(rows), bool)
     for items in (rows[name] for name in ("item", "recommended") if name in rows.schema.names):
         distinct = items.unique()
         named = distinct.filter(
             erased.are_named_in(distinct) & ~as_mask(pc.match_substring_regex(distinct, SHORT_NUMBER))
         )
-        is_theirs |= as_mask(pc.is_in(items, named))
-    return _without(rows, is_theirs)
+        is_erased |= as_mask(pc.is_in(items, named))
+    return _without(rows, is_erased)
 
 
 def from_rejects(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -98,7 +102,7 @@ def from_failed_runs(erased: ErasedUsers, rows: pa.RecordBatch) -> pa.RecordBatc
 
 
 def from_saved_segments(erased: ErasedUsers, id_dimensions: set[str], rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Where a dimension is the id itself, an expression can name a user."""
+    """If the id column is also a dimension, a saved expression can contain an id."""
     before = rows["expression"].to_pylist()
     after = [text and _without_users(erased, id_dimensions, text) for text in before]
     return rows if after == before else pa.record_batch(columns_of(rows) | {"expression": pa.array(after, pa.string())})

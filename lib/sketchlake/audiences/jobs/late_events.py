@@ -1,8 +1,8 @@
-"""Adds late events to stored days whose other events have left the log, in part or whole.
+"""Adds late events to stored days when some or all of their other events have been deleted from the log.
 
-Users are added by a union of the sketches, which gives the same however often it is done. Events are added only if
-they were not counted before: see `CountedFiles`. A file that was rewritten may hold counted events beside late ones,
-so there only the events of users who are new to the day are added.
+Users are added by a union of the sketches, which is safe to repeat. Event totals are not safe to repeat, so an event is
+added only if `CountedFiles` shows that it was not counted before. A rewritten file may have both counted events and
+late events. From such a file, only the events of users who are new to the day are added.
 """
 
 import functools
@@ -44,14 +44,15 @@ _ORDER = [(name, "ascending") for name in SEGMENT_SKETCHES.key]
 
 
 class Extended(NamedTuple):
-    days: dict[date, StoredDay]  # those that have gained events or users
-    files: list[dict[str, Any]]  # of all that were tried
+    days: dict[date, StoredDay]  # The days that have gained events or users.
+    files: list[dict[str, Any]]  # The files that were written, also for days that have gained nothing.
 
 
 def add_late_events(
     run: Run, source: Source, parser: EventParser, versions: Versions, uncounted: Mapping[date, Uncounted]
 ) -> Extended:
-    days, engine = sorted(uncounted), run.engine()
+    days = sorted(uncounted)
+    engine = run.engine()
     sent, parts = versions.send(engine, days, with_unshared=True)
     counter = _LateCounter(parser, dict(uncounted), versions.stored.files(days), parts)
     unread = frozenset(source.origins()).difference(*(each.new | each.rewritten for each in uncounted.values()))
@@ -84,14 +85,15 @@ class _LateCounter:
     parts: int
 
     def send(self, batches: Iterator[Batch], account: RowAccount) -> Outbox:
-        """Each segment's late events."""
+        """Send the number of late events in each segment."""
         store = SketchStore(self.stored)
         for batch in batches:
             events = self.parser.parse(batch, account)
             for number, rows in events.rows_by_day.items():
                 files = self.uncounted.get(day := numbered_day(number))
                 if files and batch.file in files.rewritten:
-                    hashes, everyone = theta_hashes(events.users.take(rows)), store.everyone(day)
+                    hashes = theta_hashes(events.users.take(rows))
+                    everyone = store.everyone(day)
                     rows = rows[(hashes < everyone.theta) & ~is_among(everyone.hashes, hashes)]
                 elif not (files and batch.file in files.new):
                     continue
@@ -105,11 +107,13 @@ class _LateCounter:
 
 
 def _unite(described: dict[int, StoredDay], writer: TableWriter, inbox: Inbox) -> Outbox:
-    stored, fresh, late = inbox[STORED], inbox[FRESH], inbox[_LATE]
+    stored = inbox[STORED]
+    fresh = inbox[FRESH]
+    late = inbox[_LATE]
     both = pa.concat_batches([stored, fresh])
     if not len(both):
         return
-    segments, firsts = dense_ids(both["key"])  # the stored ones come first, each under its own place
+    segments, firsts = dense_ids(both["key"])  # Stored row i is segment i. New segments follow.
     order, starts = group(segments, len(firsts))
     offsets, hashes, thetas = read_samples(both["theta"].take(order))
     bounds = np.minimum.reduceat(thetas, starts[:-1])
@@ -121,7 +125,7 @@ def _unite(described: dict[int, StoredDay], writer: TableWriter, inbox: Inbox) -
     columns = stored_columns(united_offsets, united, bounds, _united_hll(both["hll"].take(order), starts))
     places = find(rows["key"], late["key"])
     added = np.bincount(places[places >= 0], numbers(late["events"])[places >= 0], len(rows)).astype(np.int64)
-    # A counted user's late event in a rewritten file is not added, but a segment has an event for each of its users.
+    # Some late events in rewritten files are not counted, but a segment must have at least as many events as users.
     events = np.maximum(numbers(rows["events"]) * is_stored + added, np.diff(united_offsets))
     result = pa.record_batch(columns_of(rows) | columns | {"events": events}).sort_by(_ORDER)
     yield from writer.write([with_descriptions(result, described)])

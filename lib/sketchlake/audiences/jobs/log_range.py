@@ -1,4 +1,7 @@
-"""What an exact answer must read of the log. The log's days are not known before it is read, so this errs on more."""
+"""Finds the terms and days that an exact answer must read from the log.
+
+The last day of the log is not known until the log is read. So the range can be wider than needed, but never narrower.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -9,7 +12,7 @@ from sketchlake.days import DayRange
 
 
 def _evaluated(expression: Expression) -> Sequence[Expression]:
-    """Its operands, with `all` where a NOT is relative to everyone."""
+    """Return the operands that must be evaluated. A NOT that is relative to all users also needs `all`."""
     operands = () if isinstance(expression, Leaf) else operands_of(expression)
     if isinstance(expression, And) and not all(isinstance(operand, Not) for operand in operands):
         return [operand.operand if isinstance(operand, Not) else operand for operand in operands]
@@ -24,7 +27,7 @@ def leaves_of(expression: Expression) -> Iterator[Leaf]:
 
 
 def range_to_read(expressions: Sequence[Expression], within: DayRange, last_sketched: date | None) -> DayRange:
-    """The log goes on at least until the last sketched day, or the answer is refused."""
+    """Assume that the log reaches at least the last sketched day. If it does not, the job refuses to answer anyway."""
     floor = last_sketched or date.min
     ranges = [own for each in expressions for own in _ranges(each, within, within.last or floor, floor)]
     first = min(own.start for own in ranges)
@@ -33,7 +36,7 @@ def range_to_read(expressions: Sequence[Expression], within: DayRange, last_sket
 
 
 def _ranges(expression: Expression, within: DayRange, earliest_end: date, floor: date) -> Iterator[DayRange]:
-    """The expression is evaluated on ranges inside this one, none of which ends before `earliest_end`."""
+    """Yield the ranges to read. The expression's range is inside `within`, and ends on `earliest_end` or later."""
     if isinstance(expression, During):
         earliest = range_of(expression, earliest_end)
         is_relative = isinstance(expression.first, int) or isinstance(expression.last, int)

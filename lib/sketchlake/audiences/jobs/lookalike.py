@@ -1,8 +1,8 @@
-"""The `lookalike` job: the users outside an audience who are most like it.
+"""The `lookalike` job: finds the users outside an audience who are most similar to its members.
 
-A model is fitted on a sample, on the driver, and tasks score every user with it. The audience's own events are no
-evidence, so that members look as they would without having joined. But where few members have any other event, as
-with a region, those events are used, and the dimensions of the audience's terms are left out instead.
+The driver fits a model on a sample of the users, and tasks score every user with it. The model must not learn the
+definition of the audience, so it ignores the events that match a term of the expression. For some audiences, such as
+a region, few members have any other event. The model then uses all events, and ignores the dimensions of those terms.
 """
 
 import functools
@@ -52,13 +52,14 @@ from sketchlake.warehouse.writer import TableWriter
 
 log = logging.getLogger(__name__)
 
-MOST_USERS = 20_000_000  # one task puts them in order
-_LEAST_USERS = 10  # on each side
+MOST_USERS = 20_000_000  # One task sorts all the users that are written.
+_LEAST_USERS = 10  # This many users are needed inside the audience, and also outside it.
 _PART_EVENTS = 4_000_000
-_SAMPLED_USERS = 400_000  # of the members, and of the others
-_SAMPLED_VISITS = 5_000_000  # likewise
+# These two limits apply separately to the members and to the other users.
+_SAMPLED_USERS = 400_000
+_SAMPLED_VISITS = 5_000_000
 _SHARE_WITH_OTHER_EVENTS = 0.25
-_FOLDS = 5  # one of which is held out
+_FOLDS = 5  # One user in this many is held out to measure the lift.
 _LEAST_JUDGED_SHARE = 0.01
 _DRIVERS = 10
 _SCORED = Channel.of("scored", LOOKALIKES.schema)
@@ -76,7 +77,7 @@ def lookalike(run: Run, expression: str, wanted: int, out: str, days: DayRange) 
     origin = OTHER_EVENT if has_other_events else OTHER_DIMENSION
     member_rate = _rate(totals["members"], totals["visits_of_members"])
     other_rate = _rate(totals["others"], totals["visits"] - totals["visits_of_members"])
-    with run.step("fit", "Learning what sets the audience apart"):
+    with run.step("fit", "Learning how the audience differs from other users"):
         sampling = functools.partial(_sample, member_rate, other_rate)
         users, sampled = gathered[USERS, VISITS].gather(part_count, sampling).collect(USERS, VISITS)
         users = users.sort_by("user")
@@ -99,7 +100,7 @@ def lookalike(run: Run, expression: str, wanted: int, out: str, days: DayRange) 
 
 
 def _gather(run: Run, text: str, days: DayRange) -> tuple[Messages, int, dict[str, int]]:
-    """Each user with their visits, the number of parts that they are in, and the counts of the log's rows."""
+    """Return the users with their visits, the number of parts that they are split into, and the log's row counts."""
     found = membership(run, [text], days, listed=True)
     inner = list(parts(found.expressions[0]))
     own = [part for part in inner if isinstance(part, Term | Like) and part != ALL and not is_cluster(part)]
@@ -107,8 +108,8 @@ def _gather(run: Run, text: str, days: DayRange) -> tuple[Messages, int, dict[st
     source, parser = open_events(run.config, found.within)
     engine = run.engine()
     part_count = parts_for(source.most_rows, _PART_EVENTS, engine.cores)
-    tells_days = bool(required(run.config.events, "events").time) and not is_about_days
-    sender = VisitSender(parser, list(hints.all_as_stored(run.config, own).values()), tells_days, part_count)
+    uses_days = bool(required(run.config.events, "events").time) and not is_about_days
+    sender = VisitSender(parser, list(hints.all_as_stored(run.config, own).values()), uses_days, part_count)
     with run.step("visits", "Reading each user's segments"):
         seeds = found.messages.map(MEMBERS, functools.partial(_send_seeds, part_count))
         gathered = (seeds + read_again(engine, source, sender.send, frozenset())).gather(part_count, gather_users)
@@ -136,22 +137,24 @@ def _refuse_too_few(is_member: Mask) -> None:
     members = int(is_member.sum())
     if min(members, len(is_member) - members) < _LEAST_USERS:
         raise UserError(
-            f"To learn from, there are {members:,} user(s) in the audience and {len(is_member) - members:,} outside it "
-            f"who have a segment beside the audience's own terms. It takes {_LEAST_USERS} on each side. Choose another "
-            "audience or more days, or give [events] more `dimensions`."
+            f"There are too few users to learn from: {members:,} user(s) in the audience and "
+            f"{len(is_member) - members:,} outside it have a segment that the expression does not name. "
+            f"At least {_LEAST_USERS} on each side are needed. "
+            "Choose another audience or more days, or add more `dimensions` to [events]."
         )
 
 
 def _held_out_lift(visits: Visits, is_member: Mask, has_evidence: Mask, share: float) -> float:
     is_held_out = np.zeros(len(is_member), bool)
     for side in (is_member, ~is_member):
-        is_held_out[np.flatnonzero(side & has_evidence)[::_FOLDS]] = True  # the users are in the order of their hashes
+        # The users are sorted by hash, so this is a random choice.
+        is_held_out[np.flatnonzero(side & has_evidence)[::_FOLDS]] = True
     model = lookalike_model.fit(visits, is_member, has_evidence & ~is_held_out, 0)
     return lookalike_model.lift(model.scores(visits)[is_held_out], is_member[is_held_out], share)
 
 
 def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, is_used: Mask) -> list[dict[str, Any]]:
-    """The segments that raise the members' scores most above the others'."""
+    """Return the segments that contribute most to the difference in score between members and other users."""
     columns = find(model.segments, visits.segments)
 
     def shares(is_counted: Mask) -> Any:
@@ -161,12 +164,11 @@ def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, 
     weights = model.weights[: len(model.segments)]
     inside = shares(is_member & is_used)
     outside = shares(~is_member & is_used)
-    merit = np.maximum(weights, 0) * (inside - outside)
-    best = [row for row in np.argsort(-merit, kind="stable")[:_DRIVERS] if merit[row] > 0]
+    contribution = np.maximum(weights, 0) * (inside - outside)
+    best = [row for row in np.argsort(-contribution, kind="stable")[:_DRIVERS] if contribution[row] > 0]
     keys = model.segments[best]
-    found = gathered.map(NAMES, lambda rows: NAMES.to(0, rows.filter(is_among(keys, rows["segment"])))).collect(NAMES)[
-        0
-    ]
+    selected = gathered.map(NAMES, lambda rows: NAMES.to(0, rows.filter(is_among(keys, rows["segment"]))))
+    (found,) = selected.collect(NAMES)
     names = {row["segment"]: segment_name(row["dimension"], row["value"]) for row in found.to_pylist()}
     return [
         {

@@ -1,7 +1,7 @@
-"""Tells an audience's members from other users by the segments that they are in: a logistic regression.
+"""A logistic regression that separates an audience's members from other users by the segments that they are in.
 
-A user's segments are scaled by how many there are, and that number is a feature of its own. Otherwise the busiest users
-would resemble every audience.
+The more segments a user has, the less each one counts. The number of segments is also a separate feature. Without
+these two steps, the most active users would look similar to every audience.
 """
 
 import warnings
@@ -21,7 +21,7 @@ _INVERSE_PENALTY = 0.7
 
 
 class Visits(NamedTuple):
-    """Each distinct pair of a user, by their number, and a segment, by its key."""
+    """The distinct pairs of a user and a segment. A user is a row number, and a segment is the hash of its name."""
 
     users: Array
     segments: Array
@@ -31,11 +31,11 @@ class Visits(NamedTuple):
 @dataclass(frozen=True)
 class Model:
     segments: Array
-    weights: Array  # of the segments, and then of the levels of activity
+    weights: Array  # One weight for each segment, followed by one for each level of activity.
     intercept: float
 
     def scores(self, visits: Visits) -> Array:
-        """Each user's chance of being a member, among users like those of the log."""
+        """Return each user's probability of being a member."""
         return 1 / (1 + np.exp(-(_features(visits, self.segments) @ self.weights + self.intercept)))
 
 
@@ -50,20 +50,24 @@ def _features(visits: Visits, segments: Array) -> Any:
 
 
 def fit(visits: Visits, is_member: Mask, is_used: Mask, log_odds_shift: float) -> Model:
-    """On the users who are used. The shift makes good that members and others were sampled at different rates."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import, and only the driver needs it
+    """Fit on the users that `is_used` marks. The shift corrects for sampling members and others at different rates."""
+    from sklearn.exceptions import ConvergenceWarning  # This is slow to import, and tasks do not need it.
     from sklearn.linear_model import LogisticRegression
 
     segments, users = np.unique(visits.segments[is_used[visits.users]], return_counts=True)
-    commonest = np.argsort(-users, kind="stable")[:MOST_SEGMENTS]
-    segments = np.sort(segments[commonest[users[commonest] > 1]])
+    most_common = np.argsort(-users, kind="stable")[:MOST_SEGMENTS]
+    segments = np.sort(segments[most_common[users[most_common] > 1]])
     regression = LogisticRegression(C=_INVERSE_PENALTY, max_iter=200, tol=1e-6)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the order of users settles early
+    # The ranking of the users becomes stable long before the weights converge.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         regression.fit(_features(visits, segments)[is_used], is_member[is_used])
     return Model(segments, regression.coef_[0], float(regression.intercept_[0]) + log_odds_shift)
 
 
 def lift(scores: Array, is_member: Mask, share: float) -> float:
-    """How many times as often members score among the top share of the others as those others do."""
+    """Return how many times more often a member gets a top score than another user does.
+
+    A top score is one that only the given share of the other users reach.
+    """
     threshold = np.quantile(scores[~is_member], 1 - share, method="lower")
     return float(np.mean(scores[is_member] >= threshold) / np.mean(scores[~is_member] >= threshold))

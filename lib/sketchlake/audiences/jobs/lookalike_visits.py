@@ -1,4 +1,4 @@
-"""The evidence of `lookalike`: which segments each user is in, without the terms of the audience itself."""
+"""Reads the input of the `lookalike` model from the log. A visit is a distinct pair of a user and a segment."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,21 +20,21 @@ from sketchlake.sketches.collector import Labels
 from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.source import Batch
 
-# Where a visit comes from. An event that has one of the audience's terms is the audience's own.
-OWN_EVENT = 0
-OTHER_EVENT = 1
-OTHER_DIMENSION = 2  # added unless one of those terms has the segment's dimension
+# The `origin` of a visit is made from these bit flags. The job chooses one flag, and uses the visits that have it.
+OWN_EVENT = 0  # The event matches a term of the audience's expression.
+OTHER_EVENT = 1  # The event matches no term.
+OTHER_DIMENSION = 2  # No term has the same dimension as the segment.
 
 VISITS = Channel("visits", user=pa.int64(), segment=pa.int64(), origin=pa.int8())
 IDS = Channel("ids", user=pa.int64(), id=pa.string())
 SEEDS = Channel("seeds", user=pa.int64())
 USERS = Channel("users", user=pa.int64(), id=pa.string(), is_member=pa.bool_())
 NAMES = Channel("names", segment=pa.int64(), dimension=pa.string(), value=pa.string())
-_DAY = "all DURING"  # stands as the dimension of a day's users
+_DAY = "all DURING"  # Days are treated as the values of this dimension.
 
 
 def segment_name(dimension: str, value: str) -> str:
-    """As an expression."""
+    """Return the segment as an expression."""
     if dimension == _DAY:
         return as_text(During(ALL, numbered_day(int(value)), numbered_day(int(value))))
     return str(Term(dimension, value))
@@ -44,7 +44,7 @@ def segment_name(dimension: str, value: str) -> str:
 class VisitSender:
     parser: EventParser
     own: list[Term | Like]
-    tells_days: bool  # whether the days on which a user came are evidence
+    uses_days: bool  # Whether the model uses the days on which a user came.
     parts: int
 
     def send(self, batches: Iterator[Batch], account: RowAccount) -> Outbox:
@@ -66,7 +66,7 @@ class VisitSender:
         codes = np.full(len(events.users), -1, np.int32)
         for code, rows in enumerate(events.rows_by_day.values()):
             codes[rows] = code
-        return [Labels(_DAY, codes, pa.array(map(str, events.rows_by_day), pa.string()))] if self.tells_days else []
+        return [Labels(_DAY, codes, pa.array(map(str, events.rows_by_day), pa.string()))] if self.uses_days else []
 
     def _send_visits(self, labels: Labels, rows: Array, users: Array, origins: Array) -> Outbox:
         values = labels.values.cast(pa.string()).fill_null("")
@@ -85,7 +85,7 @@ class VisitSender:
 
 
 def gather_users(inbox: Inbox) -> Outbox:
-    """Each user's USERS row and VISITS, in one part."""
+    """Deduplicate the users and visits of one part, and mark the members of the audience."""
     visits = distinct_rows(inbox[VISITS], "user", "segment", "origin")
     users = distinct_rows(inbox[IDS], "user")
     is_member = is_among(inbox[SEEDS]["user"], users["user"])
@@ -103,8 +103,8 @@ def gather_users(inbox: Inbox) -> Outbox:
 
 
 def evidence(users: pa.RecordBatch, visits: pa.RecordBatch, origin: int) -> Visits:
-    """The visits of these users that have this origin."""
+    """Return the visits of these users whose origin has this flag."""
     visits = distinct_rows(visits.filter(numbers(visits["origin"]) & origin > 0), "user", "segment")
     places = find(users["user"], visits["user"])
-    is_theirs: Mask = places >= 0
-    return Visits(places[is_theirs], numbers(visits["segment"])[is_theirs], len(users))
+    is_selected: Mask = places >= 0
+    return Visits(places[is_selected], numbers(visits["segment"])[is_selected], len(users))

@@ -1,4 +1,7 @@
-"""The `overlap` job: pairs of segments that share users, from the stored sketches alone."""
+"""The `overlap` job: finds the pairs of segments that share users. It reads only the stored sketches.
+
+The job unites the days of each segment into one sample of users, and runs the threshold join on these samples.
+"""
 
 import functools
 import logging
@@ -65,11 +68,12 @@ class Written(NamedTuple):
 def write_overlaps(run: Run, asked: DayRange, check_users: Callable[[int], None] = lambda users: None) -> Written:
     settings = run.config.overlap or OverlapConfig()
     store, found, names = Audiences(run.config).select(settings.dimensions, asked)
-    days, files = asked.or_found(found), store.files(found)
+    days = asked.or_found(found)
+    files = store.files(found)
     everyone = union_size([store.sketches(day, [ALL])[ALL] for day in found]).users
     check_users(round(everyone))
     rows = Banding.for_threshold(settings.min_jaccard).rows
-    banding = Banding(MINHASH_BINS // rows, rows)  # every bin, because a small segment fills few
+    banding = Banding(MINHASH_BINS // rows, rows)  # Use all bins, because a small segment fills few of them.
     is_banded = settings.method == "lsh"
     criterion = Criterion(settings.min_jaccard, np.inf if is_banded else settings.min_containment, settings.min_users)
     engine = run.engine(Workload(sum(file.size for file in files)))
@@ -106,9 +110,10 @@ def _unite_days(banding: Banding, min_users: int, inbox: Inbox) -> Outbox:
     offsets, hashes, thetas = read_samples(days["theta"].take(order))
     bounds = np.minimum.reduceat(thetas, starts[:-1])
     united, tokens = unite_samples(offsets[starts], hashes, bounds)
-    sizes, hll = np.diff(united).astype(np.int32), days["hll"].take(order)
+    sizes = np.diff(united).astype(np.int32)
+    hll = days["hll"].take(order)
     users = sizes.astype(np.int64)
-    for segment in np.flatnonzero(bounds < FULL_THETA):  # as `count` gives them
+    for segment in np.flatnonzero(bounds < FULL_THETA):  # Estimate the size in the same way as `count`.
         own = range(starts[segment], starts[segment + 1])
         samples = (Sample(hashes[offsets[row] : offsets[row + 1]], int(thetas[row])) for row in own)
         users[segment] = (
@@ -132,19 +137,23 @@ def _measure(settings: OverlapConfig, everyone: float, days: DayRange, pairs: pa
     shared, size_a, size_b, users_a, users_b, bound_a, bound_b = (
         numbers(pairs[name]) for name in ("shared", "size_a", "size_b", "users_a", "users_b", "bound_a", "bound_b")
     )
-    bound, jaccard = np.minimum(bound_a, bound_b), pairs["jaccard"].to_numpy()
-    chance, is_exact = bound / FULL_THETA, bound == FULL_THETA
-    smaller, sampled = np.minimum(users_a, users_b), np.where(users_a <= users_b, size_a, size_b)
-    # The smaller segment's size is known far better than the sample tells, so only the share comes from that.
+    bound = np.minimum(bound_a, bound_b)
+    jaccard = pairs["jaccard"].to_numpy()
+    chance = bound / FULL_THETA
+    is_exact = bound == FULL_THETA
+    smaller = np.minimum(users_a, users_b)
+    sampled = np.where(users_a <= users_b, size_a, size_b)
+    # The size of the smaller segment is known more accurately than the common sample shows. So the sample gives only
+    # the containment, and `users_both` is the containment multiplied by that size.
     containment = shared / sampled
     containment_low, containment_high = estimate.share_interval(shared, sampled, chance)
     jaccard_low, jaccard_high = estimate.share_interval(shared, size_a + size_b - shared, chance)
     is_size_exact = np.where(users_a <= users_b, bound_a, bound_b) == FULL_THETA
-    # Otherwise its own error counts too. It is at most that of its sample.
-    doubt = np.where(is_size_exact, 0, estimate.relative_margin(sampled, chance))
+    # If that size is an estimate, its error widens the interval. The error of the sample is an upper limit for it.
+    size_error = np.where(is_size_exact, 0, estimate.relative_margin(sampled, chance))
     both = np.rint(containment * smaller)
-    below = np.hypot(containment - containment_low, containment * doubt) * smaller
-    above = np.hypot(containment_high - containment, containment * doubt) * smaller
+    below = np.hypot(containment - containment_low, containment * size_error) * smaller
+    above = np.hypot(containment_high - containment, containment * size_error) * smaller
     lift = both * everyone / (1.0 * users_a * users_b)
     is_contained = (containment_low >= settings.min_containment) & (lift >= settings.min_lift)
     columns = _in_order(pairs) | {
@@ -165,6 +174,7 @@ def _measure(settings: OverlapConfig, everyone: float, days: DayRange, pairs: pa
 
 
 def _in_order(pairs: pa.RecordBatch) -> dict[str, pa.Array]:
+    """Swap the two sides of a pair where needed, so that the name of segment `a` sorts first."""
     dimensions, values = ([pairs[f"{name}_{side}"] for side in "ab"] for name in _NAMES)
     is_swapped = pc.if_else(pc.equal(*dimensions), pc.greater(*values), pc.greater(*dimensions))
     return {

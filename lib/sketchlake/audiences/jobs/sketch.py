@@ -19,7 +19,7 @@ from sketchlake.audiences.erased_users import keep_erased_out
 from sketchlake.audiences.events import EventParser, open_events
 from sketchlake.audiences.jobs.completeness import incomplete_without_filters
 from sketchlake.audiences.jobs.late_events import add_late_events
-from sketchlake.audiences.jobs.oddities import Oddities, report_alike_values
+from sketchlake.audiences.jobs.oddities import Oddities, report_case_variants
 from sketchlake.audiences.jobs.sampled_events import SampledEvents
 from sketchlake.audiences.jobs.sketch_merge import write_days
 from sketchlake.audiences.jobs.sketch_task import DaySummary, ScanSummary, collect_partials
@@ -133,7 +133,7 @@ class _Update:
         committed = self._of_days(files, outcome.written) + self._of_days(late_files, outcome.extended)
         self._run.discard([file for file in files + late_files if file not in committed])
         self._commit(committed + self._carried_files(), found_date_order)
-        report_alike_values(versions.fresh, list(outcome.written))
+        report_case_variants(versions.fresh, list(outcome.written))
         return outcome
 
     def _refuse_collapsed_rebuild(self) -> None:

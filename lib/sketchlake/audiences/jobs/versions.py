@@ -1,4 +1,4 @@
-"""Brings two versions of some days' sketches together, segment by segment: the stored one, and the log's."""
+"""Compares two versions of a day's sketches: the stored version, and the fresh version that was made from the log."""
 
 import functools
 from collections.abc import Collection, Mapping
@@ -39,18 +39,22 @@ def segment_keys(rows: pa.RecordBatch) -> Array:
 @dataclass(frozen=True)
 class Versions:
     stored: SketchStore
-    fresh: SketchStore  # of files that are written, but not committed
+    fresh: SketchStore  # Its files are written, but not yet committed.
 
     def shared_names(self, day: date) -> set[str]:
-        """The dimensions and rules that mean the same in both, with everyone."""
+        """Return the names (dimensions, rules and `all`) that have the same definition in both versions."""
         stored = self.stored.day(day).definitions
         return {
             name for name, own in self.fresh.day(day).definitions.items() if definitions.are_same(own, stored.get(name))
         }
 
     def send(self, engine: Engine, days: list[date], with_unshared: bool) -> tuple[Messages, int]:
-        """STORED and FRESH, of the shared names, and the number of parts that they go to."""
-        stored, fresh = self.stored.files(days), self.fresh.files(days)
+        """Send both versions of each segment to the same part. Return the messages and the number of parts.
+
+        Only the shared names are sent. With `with_unshared`, the stored sketches of all other names are sent too.
+        """
+        stored = self.stored.files(days)
+        fresh = self.fresh.files(days)
         parts = parts_for(sum(file.size for file in stored + fresh), _PART_BYTES, engine.cores)
         shared = {day: self.shared_names(day) for day in days}
         sent = read_files(engine, fresh, list(_COLUMNS), functools.partial(_send, FRESH, shared, parts))
@@ -58,14 +62,16 @@ class Versions:
         return sent + read_files(engine, stored, list(_COLUMNS), send_stored), parts
 
     def days_losing_users(self, engine: Engine, parser: EventParser, days: Collection[date]) -> set[date]:
-        """Those on which the log's sketches lack a stored user.
+        """Return the days on which a stored user is missing from the fresh sketches.
 
-        A user who moves from one segment to another is a correction of the log. But where the log also has fewer
-        events, a user who is missing from any segment is lost.
+        A user who has moved to another segment is normally a correction of the log, and is not lost. But if the day
+        also has fewer events, a user who is missing from any segment counts as lost.
         """
-        losing, shrunk = set(), []
+        losing = set()
+        shrunk = []
         for day in days:
-            stored, fresh = self.stored.everyone(day), self.fresh.everyone(day)
+            stored = self.stored.everyone(day)
+            fresh = self.fresh.everyone(day)
             expected = stored.under(fresh.theta)
             if not is_among(fresh.hashes, expected[are_expected(parser, expected)]).all():
                 losing.add(day)
@@ -79,18 +85,19 @@ class Versions:
 
 
 def _send(channel: Channel, names: Mapping[date, set[str]] | None, parts: int, rows: pa.RecordBatch) -> Outbox:
-    """A batch is of one file, and so of one day."""
+    """A batch comes from one file, so all its rows have the same day."""
     if names is not None and len(rows):
         rows = definitions.defined_by(rows, names[rows["day"][0].as_py()])
     return channel.by("key", parts, columns_of(rows) | {"key": segment_keys(rows)})
 
 
 def _count_lost(parser: EventParser, inbox: Inbox) -> Outbox:
-    stored, fresh = inbox[STORED], inbox[FRESH]
+    stored = inbox[STORED]
+    fresh = inbox[FRESH]
     offsets, hashes, _ = read_samples(stored["theta"])
     fresh_offsets, fresh_hashes, fresh_thetas = read_samples(fresh["theta"])
     rows = owners(offsets)
-    # A segment that the log lacks has lost all of its users.
+    # A segment that is missing from the fresh sketches has lost all its users.
     thetas = np.append(fresh_thetas, np.iinfo(np.int64).max)[find(fresh["key"], stored["key"])]
     memberships = numbers(fresh["key"])[owners(fresh_offsets)] + fresh_hashes
     is_lost = ~is_among(memberships, numbers(stored["key"])[rows] + hashes) & (hashes < thetas[rows])

@@ -108,6 +108,6 @@ class Resolved:
             within = self._within if days == own_days else DayRange(days[0], days[-1])
             yield from hints.empty_terms(config, store, within, [named])
         filled = [term for term in used.keys() - empty if isinstance(term, Term)]
-        yield from hints.alike_values(config, store, sorted(set().union(*used.values())), sorted(filled))
+        yield from hints.case_variants(config, store, sorted(set().union(*used.values())), sorted(filled))
         for name, lost in self._uncovered.items():
             yield f"{name} has missed {lost:,} event(s) while it was not in the config. Put it back, and sketch again."
