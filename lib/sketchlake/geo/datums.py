@@ -1,6 +1,7 @@
-"""GCJ-02 and BD-09, which Chinese maps use, to and from WGS84.
+"""Converts between WGS84 and the two datums of Chinese maps, GCJ-02 and BD-09.
 
-A source declares its datum. No box round China decides it, as every such box takes in parts of its neighbours.
+The config names the datum of each source, and every point of that source is converted. The code does not test whether
+a point is in China, because every rectangle around China also contains parts of other countries.
 """
 
 from typing import Literal
@@ -11,7 +12,9 @@ from sketchlake.arrays.buffers import Array
 
 Datum = Literal["wgs84", "gcj02", "bd09"]
 
-_SEMI_MAJOR_AXIS, _ECCENTRICITY_SQUARED = 6_378_245.0, 0.00669342162296594323  # Krasovsky 1940
+# GCJ-02 uses the Krasovsky 1940 ellipsoid.
+_SEMI_MAJOR_AXIS = 6_378_245.0
+_ECCENTRICITY_SQUARED = 0.00669342162296594323
 _BD_FREQUENCY = np.pi * 3000 / 180
 
 
@@ -22,7 +25,7 @@ def from_wgs84(lat: Array, lon: Array, datum: Datum) -> tuple[Array, Array]:
 
 
 def to_wgs84(lat: Array, lon: Array, datum: Datum) -> tuple[Array, Array]:
-    """The shifts have no closed inverse, but change so slowly that three corrections leave under a centimetre."""
+    """There is no formula for this direction. Three rounds of correction make the error smaller than a centimetre."""
     true_lat, true_lon = lat, lon
     for _ in range(0 if datum == "wgs84" else 3):
         shown_lat, shown_lon = from_wgs84(true_lat, true_lon, datum)

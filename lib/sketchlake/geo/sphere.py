@@ -1,4 +1,4 @@
-"""Great-circle distances on a sphere of the Earth's mean radius, which are within 0.6% of the ellipsoid's."""
+"""Great-circle distances on a sphere with the Earth's mean radius. They are within 0.6% of those on the ellipsoid."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,19 @@ from sketchlake.arrays.buffers import Array
 
 EARTH_RADIUS = 6_371_008.8
 FARTHEST = np.pi * EARTH_RADIUS
-_AT_ONCE = 4096  # distances that cost as much as halving the work would
+TIE = 1e-6  # Distances that differ by fewer metres are equal, so that rounding never chooses between two legs.
+_DISTANCES_AT_ONCE = 4096  # Computing so many costs about as much as splitting the points once more.
 
 
 def vectors(lat: Array, lon: Array) -> Array:
-    """A unit vector a row. They know no date line and no pole."""
+    """One unit vector in each row. Vectors need no special cases at the date line or at the poles."""
     lat, lon = np.radians(lat), np.radians(lon)
     across = np.cos(lat)
     return np.stack([across * np.cos(lon), across * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def coordinates(points: Array) -> tuple[Array, Array]:
+    """The latitudes and longitudes of unit vectors."""
     x, y, z = points.T
     return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
@@ -32,6 +34,7 @@ def _length(a: Array) -> Array:
 
 
 def between(a: Array, b: Array) -> Array:
+    """The metres between unit vectors."""
     return 2 * EARTH_RADIUS * np.arctan2(_length(a - b), _length(a + b))
 
 
@@ -40,13 +43,18 @@ def distance(lat_a: Array, lon_a: Array, lat_b: Array, lon_b: Array) -> Array:
 
 
 def chord(metres: float) -> float:
-    """The straight distance between unit vectors that lie so far apart."""
+    """The length of the straight line between two unit vectors that are so many metres apart on the surface."""
     return 2 * np.sin(min(metres, FARTHEST) / EARTH_RADIUS / 2)
+
+
+def metres_of(chords: Array) -> Array:
+    """The reverse of `chord`."""
+    return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1))
 
 
 @dataclass(frozen=True)
 class Legs:
-    """The shortest ways between pairs of points. A stop is a leg that ends where it starts."""
+    """The shortest paths between pairs of unit vectors. A stop is a leg that ends where it starts."""
 
     starts: Array
     ends: Array
@@ -54,19 +62,23 @@ class Legs:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def are_stops(self) -> bool:
+        return self.ends is self.starts
+
     def circles(self) -> tuple[Array, Array]:
-        """The centre and radius of a circle round each."""
+        """The centre and the radius of the smallest circle around each leg."""
         middles = self.starts + self.ends
         return middles / _length(middles)[:, None], between(self.starts, self.ends) / 2
 
     def distance(self, legs: Array, points: Array) -> Array:
-        """From each point to the nearest point of the leg whose number stands beside it."""
+        """The metres from each point to its leg. `legs` has the number of a leg for each point."""
         starts = self.starts[legs]
         to_start = between(starts, points)
-        if self.ends is self.starts:
+        if self.are_stops:
             return to_start
         ends = self.ends[legs]
-        normals = np.cross(starts, ends - starts)  # exact for short legs too
+        normals = np.cross(starts, ends - starts)  # The difference keeps this exact for a short leg.
         sizes = _length(normals)
         is_beside = (_dot(np.cross(starts, points), normals) > 0) & (_dot(np.cross(points, ends), normals) > 0)
         sines = np.abs(_dot(points, normals)) / np.where(sizes > 0, sizes, 1)
@@ -74,20 +86,27 @@ class Legs:
         return np.minimum(np.minimum(to_start, between(ends, points)), across)
 
     def nearest(self, points: Array, within: float = np.inf) -> tuple[Array, Array]:
-        """Each point's nearest leg, the first of equals, and its distance, which means nothing if past `within`.
+        """Each point's nearest leg, and the distance to it. In a tie, the first leg wins.
 
-        Points in geohash order are halved until few legs can be the nearest to any of them.
+        For a point that is farther than `within` from every leg, the distance is only known to be above `within`.
+
+        The points should be in geohash order. They are split into halves again and again, and each half keeps only the
+        legs that can be the nearest to one of its points.
         """
-        found, distances = np.zeros(len(points), np.int64), np.full(len(points), np.inf)
+        found = np.zeros(len(points), np.int64)
+        distances = np.full(len(points), np.inf)
         work = [(0, len(points), np.arange(len(self)))] if len(points) else []
         while work:
-            start, stop, legs = work.pop()
-            own, middle = points[start:stop], (start + stop) // 2
-            reach, away = between(own, points[middle]).max() + 1e-3, self.distance(legs, points[middle])
-            legs = legs[away <= min(away.min() + reach, within) + reach]
-            if len(legs) > 1 and len(own) > 1 and len(legs) * len(own) > _AT_ONCE:
-                work += [(start, middle, legs), (middle, stop, legs)]
+            start, end, legs = work.pop()
+            own = points[start:end]
+            middle = (start + end) // 2
+            spread = between(own, points[middle]).max() + 1e-3
+            to_middle = self.distance(legs, points[middle])
+            legs = legs[to_middle <= min(to_middle.min() + spread, within) + spread]
+            if len(legs) > 1 and len(own) > 1 and len(legs) * len(own) > _DISTANCES_AT_ONCE:
+                work += [(start, middle, legs), (middle, end, legs)]
             elif len(legs):
-                each = self.distance(legs, own[:, None])
-                found[start:stop], distances[start:stop] = legs[each.argmin(1)], each.min(1)
+                metres = self.distance(legs, own[:, None])
+                distances[start:end] = metres.min(1)
+                found[start:end] = legs[(metres <= distances[start:end, None] + TIE).argmax(1)]
         return found, distances

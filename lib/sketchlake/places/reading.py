@@ -1,4 +1,4 @@
-"""The `[places]` source: its rows as an id, a point and the kept columns."""
+"""Reads the `[places]` source. Each row becomes an id, a point and the kept columns."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class PlaceParser:
     zone: str
 
     def parse(self, batch: Batch, account: RowAccount) -> tuple[dict[str, pa.Array], Mask]:
-        """Every row's columns, and which rows are usable."""
+        """The columns of all rows, and a mask of the rows that can be used."""
         ids, usable = account.usable_ids(batch, self.id, self.untyped)
         points = self.point.read(batch)
         usable = account.reject_each(batch, usable, points.faults.items())
@@ -38,7 +38,7 @@ class PlaceParser:
         column = plain(column)
         if kind == pa.string():
             column = as_text(column)
-        elif pa.types.is_floating(column.type):  # JSON has no NaN and no infinity
+        elif pa.types.is_floating(column.type):  # Results are printed as JSON, which has no NaN and no infinity.
             column = pc.if_else(np.isfinite(column.to_numpy(zero_copy_only=False)), column, None)
         elif pa.types.is_timestamp(column.type) and not column.type.tz:
             column = pc.assume_timezone(column, self.zone, ambiguous="earliest", nonexistent="latest")
@@ -55,7 +55,7 @@ def open_places(config: Config) -> tuple[Source, PlaceParser]:
 
 
 def stored_type(source: Source, name: str) -> pa.DataType:
-    """One that Delta's first reader version has, and that fits every file."""
+    """The type to store a column in. It fits the column in every file, and Delta reader version 1 supports it."""
     found = filter(None, (find_column(schema, name) for schema in source.schemas()))
     kinds = {_delta_type(column.value_type) for column in found if column.value_type != pa.null()}
     if kinds == {pa.int64(), pa.float64()}:

@@ -1,4 +1,7 @@
-"""Reads the parts of a table in geohash order that hold some ranges, by the statistics of files and row groups."""
+"""Reads the places in some geohash ranges.
+
+The table is sorted by geohash, so the statistics of its files and row groups show which of them can be skipped.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,32 +30,36 @@ class Effort:
 
 
 def _codes(bounds: list[tuple[str | None, str | None]]) -> Array:
-    """The least codes and the greatest. A writer that kept no statistics leaves all possible."""
+    """The least and the greatest geohash codes. Where the statistics are missing, every code is possible."""
     codes = [(geohash.code_of(low or "0"), geohash.code_of(high) if high else geohash.END) for low, high in bounds]
     return np.array(codes, np.int64).reshape(-1, 2).T
 
 
 def degrees(rows: pa.Table) -> tuple[Array, Array]:
-    """Not through `to_numpy`, which imports pandas."""
+    """The latitudes and longitudes. This avoids `to_numpy`, which imports pandas and would slow down `nearby`."""
     lat, lon = (np.concatenate([np.from_dlpack(chunk) for chunk in rows[name].chunks]) for name in ("lat", "lon"))
     return lat, lon
 
 
 def as_arrow(values: Array) -> pa.Array:
-    """Not through `pa.array`, for the same reason."""
+    """This avoids `pa.array`, which imports pandas too."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 class PlaceStore:
-    """One version of the table."""
+    """One version of the table `places`, with the least and the greatest geohash code of each file."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.schema = snapshot, snapshot.schema
+        self.snapshot = snapshot
+        self.schema = snapshot.schema
         self.least, self.most = _codes(snapshot.bounds("geohash"))
 
     def scan(self, low: Array, high: Array, where: pc.Expression | None, effort: Effort) -> Iterator[pa.Table]:
-        """The rows in these united ranges that meet the condition, with their geohashes only if there is one."""
+        """The rows that are in the ranges and meet the condition. The ranges must come from `cover.unite`.
+
+        The column `geohash` is read only if there is a condition, which may use it.
+        """
         columns = [name for name in self.schema.names if name != "geohash" or where is not None]
         for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
             file = self.snapshot.files[number]
@@ -66,12 +73,13 @@ class PlaceStore:
                 covered = rows.take(as_arrow(np.flatnonzero(overlap(low, high, codes, codes))))
                 effort.rows += len(rows)
                 effort.rows_in_cover += len(covered)
-                if len(met := covered if where is None else covered.filter(where)):
-                    yield met
+                matching = covered if where is None else covered.filter(where)
+                if len(matching):
+                    yield matching
 
 
 def _groups_that_may_meet(where: pc.Expression, file: DataFile, groups: list[int]) -> list[int]:
-    import pyarrow.dataset as ds  # imports pandas
+    import pyarrow.dataset as ds  # It imports pandas, which is slow.
 
     system, path = storage.filesystem(file.location)
     fragment = ds.ParquetFileFormat().make_fragment(path, system, row_groups=groups)

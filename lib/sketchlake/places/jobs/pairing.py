@@ -1,80 +1,272 @@
-"""The kernel of `nearby-join`: trips against places in geohash order."""
+"""The inner loops of `nearby-join`: they find the places near each trip.
+
+Places in geohash order are also close on the map, so a run of consecutive places fits in a small ball. The balls form
+a tree: a leaf holds 16 places, and each ball above it holds the places of 4 smaller balls. A search skips every ball
+that is out of reach. The result is exact for places in any order, and the order only makes the search fast.
+
+All lengths in the loops are chords: straight lines between unit vectors.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.processor import compiled
-from sketchlake.geo import cover, geohash, sphere
+from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.geo import sphere
+from sketchlake.places.jobs.trips import Trips
 
-PAIRS_AT_ONCE = 1 << 19
+_PAIRS_AT_ONCE = 1 << 16  # The columns of so many pairs fit in the processor's cache.
+_LEAF_BITS = 4
+_BRANCH_BITS = 2
+_TIE = sphere.TIE / sphere.EARTH_RADIUS
+_ROUNDING = 1e-9  # It is added to a bound, so that a rounding error never skips a place or a stop.
+
+Vector: TypeAlias = tuple[float, float, float]
 
 
 class Pairs(NamedTuple):
-    """A row for each trip and each place near it. Stops and places are given by their numbers."""
+    """One row for each trip and each place near it. Stops and places are given by their numbers."""
 
-    stop: Array  # the nearest, and the first of equals
+    stop: Array  # the trip's nearest stop, and the first one in a tie
     place: Array
     metres: Array
-    leg: Array | None = None  # the stop at which the nearest leg starts
+    leg: Array  # the stop at which the nearest leg starts
 
 
-def in_geohash_order(places: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-    """The places' numbers, codes and unit vectors."""
-    codes = geohash.encode(*places)
-    order = np.argsort(codes, kind="stable")  # takes no time if they are in order, as `places` writes them
-    return order, codes[order], sphere.vectors(*places)[order]
+class _Tree(NamedTuple):
+    places: Array
+    balls: Array  # a centre and a radius in each row, one level after another from the leaves up
+    level_offsets: Array
 
 
-def nearest_stops(
-    stops: tuple[Array, Array], trip_starts: Array, places: tuple[Array, Array], radius: float
-) -> Iterator[Pairs]:
-    order, codes, place_points = in_geohash_order(places)
-    stop_points = sphere.vectors(*stops)
-    cells = cover.box_cells(*stops, radius).ranges()
-    cell_starts = offsets_of(np.bincount(cells.owner, minlength=len(stop_points)))[trip_starts]
-    runs = cells.owner, codes.searchsorted(cells.low), codes.searchsorted(cells.high)
-    # The chord lets a little too much through, so that the exact distance decides as it does in `nearby`.
-    limit, trip = (sphere.chord(radius) + 1e-12) ** 2, 0
-    pairs, squares = np.empty((2, len(codes) + PAIRS_AT_ONCE), np.int64), np.empty(len(codes) + PAIRS_AT_ONCE)
-    while trip < len(trip_starts) - 1:
-        trip, count = _pair(trip, cell_starts, *runs, stop_points, place_points, limit, pairs, squares)
-        stop, place = pairs[:, :count]
-        metres = sphere.between(stop_points.take(stop, 0), place_points.take(place, 0))
-        is_near = metres <= radius
-        yield Pairs(stop[is_near], order[place[is_near]], metres[is_near])
+class _Leg(NamedTuple):
+    start: Vector
+    end: Vector
+    has_length: bool
+    normal: Vector  # of the plane through the leg and the centre of the Earth
+    forward: Vector  # the direction of the leg at its start
+    backward: Vector  # the opposite direction at its end
+
+
+class _Found(NamedTuple):
+    """The pairs of one batch, and for each place where the current trip has its pair."""
+
+    legs: Array
+    places: Array
+    squares: Array  # of the chords
+    last_trips: Array  # for each place, the last trip that found it
+    rows: Array  # for each place, the row of its pair with that trip
+
+
+def near_places(trips: Trips, places: Array, radius: float, limit: int | None) -> Iterator[Pairs]:
+    """`places` are unit vectors. With a limit, a trip gets its nearest places and all that tie with the last one."""
+    tree = _tree(places)
+    room = len(places) + _PAIRS_AT_ONCE  # The last trip of a batch can be near every place.
+    found = _Found(
+        legs=np.empty(room, np.int32),
+        places=np.empty(room, np.int32),
+        squares=np.empty(room),
+        last_trips=np.full(len(places), -1, np.int32),
+        rows=np.empty(len(places), np.int32),
+    )
+    legs = trips.legs
+    reach = sphere.chord(radius) if radius < sphere.FARTHEST else np.inf
+    most = min(limit or len(places), len(places))
+    travelled = None if legs.are_stops else _travelled(trips.stops)
+    trip = 0
+    while trip < len(trips):
+        trip, count = _pair_trips(trip, trips.leg_offsets, legs.starts, legs.ends, tree, reach, most, found)
+        place = found.places[:count].copy()
+        leg = trips.first_stops.take(found.legs[:count])
+        stop = (
+            leg if travelled is None else _nearest_stops(trips.stops, trips.stop_offsets, travelled, leg, places, place)
+        )
+        yield Pairs(stop, place, sphere.metres_of(np.sqrt(found.squares[:count])), leg)
+
+
+def _travelled(stops: Array) -> Array:
+    """The length of the path from the first stop to each stop."""
+    return np.append(0, np.cumsum(np.linalg.norm(np.diff(stops, axis=0), axis=1)))
+
+
+def _tree(places: Array) -> _Tree:
+    sizes = [-(-len(places) >> _LEAF_BITS)]
+    while sizes[-1] > 1:
+        sizes.append(-(-sizes[-1] >> _BRANCH_BITS))
+    tree = _Tree(places, np.empty((sum(sizes), 4)), offsets_of(np.array(sizes)))
+    _fit_balls(tree)
+    return tree
+
+
+@kernel
+def _vector(rows: Array, row: int) -> Vector:
+    return rows[row, 0], rows[row, 1], rows[row, 2]
+
+
+@kernel
+def _minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@kernel
+def _dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@kernel
+def _cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@kernel
+def _square_between(a: Vector, b: Vector) -> float:
+    return _dot(_minus(a, b), _minus(a, b))
+
+
+@kernel
+def _fit_balls(tree: _Tree) -> None:
+    """A ball's centre is the mean of what it holds: places for a leaf, and smaller balls for the other levels."""
+    for level in range(len(tree.level_offsets) - 1):
+        inner = tree.balls[tree.level_offsets[level - 1] : tree.level_offsets[level]] if level else tree.places
+        bits = _BRANCH_BITS if level else _LEAF_BITS
+        balls = tree.balls[tree.level_offsets[level] : tree.level_offsets[level + 1]]
+        for ball in range(len(balls)):
+            held = inner[ball << bits : ball + 1 << bits]
+            for axis in range(3):
+                balls[ball, axis] = held[:, axis].sum() / len(held)
+            radius = 0.0
+            for row in range(len(held)):
+                away = np.sqrt(_square_between(_vector(held, row), _vector(balls, ball)))
+                radius = max(radius, away + held[row, 3] if level else away + _ROUNDING)
+            balls[ball, 3] = radius
+
+
+@kernel
+def _leg(start: Vector, end: Vector) -> _Leg:
+    x, y, z = _cross(start, _minus(end, start))  # The difference keeps this exact for a short leg.
+    size = np.sqrt(x * x + y * y + z * z)
+    if size == 0:
+        return _Leg(start, end, False, start, start, start)
+    normal = x / size, y / size, z / size
+    return _Leg(start, end, True, normal, _cross(normal, start), _cross(end, normal))
+
+
+@kernel
+def _square_from(leg: _Leg, point: Vector) -> float:
+    """The squared chord to the nearest point of the leg. The point may be inside the Earth, as a ball's centre is."""
+    if not leg.has_length:
+        return _square_between(leg.start, point)
+    if _dot(point, leg.forward) > 0 and _dot(point, leg.backward) > 0:
+        off_plane = _dot(point, leg.normal) ** 2
+        return off_plane + (1 - np.sqrt(max(_dot(point, point) - off_plane, 0))) ** 2
+    return min(_square_between(leg.start, point), _square_between(leg.end, point))
 
 
 @compiled
-def _pair(
-    trip: int,
-    cell_starts: Array,
-    owners: Array,
-    firsts: Array,
-    ends: Array,
-    stops: Array,
-    places: Array,
-    limit: float,
-    pairs: Array,
-    squares: Array,
+def _pair_trips(
+    trip: int, leg_offsets: Array, starts: Array, ends: Array, tree: _Tree, reach: float, most: int, found: _Found
 ) -> tuple[int, int]:
-    """From this trip on, until the next might not fit. Returns that one, and the number of pairs."""
-    count, slots = 0, np.full(len(places), -1)
-    while trip < len(cell_starts) - 1 and count + len(places) <= len(squares):
-        first_slot = count
-        for cell in range(cell_starts[trip], cell_starts[trip + 1]):
-            stop = owners[cell]
-            x, y, z = stops[stop, 0], stops[stop, 1], stops[stop, 2]
-            for place in range(firsts[cell], ends[cell]):
-                square = (places[place, 0] - x) ** 2 + (places[place, 1] - y) ** 2 + (places[place, 2] - z) ** 2
-                if square > limit:
-                    continue
-                if slots[place] < first_slot:
-                    slots[place], squares[count] = count, np.inf
-                    count += 1
-                if square < squares[slots[place]]:
-                    pairs[0, slots[place]], pairs[1, slots[place]], squares[slots[place]] = stop, place, square
+    """Pairs the trips from this one on, until the batch is full. Returns the next trip, and the number of pairs."""
+    count = 0
+    leaves = np.empty(tree.level_offsets[1], np.int32)
+    while trip < len(leg_offsets) - 1 and count < _PAIRS_AT_ONCE:
+        first_row = count
+        has_one_leg = leg_offsets[trip + 1] - leg_offsets[trip] == 1
+        for number in range(leg_offsets[trip], leg_offsets[trip + 1]):
+            leg = _leg(_vector(starts, number), _vector(ends, number))
+            for leaf in leaves[: _find_leaves(tree, leg, reach, leaves)]:
+                for place in range(leaf << _LEAF_BITS, min(leaf + 1 << _LEAF_BITS, len(tree.places))):
+                    square = _square_from(leg, _vector(tree.places, place))
+                    if has_one_leg:  # The processor cannot predict which places are near, so this has no branch.
+                        _store(found, count, number, place, square)
+                        count += square <= reach * reach
+                    elif square <= reach * reach:
+                        count = _store_if_nearest(found, count, trip, number, place, square)
+        if count - first_row > most:
+            count = _keep_nearest(found, first_row, count, most)
         trip += 1
     return trip, count
+
+
+@kernel
+def _find_leaves(tree: _Tree, leg: _Leg, reach: float, leaves: Array) -> int:
+    """Writes the numbers of the leaves that are within reach of the leg, and returns how many there are."""
+    top = len(tree.level_offsets) - 2
+    level = top
+    leaf = 0  # the first leaf under the ball that is tested next
+    count = 0
+    while leaf < len(leaves):
+        ball = tree.level_offsets[level] + (leaf >> _BRANCH_BITS * level)
+        is_reached = _square_from(leg, _vector(tree.balls, ball)) <= (reach + tree.balls[ball, 3]) ** 2
+        if is_reached and level:
+            level -= 1
+            continue
+        leaves[count] = leaf
+        count += is_reached
+        leaf += 1 << _BRANCH_BITS * level
+        while level < top and leaf & (1 << _BRANCH_BITS * (level + 1)) - 1 == 0:
+            level += 1  # That was the last ball in its parent.
+    return count
+
+
+@kernel
+def _store(found: _Found, row: int, leg: int, place: int, square: float) -> None:
+    found.legs[row] = leg
+    found.places[row] = place
+    found.squares[row] = square
+
+
+@kernel
+def _store_if_nearest(found: _Found, count: int, trip: int, leg: int, place: int, square: float) -> int:
+    """A trip has each place once, with the first of its nearest legs. Returns the new number of pairs."""
+    if found.last_trips[place] != trip:
+        found.last_trips[place] = trip
+        found.rows[place] = count
+        _store(found, count, leg, place, square)
+        return count + 1
+    row = found.rows[place]
+    if square < found.squares[row] and np.sqrt(square) + _TIE < np.sqrt(found.squares[row]):
+        _store(found, row, leg, place, square)
+    return count
+
+
+@compiled
+def _keep_nearest(found: _Found, first_row: int, end_row: int, most: int) -> int:
+    farthest = np.partition(found.squares[first_row:end_row], most - 1)[most - 1]
+    count = first_row
+    for row in range(first_row, end_row):
+        if found.squares[row] <= farthest:
+            _store(found, count, found.legs[row], found.places[row], found.squares[row])
+            count += 1
+    return count
+
+
+@compiled
+def _nearest_stops(
+    stops: Array, stop_offsets: Array, travelled: Array, leg_stops: Array, places: Array, paired: Array
+) -> Array:
+    """For each pair, the trip's stop that is nearest to the place. It need not be an end of the nearest leg.
+
+    If a stop is 5 km farther from the place than a known stop, the next 5 km of the trip cannot have a nearer stop. So
+    the search visits only a few stops of a long trip.
+    """
+    nearest = np.empty_like(leg_stops)
+    trip = 0
+    for pair in range(len(paired)):
+        if not stop_offsets[trip] <= leg_stops[pair] < stop_offsets[trip + 1]:
+            trip = np.searchsorted(stop_offsets, leg_stops[pair], side="right") - 1
+        place = _vector(places, paired[pair])
+        known = np.sqrt(_square_between(place, _vector(stops, leg_stops[pair])))
+        best = np.inf
+        stop = stop_offsets[trip]
+        end = stop_offsets[trip + 1]
+        while stop < end:
+            away = np.sqrt(_square_between(place, _vector(stops, stop)))
+            if away + _TIE < best:
+                best = away
+                nearest[pair] = stop
+            worth_testing = travelled[stop] * (1 - _ROUNDING) + away - min(best, known) - _ROUNDING
+            stop += 1 + np.searchsorted(travelled[stop + 1 : end], worth_testing)
+    return nearest

@@ -1,4 +1,7 @@
-"""The `places` job: one row for each id, in geohash order across all files."""
+"""The `places` job: stores one row for each id, sorted by geohash across all files.
+
+The rows are shuffled twice: by id to remove repeated ids, and then by geohash range to sort them.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -23,7 +26,7 @@ from sketchlake.warehouse.writer import TableWriter
 
 _PART_BYTES = 128 << 20
 _SAMPLE = Channel("sample", code=pa.int64())
-_SAMPLED = 500  # codes from each part, which show where to cut the order into equal parts
+_SAMPLED = 500  # Each part sends so many geohash codes. They show where to cut the order into equal ranges.
 
 
 def places(run: Run) -> dict[str, int]:
@@ -78,9 +81,10 @@ def _deduplicate(marker: Marker, channel: Channel, inbox: Inbox) -> Outbox:
 
 
 def _send_by_code(channel: Channel, cuts: Array, rows: pa.RecordBatch) -> Outbox:
-    """Places on one spot are dealt out among all the parts that it spans."""
+    """If so many places have one code that several cuts fall on it, they are spread over all those parts."""
     codes = _codes(rows)
-    first, last = cuts.searchsorted(codes), cuts.searchsorted(codes, "right")
+    first = cuts.searchsorted(codes)
+    last = cuts.searchsorted(codes, "right")
     return channel.split(first + numbers(rows["_digest"]) % (last - first + 1), len(cuts) + 1, rows)
 
 

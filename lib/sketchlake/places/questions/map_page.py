@@ -10,25 +10,28 @@ from sketchlake.errors import UserError
 from sketchlake.places.questions.nearby import Nearby, Place
 
 MOST_PLACES = 50_000
-_STOP, _PLACE = "#c2410c", "#1d4ed8"
+_STOP_COLOUR = "#c2410c"
+_PLACE_COLOUR = "#1d4ed8"
 
 
 def write_map(found: Nearby, path: Path) -> None:
     if len(found) > MOST_PLACES:
         raise UserError(f"A map takes {MOST_PLACES:,} places, and {len(found):,} were found. Add --limit.")
 
-    def beside_first_stop(lon: float) -> float:
-        """So that a trip across the date line stays in one piece."""
+    def near_first_stop(lon: float) -> float:
+        """Shifts a longitude by whole turns, so that a trip across the date line is drawn in one piece."""
         return lon - 360 * round((lon - found.stops[0, 1]) / 360)
 
-    stops = [[lat, beside_first_stop(lon)] for lat, lon in found.stops.tolist()]
-    spots = [[place["lat"], beside_first_stop(place["lon"])] for place in found]
+    stops = [[lat, near_first_stop(lon)] for lat, lon in found.stops.tolist()]
+    spots = [[place["lat"], near_first_stop(place["lon"])] for place in found]
     page = folium.Map(prefer_canvas=True, control_scale=True)
     for line in found.route.lines() if found.along else []:
-        folium.PolyLine([stops[number] for number in line], color=_STOP, weight=2).add_to(page)
+        folium.PolyLine([stops[number] for number in line], color=_STOP_COLOUR, weight=2).add_to(page)
     for number, stop in enumerate(stops):
-        folium.Circle(stop, found.radius, color=_STOP, weight=1, interactive=False).add_to(page)
-        folium.CircleMarker(stop, 7, color=_STOP, fill=True, fill_opacity=1, tooltip=f"Stop {number}").add_to(page)
+        folium.Circle(stop, found.radius, color=_STOP_COLOUR, weight=1, interactive=False).add_to(page)
+        folium.CircleMarker(stop, 7, color=_STOP_COLOUR, fill=True, fill_opacity=1, tooltip=f"Stop {number}").add_to(
+            page
+        )
     features = [
         {"type": "Feature", "geometry": {"type": "Point", "coordinates": spot[::-1]}, "properties": _label(place)}
         for spot, place in zip(spots, found, strict=True)
@@ -36,7 +39,7 @@ def write_map(found: Nearby, path: Path) -> None:
     if features:
         folium.GeoJson(
             {"type": "FeatureCollection", "features": features},
-            marker=folium.CircleMarker(radius=4, color=_PLACE, weight=1, fill=True, fill_opacity=0.7),
+            marker=folium.CircleMarker(radius=4, color=_PLACE_COLOUR, weight=1, fill=True, fill_opacity=0.7),
             tooltip=folium.GeoJsonTooltip(["label"], labels=False),
         ).add_to(page)
     everything = np.array(stops + spots)
@@ -49,9 +52,9 @@ def write_map(found: Nearby, path: Path) -> None:
 
 def _label(place: Place) -> dict[str, str]:
     shown = place | {"distance_m": round(place["distance_m"]), "lat": None, "lon": None}
-    return {"label": "<br>".join(_inert(f"{name}: {value}") for name, value in shown.items() if value is not None)}
+    return {"label": "<br>".join(_escaped(f"{name}: {value}") for name, value in shown.items() if value is not None)}
 
 
-def _inert(text: str) -> str:
-    """The page passes through Jinja, JavaScript and HTML, each with special characters of its own."""
+def _escaped(text: str) -> str:
+    """The text passes through Jinja, JavaScript and HTML. Each has its own special characters, so all are escaped."""
     return re.sub(r"[^\w .,:-]", lambda special: f"&#{ord(special.group())};", text)

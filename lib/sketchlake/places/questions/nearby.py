@@ -21,9 +21,13 @@ from sketchlake.places.store import Effort, PlaceStore, as_arrow, degrees
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
-_RANGES_A_STOP, _RANGES_A_LEG, _LEAST_RANGES = 64, 1024, 2
-_RANGES_IN_ALL = 8192  # with many stops, a looser cover costs less than making a tight one
-_FIRST_RADIUS, _WIDENING = 250, 4  # of a search for the nearest few
+_RANGES_PER_STOP = 64
+_RANGES_PER_LEG = 1024
+_LEAST_RANGES = 2
+_RANGES_IN_ALL = 8192  # With many stops, reading some extra rows is faster than computing more ranges.
+# A search with a limit starts with a small radius, and multiplies it until enough places are found.
+_FIRST_RADIUS = 250
+_RADIUS_FACTOR = 4
 
 Place = dict[str, Any]
 
@@ -34,14 +38,14 @@ class Nearby(Sequence[Place]):
 
     table: pa.Table
     route: Route
-    radius: float  # as far as the search had to look
+    radius: float  # how far the search had to look
     along: bool
     effort: Effort
     codes: tuple[Array, Array]
 
     @property
     def stops(self) -> Array:
-        """A latitude and a longitude a row."""
+        """A latitude and a longitude in each row."""
         return self.route.points
 
     @functools.cached_property
@@ -65,18 +69,18 @@ class Nearby(Sequence[Place]):
 
     @property
     def ranges(self) -> list[tuple[str, str]]:
-        """The geohashes that were searched: from the first of a pair, and before the second."""
+        """The geohash ranges that were searched. Each includes its first bound and excludes its second."""
         return list(zip(*map(geohash.bounds, self.codes), strict=True))
 
     def to_geopandas(self) -> GeoDataFrame:
-        import geopandas  # takes most of a second
+        import geopandas  # It is slow to import.
 
         rows = self.table.to_pandas()
         return geopandas.GeoDataFrame(rows, geometry=geopandas.points_from_xy(rows["lon"], rows["lat"]), crs=4326)
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:
-        """As GeoJSON."""
+        """The places as a GeoJSON feature collection."""
         features = [
             {
                 "type": "Feature",
@@ -91,7 +95,7 @@ class Nearby(Sequence[Place]):
 
 def checked_radius(radius: float) -> float:
     if not radius >= 0:
-        raise UserError(f"The radius is {radius}. Give it in metres, from 0.")
+        raise UserError(f"The radius is {radius}. Give it in metres, as 0 or more.")
     return min(radius, sphere.FARTHEST)
 
 
@@ -116,7 +120,7 @@ def nearby(
     search = _Search(store, route, along, where, zone)
     reach = widest if limit is None else min(widest, _FIRST_RADIUS)
     while len(found := search.within(reach, limit)) < (limit or 0) and reach < widest:
-        reach = min(widest, reach * _WIDENING)
+        reach = min(widest, reach * _RADIUS_FACTOR)
     return found
 
 
@@ -127,14 +131,15 @@ class _Search:
         self._route = route
         self._along = along
         self._effort = Effort()
-        self._legs = self._at_stops = sphere.Legs(points, points)
+        self._stops = sphere.Legs(points, points)
+        self._legs = self._stops
         self._leg_starts = np.arange(len(points))
         if along:
             self._leg_starts, ends = route.legs()
             self._legs = legs_between(points[self._leg_starts], points[ends])
         self._where = None
         if where:
-            from sketchlake.places.questions.where import PlaceFilter  # slow to import
+            from sketchlake.places.questions.where import PlaceFilter  # It is slow to import.
 
             self._where = PlaceFilter(where, store.schema, zone)
         measures = [("distance_m", pa.float64()), ("stop", pa.int64()), *[("leg", pa.int64())] * along]
@@ -142,26 +147,26 @@ class _Search:
         self._schema = pa.schema([own[0], *measures, *own[1:]])
 
     def within(self, radius: float, limit: int | None) -> Nearby:
-        allowed = _RANGES_A_LEG if self._along else _RANGES_A_STOP
+        allowed = _RANGES_PER_LEG if self._along else _RANGES_PER_STOP
         most = np.clip(_RANGES_IN_ALL // len(self._legs), _LEAST_RANGES, allowed)
         codes = cover.unite(cover.cover(self._legs, radius, most))
         found = [pa.Table.from_batches([], self._schema)]
         for rows in self._store.scan(*codes, self._where.bound if self._where else None, self._effort):
-            if len(met := self._where(rows) if self._where else rows):
-                found.append(self._measured(met, radius))
+            matching = self._where(rows) if self._where else rows
+            if len(matching):
+                found.append(self._with_distances(matching, radius))
             if limit and sum(map(len, found)) > 2 * limit:
                 found = [_nearest_first(found)[:limit]]
         return Nearby(_nearest_first(found)[:limit], self._route, radius, self._along, self._effort, codes)
 
-    def _measured(self, rows: pa.Table, radius: float) -> pa.Table:
+    def _with_distances(self, rows: pa.Table, radius: float) -> pa.Table:
+        """The rows within the radius, with the columns of the result."""
         points = sphere.vectors(*degrees(rows))
         legs, distances = self._legs.nearest(points, radius)
         near = np.flatnonzero(distances <= radius)
-        stops = self._at_stops.nearest(points[near])[0] if self._along else legs[near]
-        rows, measures = (
-            rows.take(as_arrow(near)),
-            {"distance_m": distances[near], "stop": stops, "leg": self._leg_starts[legs[near]]},
-        )
+        stops = self._stops.nearest(points[near])[0] if self._along else legs[near]
+        rows = rows.take(as_arrow(near))
+        measures = {"distance_m": distances[near], "stop": stops, "leg": self._leg_starts[legs[near]]}
         columns = [as_arrow(measures[name]) if name in measures else rows[name] for name in self._schema.names]
         return pa.Table.from_arrays(columns, schema=self._schema)
 
@@ -172,7 +177,7 @@ def _nearest_first(tables: list[pa.Table]) -> pa.Table:
 
 
 def seems_swapped(store: PlaceStore, stops: Array) -> bool:
-    """Whether no place is anywhere near the stops, though one would be if they were longitude first."""
+    """Whether no place is within 50 km of the stops, but one would be with latitude and longitude swapped."""
 
     def has_any(points: Array) -> bool:
         return bool(nearby(store, Route(points[:10]), 50_000, 1, None, along=False))

@@ -1,4 +1,4 @@
-"""A SQL condition on the columns of `places`."""
+"""`nearby --where`: a SQL condition on the columns of `places`."""
 
 import functools
 import operator
@@ -33,7 +33,7 @@ class PlaceFilter:
         tree = condition.parse()
         parts = tree.flatten() if isinstance(tree, exp.And) else [tree]
         bounds = [bound for part in parts if (bound := self._bound(part)) is not None]
-        # Every place that meets the condition meets this, which the statistics of a row group can rule out.
+        # A simpler condition that Arrow can test on the statistics of a row group. Every wanted place meets it too.
         self.bound: pc.Expression = functools.reduce(operator.and_, bounds, pc.scalar(True))
 
     def __call__(self, rows: pa.Table) -> pa.Table:
@@ -41,7 +41,7 @@ class PlaceFilter:
         return rows.filter(self._evaluate(columns, len(rows)))
 
     def _bound(self, part: exp.Expr) -> pc.Expression | None:
-        """For a column beside a literal of its own type."""
+        """The same test for Arrow, if it compares a column with a literal of the same type."""
         if not (part.key in _COMPARISONS and isinstance(part.this, exp.Column)):
             return None
         field = self._fields[column_name(part.this)]
