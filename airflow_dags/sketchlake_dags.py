@@ -1,6 +1,7 @@
-"""A DAG for each part of the config that SKETCHLAKE_CONFIG names. docs/guides/airflow.md says how to set them up.
+"""Airflow DAGs for the config that SKETCHLAKE_CONFIG names. docs/guides/airflow.md explains the setup.
 
-This file imports only Airflow, which has its own environment. `spark-submit` and `sketchlake` come from the PATH.
+This file does not import sketchlake, because Airflow has its own Python environment. It finds `spark-submit` and
+`sketchlake` on the PATH.
 """
 
 import os
@@ -25,7 +26,7 @@ CONNECTION = os.environ.get("SKETCHLAKE_SPARK_CONNECTION", "spark_default")
 
 CONFIG = tomllib.loads(CONFIG_FILE.read_text("utf-8-sig"))
 ZONE = CONFIG.get("timezone", "UTC")
-DAILY_AT = timedelta(hours=2, minutes=30)  # in that zone
+DAILY_AT = timedelta(hours=2, minutes=30)  # in the config's time zone
 DAILY = f"{DAILY_AT.seconds // 60 % 60} {DAILY_AT.seconds // 3600} * * *"
 WEEKLY = "30 12 * * 0"
 PUBLISHED = CONFIG.get("publish", {}).get("tables", [])
@@ -70,27 +71,27 @@ GROUP_OF = {name: group for group, (names, _) in GROUPS.items() for name in name
 
 
 def location(path: str) -> str:
-    """A path of the config as a URI, so that two spellings of one place are equal."""
+    """Return a path of the config as a URI, so that two ways to write the same location compare as equal."""
     if path.startswith("file:"):
         path = unquote(urlsplit(path).path)
     return path.rstrip("/") if "://" in path else (CONFIG_FILE.parent / Path(path).expanduser()).resolve().as_uri()
 
 
 def writer_of(table: str) -> str | None:
-    """A product's other tables, which are no Assets, begin with its name."""
+    """Return the job that writes a table. A table that TABLES does not list is recognised by the start of its name."""
     listed = (name for name, tables in TABLES.items() if table in tables)
     return next(listed, {"article": "articles", "merchant": "merchants"}.get(table.partition("_")[0]))
 
 
 def paths_in(section: dict[str, Any]) -> Iterator[str]:
-    """Its own, and those of its sources and lookups."""
+    """Yield the section's own path, and the paths of its sources and lookups."""
     for each in [section, *section.get("sources", {}).values(), *section.get("lookups", {}).values()]:
         if "path" in each:
             yield each["path"]
 
 
 def writers_of_input(name: str) -> set[str]:
-    """The other jobs whose tables this one reads as a source."""
+    """Return the other jobs whose tables this job reads as a source."""
     section = CONFIG.get("events" if GROUP_OF[name] == "audiences" else name, {})
     warehouse = location(CONFIG["warehouse"]) + "/"
     inside = [each.removeprefix(warehouse) for each in map(location, paths_in(section)) if each.startswith(warehouse)]
@@ -103,28 +104,32 @@ def asset(table: str) -> Asset:
 
 
 def business_day(dag_run: Any, days_before: int = 0) -> date:
-    """The day that had just ended when the run was due. A run that was started by hand may have no interval."""
+    """Return the day that had just ended when the run was due. A manual run may have no data interval."""
     due = dag_run.data_interval_end or dag_run.run_after
     return due.astimezone(ZoneInfo(ZONE)).date() - timedelta(days=1 + days_before)
 
 
 def is_latest(dag_run: Any) -> bool:
-    """Whether no later day is due yet. Airflow's LatestOnlyOperator would pass any run that was started by hand."""
+    """Whether no later day is due yet. We do not use LatestOnlyOperator, because it lets every manual run through."""
     last_due = (datetime.now(ZoneInfo(ZONE)) - DAILY_AT).date()
     return business_day(dag_run) >= last_due - timedelta(days=1)
 
 
 def skip_unless_latest(context: Any) -> None:
-    """A task of an old run can be cleared by itself, long after that run's `latest_only` has passed."""
+    """Check again in each task, because a user can clear one task of an old run long after `latest_only` succeeded."""
     if not is_latest(context["dag_run"]):
         raise AirflowSkipException("A later day is due, and this run's result must not replace that day's.")
 
 
 class SketchlakeJob(SparkSubmitOperator):
-    """It succeeds only if the job has left its row in `runs`: on some clusters, spark-submit's status can be wrong."""
+    """Succeeds only if the job added its row to `runs`.
+
+    On some clusters, the exit status of spark-submit can be wrong.
+    """
 
     def execute(self, context: Any) -> None:
-        BaseHook.get_connection(CONNECTION)  # without one, the operator would quietly submit to YARN
+        # This raises if the connection is missing. The operator would then silently submit to YARN.
+        BaseHook.get_connection(CONNECTION)
         run_id = f"airflow-{uuid.uuid4().hex}"
         # Arguments reach the driver under every master and deploy mode. Environment variables do not.
         self.application_args = [*(self.application_args or []), "--run-id", run_id]
@@ -146,7 +151,11 @@ def job(name: str, *arguments: str, task_id: str | None = None, **options: Any) 
 
 
 def add_group(group: str, gate_id: str) -> dict[str, SketchlakeJob]:
-    """Its tasks, by job. All but a log's `sketch` hold one current result, which an old run must not replace."""
+    """Add the tasks of a group, and return them by job name.
+
+    Only `sketch` on a log with times stores each day separately. Every other job keeps one current result, which an old
+    run must not replace. So those jobs come after a gate that skips old runs.
+    """
     gate = ShortCircuitOperator(task_id=gate_id, python_callable=is_latest, ignore_downstream_trigger_rules=False)
     events = CONFIG.get("events", {})
     day = "{{ business_day(dag_run) }}"
@@ -154,11 +163,11 @@ def add_group(group: str, gate_id: str) -> dict[str, SketchlakeJob]:
     for name in filter(CONFIGURED.__contains__, GROUPS[group][0]):
         if name == "sketch" and "time" in events:
             first = f"{{{{ business_day(dag_run, {events.get('late_days', 3)}) }}}}"
-            # In a backfill it runs though a job whose table it reads is skipped.
+            # In a backfill, `sketch` must run even if a job whose table it reads was skipped.
             tasks[name] = job(name, "--from", first, "--to", day, trigger_rule="none_failed")
             tasks[name] >> gate
             continue
-        # A snapshot shows only the present, so it must not be stored as a past day either.
+        # This includes `sketch` on a snapshot. A snapshot shows the present, so it must not be stored as a past day.
         tasks[name] = job(name, *(["--date", day] if group == "audiences" else []), pre_execute=skip_unless_latest)
         gate >> tasks[name]
         if name != "sketch" and "sketch" in tasks and "time" not in events:
@@ -169,7 +178,10 @@ def add_group(group: str, gate_id: str) -> dict[str, SketchlakeJob]:
 
 
 def groups_by_dag() -> dict[str, list[str]]:
-    """A group that reads another's table joins that group's DAG, since only there can a task wait for another."""
+    """Return the groups of each DAG.
+
+    A task can wait only for a task of the same DAG. So a group that reads another group's table joins that group's DAG.
+    """
     home = {GROUP_OF[name]: GROUP_OF[name] for name in CONFIGURED}
     for name in CONFIGURED:
         for writer in sorted(writers_of_input(name)):
@@ -185,7 +197,7 @@ def new_dag(name: str, schedule: str, description: str) -> DAG:
         description=description,
         schedule=CronDataIntervalTimetable(schedule, timezone=ZONE),
         start_date=datetime(2020, 1, 1, tzinfo=ZoneInfo(ZONE)),
-        catchup=False,  # whatever `catchup_by_default` says, which would run every day since the start date
+        catchup=False,  # If `catchup_by_default` is on, Airflow would otherwise run every day since the start date.
         max_active_runs=1,
         default_args={"retries": int(os.environ.get("SKETCHLAKE_RETRIES", 2)), "retry_delay": timedelta(minutes=10)},
         user_defined_macros={"business_day": business_day},
@@ -205,5 +217,5 @@ def add_daily_dag(name: str, groups: list[str]) -> None:
 for dag_name, its_groups in groups_by_dag().items():
     add_daily_dag(dag_name, its_groups)
 
-with new_dag("maintenance", WEEKLY, "Compacts and vacuums the tables") as maintenance:
+with new_dag("maintenance", WEEKLY, "Compacts and vacuums the tables"):
     job("maintain")

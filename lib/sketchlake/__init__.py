@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from sketchlake.lake import Lake
 
-# Numba refuses to run where it can store no compiled kernel, as on an executor whose folders are all read-only.
+# Numba fails if it has no folder for its cache. This happens on an executor whose folders are all read-only.
 if "NUMBA_CACHE_DIR" not in os.environ and not any(
     os.access(each, os.W_OK) for each in (__path__[0], os.environ.get("HOME", "/"))
 ):
@@ -24,8 +24,11 @@ __all__ = ["UserError", "open"]
 
 
 def open(config_path: str | Path | Mapping[str, Any] = "sketchlake.toml") -> Lake:
-    """The commands, as methods. The config is a file, or a dict of its keys."""
-    # Imported here because Spark's workers load this package too, and need none of it.
+    """Return an object that has every job and question as a method.
+
+    The config is the path of a TOML file, or a dict with the same keys.
+    """
+    # These imports are slow. Spark's workers also load this package, and they do not need them.
     from sketchlake.config_file import load_config
     from sketchlake.lake import Lake
 

@@ -1,4 +1,4 @@
-"""Checks every section of a config against its input and the stored tables, without Spark."""
+"""Checks every section of a config against its input and the stored tables, without starting Spark."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from sketchlake.config import Config
 from sketchlake.days import DayRange
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants.opening import open_merchants
-from sketchlake.operations.order import is_awaited, jobs_in_order
+from sketchlake.operations.order import is_future_table, jobs_in_order
 from sketchlake.places.reading import open_places
 
 
@@ -24,7 +24,7 @@ def check_config(config: Config, days: DayRange) -> None:
             problems.extend(error.problems)
 
     attempt(jobs_in_order, config)
-    has_log = not (config.events and is_awaited(config, config.events.path))
+    has_log = not (config.events and is_future_table(config, config.events.path))
     if config.events and has_log:
         attempt(open_events, config, days)
         if config.overlap and config.overlap.dimensions:
@@ -33,12 +33,12 @@ def check_config(config: Config, days: DayRange) -> None:
         attempt(open_visits, config, days)
     if config.cluster and has_log:
         attempt(open_features, config, days)
-    if config.articles and not is_awaited(config, config.articles.path):
+    if config.articles and not is_future_table(config, config.articles.path):
         attempt(open_articles, config.articles)
-    if config.places and not is_awaited(config, config.places.path):
+    if config.places and not is_future_table(config, config.places.path):
         attempt(open_places, config)
     for name, source in config.merchants.sources.items() if config.merchants else ():
-        if not is_awaited(config, source.path):
+        if not is_future_table(config, source.path):
             attempt(open_merchants, name, source)
     attempt(open_store, config)
     if problems:

@@ -1,4 +1,4 @@
-"""The config's sections and keys."""
+"""The sections and keys of the config, as pydantic models. docs/reference/config.md explains each key."""
 
 import codecs
 import re
@@ -59,7 +59,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _texts(value: Any) -> Any:
-    """An id may be written as a number."""
+    """Return a list of ids as text. In the config, an id may also be written as a number."""
     listed = value if isinstance(value, list) else [value]
     return [str(item) if type(item) is int else item for item in listed]
 
@@ -76,7 +76,10 @@ def _time_columns(value: Any) -> Any:
 
 
 def _named_columns(value: Any) -> Any:
-    """A list names each dimension after its column; a table, alone or in the list, renames them."""
+    """Return a dict from name to column.
+
+    A plain list item names the column after itself. A TOML table, alone or inside the list, gives it another name.
+    """
     value = _as_list(value)
     if not isinstance(value, list):
         return value
@@ -105,7 +108,10 @@ def _country(code: str) -> str:
 
 
 def _without_escapes(location: str) -> str:
-    """delta-rs would write such a folder's tables under one name, and look for them under another."""
+    """Refuse a folder name such as `a%41`.
+
+    delta-rs would write the tables under one name and read them under another.
+    """
     if not storage.is_remote(location) and (escape := re.search("%[0-9A-Fa-f]{2}", location)):
         raise ValueError(f"Delta reads the {escape[0]} in {location} as an escape. Choose a folder without it.")
     return location
@@ -153,7 +159,10 @@ class WebConfig(Section):
 
 
 class GivenFrame:
-    """The caller's frame of a source, if there is one. A config goes to every task, and the frame stays behind."""
+    """Holds the frame that the caller gave for a source, if any.
+
+    The config is pickled and sent to every task. Pickling leaves the frame out, so the frame stays on the driver.
+    """
 
     def __init__(self, name: str = "", frame: Any = None) -> None:
         self.name = name
@@ -204,14 +213,15 @@ class SourceConfig(Login):
 
     @property
     def origin(self) -> str:
-        """What messages and rejects call the source."""
+        """The name of the source in messages and in the table `rejects`."""
         if self.given.name:
             return f"the frame {self.given.name}"
         return without_parameters(self.path) if self.path else f"the table {self.table}"
 
 
 class LookupConfig(SourceConfig):
-    on: Annotated[dict[Text, Text], BeforeValidator(_named_columns), Field(min_length=1)]  # the event's = this table's
+    # `on` maps each column of the events to a column of the lookup table.
+    on: Annotated[dict[Text, Text], BeforeValidator(_named_columns), Field(min_length=1)]
     keep: Annotated[dict[Text, Text], BeforeValidator(_named_columns), Field(min_length=1)]
 
 
@@ -236,7 +246,7 @@ class EventsConfig(SourceConfig):
 
     @property
     def time_column(self) -> str | None:
-        """The name under which a batch has the time, also if it is stored as a date and a time of day."""
+        """The name of the time column in a batch. A date and a time of day are joined into one column."""
         return " + ".join(self.time) if isinstance(self.time, list) else self.time
 
 
@@ -294,11 +304,11 @@ class ArticlesConfig(SourceConfig):
     @model_validator(mode="before")
     @classmethod
     def _libsvm_columns(cls, keys: Any) -> Any:
-        """A LIBSVM line is a set of features, which have no order."""
+        """Fill in the keys for LIBSVM. A line is an unordered set of features, so a shingle is one feature."""
         if not isinstance(keys, dict):
             return keys
-        is_named_so = re.search(r"\.(lib)?svm(\.\w+)?$", str(keys.get("path")), re.IGNORECASE)
-        if keys.get("format", "libsvm" if is_named_so else None) != "libsvm":
+        has_libsvm_suffix = re.search(r"\.(lib)?svm(\.\w+)?$", str(keys.get("path")), re.IGNORECASE)
+        if keys.get("format", "libsvm" if has_libsvm_suffix else None) != "libsvm":
             return keys
         return {"format": "libsvm", "id": "line", "tokens": "features"} | keys | {"shingle": 1}
 
@@ -327,7 +337,7 @@ class LocatedConfig(SourceConfig):
 
 
 class StopsConfig(LocatedConfig):
-    """Of a file that a command names. Each vertex of a line in it is a stop."""
+    """A file of stops that is named on the command line. Each vertex of a line in the file is a stop."""
 
     reads_vertices: ClassVar[bool] = True
 
@@ -339,7 +349,7 @@ class PlacesConfig(LocatedConfig):
     @field_validator("keep")
     @classmethod
     def _has_free_names(cls, keep: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        """The id and the coordinates are stored anyway."""
+        """Refuse kept names that clash with other columns. The id and the coordinates are always stored."""
         own = {key: info.data.get(key) or key for key in ("id", "lat", "lon")}
         kept = {name: column for name, column in keep.items() if not (name in own and column == own[name])}
         taken = list(PLACE_COLUMNS)
@@ -416,7 +426,7 @@ class Config(Section):
         self._file = context.get("file") if context else None
 
     def inputs(self) -> dict[str, list[SourceConfig]]:
-        """The sources of each section that has any."""
+        """Return the sources of each section that has any."""
         sections = {"events": self.events, "articles": self.articles, "places": self.places}
         inputs: dict[str, list[SourceConfig]] = {name: [source] for name, source in sections.items() if source}
         if self.events:
@@ -427,7 +437,7 @@ class Config(Section):
         return [source.path for sources in self.inputs().values() for source in sources if source.path]
 
     def command(self, *arguments: object) -> str:
-        """A command on this config, as a message offers it for the user to paste."""
+        """Return a command line for this config, which a message can offer for the user to copy."""
         is_default = self._file is None or self._file == Path("sketchlake.toml").absolute()
         return shlex.join(["sketchlake", *map(str, arguments), *([] if is_default else ["-c", str(self._file)])])
 
@@ -438,7 +448,7 @@ class Config(Section):
         return self
 
     def with_frames(self, frames: Mapping[str, Any]) -> "Config":
-        """A copy in which these sources are frames of Spark, pandas, Polars or Arrow, whatever their `path` is.
+        """Return a copy of the config in which these sources read the frames instead of their `path`.
 
         A key is `events`, `articles`, `places`, or the name of a merchant source or of a lookup.
         """
@@ -455,7 +465,7 @@ class Config(Section):
                 raise UserError(f"The frame of {name} is None. Give one of Spark, pandas, Polars or Arrow.")
             source = dict(config._named_sources())[name]
             source._given = GivenFrame(name, frame)
-            vars(source).update(path="", table=None)  # the copy is not shared yet, so it may still change
+            vars(source).update(path="", table=None)  # The model is frozen, but nobody else has this copy yet.
         return config
 
     def _named_sources(self) -> list[tuple[str, SourceConfig]]:

@@ -20,10 +20,10 @@ _NAMED_SOURCES = (("merchants", "sources"), ("events", "lookups"))
 def load_config(
     given: str | os.PathLike[str] | Mapping[str, Any], check_inputs: Callable[[Config], object] | None = None
 ) -> Config:
-    """Read and validate a config: a file, or a dict of its keys, whose paths are relative to the working folder.
+    """Read and validate a config. It is a file, or a dict whose paths are relative to the working folder.
 
-    When keys are wrong, `check_inputs` still runs on what is left of the config, so that wrong columns
-    come in the same report.
+    If some keys are wrong, `check_inputs` still runs on the rest of the config. So the user sees wrong keys and wrong
+    columns in one report.
     """
     if isinstance(given, Mapping):
         raw = _as_in_toml(given)
@@ -35,21 +35,21 @@ def load_config(
         return Config.model_validate(raw, context=context)
     except ValidationError as invalid:
         errors = invalid.errors()
-    # A misspelt key is also a missing one; say it once.
-    mended = {(*error["loc"][:-1], key) for error in errors for key in _meant_key(error)}
-    problems = [_explain(e) for e in errors if not (e["type"] == "missing" and e["loc"] in mended)]
+    # A misspelt required key gives two errors, "unknown" and "missing". Report only the first.
+    corrected = {(*error["loc"][:-1], key) for error in errors for key in _intended_key(error)}
+    problems = [_explain(e) for e in errors if not (e["type"] == "missing" and e["loc"] in corrected)]
     if check_inputs:
         try:
-            check_inputs(Config.model_validate(_salvage(raw, errors), context=context))
+            check_inputs(Config.model_validate(_without_wrong_keys(raw, errors), context=context))
         except ValidationError:
-            pass  # too little is left to find the input
+            pass  # Too much of the config is wrong to find the input.
         except UserError as more:
             problems += more.problems
     raise Mistakes(problems)
 
 
 def _as_in_toml(value: Any) -> Any:
-    """A copy, with text for a path and a list for a tuple, and without the keys that are None."""
+    """Return a copy that has only TOML's types. Paths become text, tuples become lists, and None values are dropped."""
     if isinstance(value, Mapping):
         return {key: _as_in_toml(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
@@ -72,7 +72,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
     section: Any = Config
     for key in section_path:
-        if get_origin(section) is dict:  # of sections, which the user names
+        if get_origin(section) is dict:  # a dict of sections whose names the user chooses
             section = get_args(section)[1]
         else:
             annotation = section.model_fields[str(key)].annotation
@@ -80,7 +80,7 @@ def _valid_keys(section_path: tuple[int | str, ...]) -> list[str]:
     return list(section.model_fields)
 
 
-def _meant_key(error: ErrorDetails) -> list[str]:
+def _intended_key(error: ErrorDetails) -> list[str]:
     if error["type"] != "extra_forbidden" or is_secret_name(str(error["loc"][-1])):
         return []
     return near_spellings(str(error["loc"][-1]), _valid_keys(error["loc"][:-1]))
@@ -107,7 +107,7 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _described_input(error: ErrorDetails) -> str:
-    """The wrong value itself, unless a secret may be in it."""
+    """Return the wrong value for use in a message, unless it may contain a secret."""
     value = error["input"]
     if isinstance(value, dict | list):
         return "this table" if isinstance(value, dict) else "this list"
@@ -116,14 +116,14 @@ def _described_input(error: ErrorDetails) -> str:
     return repr(value)
 
 
-def _salvage(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
-    """The config with misspelt keys mended and other wrong ones left out."""
+def _without_wrong_keys(raw: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
+    """Return the config with its misspelt keys corrected, and its other wrong keys left out."""
     for error in errors:
         if error["type"] == "missing":
             continue
         *sections, key = error["loc"][: 4 if error["loc"][:2] in _NAMED_SOURCES else 2]
         section = functools.reduce(lambda table, name: table.get(str(name), {}), sections, raw)
         value = section.pop(str(key), None)
-        for meant in _meant_key(error):
-            section.setdefault(meant, value)
+        for intended in _intended_key(error):
+            section.setdefault(intended, value)
     return {"warehouse": "."} | raw

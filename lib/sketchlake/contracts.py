@@ -1,4 +1,4 @@
-"""Every table of a warehouse. Each product declares its own."""
+"""The list of all tables in a warehouse. Each product declares its contracts in its own `tables.py`."""
 
 from sketchlake.articles.tables import ARTICLE_CONTRACTS
 from sketchlake.audiences.tables import AUDIENCE_CONTRACTS

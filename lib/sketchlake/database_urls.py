@@ -1,7 +1,7 @@
-"""Keeps secrets out of the config's URLs, and so out of messages, logs and tables.
+"""Keeps secrets out of the URLs in the config, so that they cannot reach messages, logs or tables.
 
-A URL that holds a secret is refused, and the refusal does not repeat it. No list of parameters can be complete for
-every JDBC driver, so messages also show a URL without its parameters.
+A URL that contains a secret is refused, and the error does not repeat the URL. We cannot know the secret parameters of
+every JDBC driver. Therefore messages also show every URL without its parameters.
 """
 
 import re
@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _PARAMETER = re.compile(r"[?&;,:(\s]([\w.-]+)\s*=\s*([^&;]*?)(?=$|[&;]|[,()\s]+[\w.-]+\s*=)")
-# A password can hold any character, so all that follows `//user:` counts, unless it is a port.
+# A password can contain any character. So everything between `//user:` and `@` is a password, unless it is a port.
 _USER_AND_PASSWORD = re.compile(r"//[^/:@\[]*:(?!\d+(?:$|[/,;?:])).*@", re.DOTALL)
 _START_OF_PARAMETERS = re.compile(r"[?;]|(?<=[:/,])(?=[\w.-]+=)")
 
@@ -44,12 +44,12 @@ def checked_url(url: str) -> str:
 
 
 def without_parameters(location: str) -> str:
-    """A JDBC URL as messages and tables show it. Any other location is returned as it is."""
+    """Return a JDBC URL without its parameters, for messages and tables. Any other location is unchanged."""
     return _START_OF_PARAMETERS.split(location)[0] if location.startswith("jdbc:") else location
 
 
 def masked(message: str, url: str, password: str) -> str:
-    """A driver's message without the password, and without the URL's parameters."""
+    """Return a database driver's message with the password and the URL's parameters hidden."""
     message = message.replace(url, without_parameters(url))
     for parameter in re.split("[?&;]", url.removeprefix(without_parameters(url))):
         name, _, value = parameter.partition("=")

@@ -1,4 +1,4 @@
-"""Ranges of business days."""
+"""Days and ranges of days. A day starts at midnight in the config's time zone."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from sketchlake.errors import UserError
 
 EPOCH = date(1970, 1, 1)
-SNAPSHOT_DAY = EPOCH  # where a log without times is stored, unless a date is given
+SNAPSHOT_DAY = EPOCH  # A log without times is stored under this day, unless the user gives a date.
 
 Day = date | str | None
 
@@ -22,7 +22,7 @@ def numbered_day(number: int) -> date:
 
 @dataclass(frozen=True)
 class DayRange:
-    """Both ends are inclusive, and either may be open."""
+    """A range that includes both ends. An end that is None has no limit."""
 
     first: date | None = None
     last: date | None = None
@@ -51,12 +51,12 @@ class DayRange:
         return self.first is not None or self.last is not None
 
     def window(self, length: int | None) -> "DayRange":
-        """What one day means to a job that holds one current result: so many days that end on it, or all."""
+        """Return the `length` days that end on this range's last day, or all days up to it if `length` is None."""
         first = date.fromordinal(max(1, self.end.toordinal() - length + 1)) if length else None
         return DayRange(first, self.last)
 
     def or_found(self, found: Collection[date]) -> "DayRange":
-        """With open ends closed by the days found."""
+        """Return the range with each missing end taken from the days that were found."""
         return DayRange(self.first or min(found, default=None), self.last or max(found, default=None))
 
     def __contains__(self, day: date) -> bool:
@@ -85,7 +85,7 @@ def _parse_day(day: Day) -> date | None:
 
 
 def describe_days(days: Iterable[date], most: int = 10) -> str:
-    """The days, with consecutive ones joined into ranges."""
+    """List the days for a message. Consecutive days are joined into ranges."""
     runs: list[DayRange] = []
     for day in sorted(days):
         if runs and day - runs[-1].end == timedelta(days=1):

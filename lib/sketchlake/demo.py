@@ -104,11 +104,15 @@ _SUBJECTS = {
 _FILLERS = "the a of in and to with for today said more new after this city people week"
 _REGIONS = {"tokyo": 0.4, "osaka": 0.22, "aichi": 0.15, "fukuoka": 0.12, "hokkaido": 0.11}
 _DEVICES = {"mobile": 0.65, "desktop": 0.28, "tablet": 0.07}
-_USERS, _EVENTS = 60_000, 400_000
+_USERS = 60_000
+_EVENTS = 400_000
 
 
 def write_demo(folder: Path) -> Path:
-    """Returns the config's path. It needs an empty folder or an earlier demo, and replaces no file."""
+    """Write the data and the config, and return the config's path.
+
+    The folder must be new, empty, or an earlier demo. No existing file is replaced.
+    """
     config = folder / "sketchlake.toml"
     is_demo = config.is_file() and config.read_bytes().startswith(_CONFIG.splitlines()[0].encode())
     if folder.exists() and not is_demo and (folder.is_file() or any(folder.iterdir())):
@@ -132,7 +136,11 @@ def write_demo(folder: Path) -> Path:
 
 @contextmanager
 def compiling_ahead(config: Path) -> Iterator[None]:
-    """Numba compiles on one core. So another process meanwhile runs the last job, which has half of the kernels."""
+    """Compile the kernels of `merchants` in a second process, while the block runs the other jobs.
+
+    Numba compiles on one core, and `merchants` has half of all kernels. The second process runs that job on a copy of
+    the data, which fills Numba's cache.
+    """
     with tempfile.TemporaryDirectory() as copy:
         shutil.copytree(config.parent / "merchants", Path(copy, "merchants"))
         Path(copy, config.name).write_text(_CONFIG)
@@ -157,11 +165,11 @@ def _events(rng: np.random.Generator) -> pa.Table:
         return pa.array(list(shares)).take(rng.choice(len(shares), _USERS, p=list(shares.values()))[users])
 
     users = (_USERS * rng.random(_EVENTS) ** 1.5).astype(np.int64)
-    strays = rng.random(_EVENTS) < 0.2
-    interest = np.where(strays, rng.integers(len(_INTERESTS), size=_EVENTS), users % len(_INTERESTS))
+    is_off_interest = rng.random(_EVENTS) < 0.2
+    interest = np.where(is_off_interest, rng.integers(len(_INTERESTS), size=_EVENTS), users % len(_INTERESTS))
     sites = np.array(_INTERESTS)[interest, rng.choice(3, _EVENTS, p=[0.55, 0.3, 0.15])]
     is_purchase = (sites == "shop") & (rng.random(_EVENTS) < 0.1)
-    basket = np.where(strays, rng.integers(len(_BASKETS), size=_EVENTS), users // 4 % len(_BASKETS))
+    basket = np.where(is_off_interest, rng.integers(len(_BASKETS), size=_EVENTS), users // 4 % len(_BASKETS))
     first = np.datetime64("2026-03-01T15:00", "s")  # midnight in Tokyo
     return pa.table(
         {
@@ -178,7 +186,7 @@ def _events(rng: np.random.Generator) -> pa.Table:
 
 
 def _articles(rng: np.random.Generator) -> pa.Table:
-    """Random words on a few subjects. Every tenth article is printed again with a line added, and a few as teasers."""
+    """Random words on a few subjects. Every tenth article has a reprint with one more line, and a few have a teaser."""
     rows = []
     for subject, vocabulary in _SUBJECTS.items():
         for number in range(1, 101):
@@ -195,8 +203,9 @@ def _articles(rng: np.random.Generator) -> pa.Table:
 
 
 def _places(rng: np.random.Generator) -> pa.Table:
-    """Scattered round Oslo, Moss and Bergen."""
-    count, towns = 5000, np.array([[59.9139, 10.7522], [59.4340, 10.6577], [60.3913, 5.3221]])
+    """Random places around Oslo, Moss and Bergen."""
+    count = 5000
+    towns = np.array([[59.9139, 10.7522], [59.4340, 10.6577], [60.3913, 5.3221]])
     lat, lon = (towns[rng.choice(3, count, p=[0.6, 0.1, 0.3])] + rng.laplace(0, [0.01, 0.02], (count, 2))).T
     kinds = rng.choice(["café", "bakery", "pizzeria", "kiosk"], count)
     owners = rng.choice(["Harbour", "Birch", "Corner", "Fjord", "Station", "Park"], count)

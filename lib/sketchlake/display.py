@@ -1,4 +1,4 @@
-"""Results that a notebook shows as tables. They are still plain lists, dicts and dataclasses."""
+"""Subclasses of list and dict that a notebook shows as HTML tables. They behave like plain lists and dicts."""
 
 import functools
 import html
@@ -22,7 +22,7 @@ class Rows(list[Any]):
 
 
 class Row(dict[str, Any]):
-    """For columns that the data names. They are attributes too, as those of other results are."""
+    """A result row whose column names come from the data. Columns can be read as attributes, as in other results."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -33,21 +33,21 @@ class Row(dict[str, Any]):
 
 class Record(dict[Any, Any]):
     def _repr_html_(self) -> str:
-        """One row, or a row for each key if the values are rows themselves."""
+        """Show one row. If the values are rows themselves, show one row for each key."""
         if self and all(is_dataclass(value) or isinstance(value, Mapping) for value in self.values()):
             return as_html([{"": key, **_cells(value)} for key, value in self.items()])
         return as_html([self])
 
 
 class OneRow:
-    """For a dataclass that is a result by itself."""
+    """A base class for a dataclass that is returned alone, and not in a list."""
 
     def _repr_html_(self) -> str:
         return as_html([self])
 
 
 def shows_tables(cls: Class) -> Class:
-    """Every list that a public method returns becomes `Rows`, and every dict a `Record`."""
+    """Wrap the public methods of a class, so that they return `Rows` for a list and `Record` for a dict."""
 
     def showing(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)

@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and the hints that go with them."""
+"""Errors that the user can fix, and spelling suggestions for their messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ def near_spellings(word: str, known: Iterable[str], most: int = 1) -> list[str]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists the names."""
+    """Return a sentence that suggests the most similar known name. If none is similar, the sentence lists the names."""
     names = list(known)
     if near := near_spellings(word, names):
         return f"Did you mean {near[0]!r}?"

@@ -1,16 +1,17 @@
-"""Every format that a source can have. The config, the listing of files and the choice of a reader use this."""
+"""The list of all file formats. Config validation, format detection and the choice of a reader all use it."""
 
 from typing import Literal, NamedTuple
 
-Scope = Literal["all", "articles", "located"]  # `located` are places, merchants and stops
+# The sources that may have a format. "located" means places, merchants and stops.
+Scope = Literal["all", "articles", "located"]
 
 
 class Format(NamedTuple):
-    names: tuple[str, ...]  # for the key `format`; the first is the usual one
+    names: tuple[str, ...]  # the values of the key `format`; messages use the first
     suffixes: tuple[str, ...]
     reader: str  # a class in `sketchlake.formats`, which is imported when it is needed
     scope: Scope = "all"
-    openings: tuple[bytes, ...] = ()  # how a file begins, for one whose name does not tell
+    openings: tuple[bytes, ...] = ()  # the first bytes, for a file whose name does not show its format
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
-"""Starts a job by its name and its command's options. The command line and `Lake.run` both come through here.
+"""Starts a job, given its name and the options of its command.
 
-Each job's code is imported only when it runs, because some of it takes seconds to load.
+The command line and `Lake.run` both start jobs through this module. The code of a job is imported only when the job
+runs, because some imports take seconds.
 """
 
 import datetime
@@ -20,7 +21,7 @@ Counts = dict[str, Any]
 Location = str | PathLike[str]
 
 _DATED = ("sketch", "overlap", "recommend", "cluster")
-PYTHON_NAMES = {"from": "from_day", "to": "to_day"}  # of the options whose own names Python cannot use
+PYTHON_NAMES = {"from": "from_day", "to": "to_day"}  # `from` is a keyword in Python, so these options have other names
 _FLAGS = {name: flag for flag, name in PYTHON_NAMES.items()}
 _POSITIONAL = ("expression", "tables")
 
@@ -184,18 +185,19 @@ def run_job(config: Config, name: str, options: RunOptions, **arguments: Any) ->
 def run_all(
     config: Config, options: RunOptions, date: Day = None, from_day: Day = None, to_day: Day = None
 ) -> Iterator[tuple[str, Counts]]:
-    """Every job that the config has a section for, each with its counts as it ends."""
+    """Run every job that has a section in the config. Yield each job's name and counts when it ends."""
     from sketchlake.checks import check_config
 
     days = DayRange.parse(date, from_day, to_day)
     if not (names := jobs_in_order(config)):
         raise UserError("The config has no section for a job. `sketchlake init` shows them.")
-    with running(config, "run", options):  # so that a run which never gets to a job is recorded too
+    with running(config, "run", options):  # This records a failure that happens before the first job starts.
         check_config(config, days)
     for name in names + ["publish"] * bool(config.publish and config.publish.tables):
         own = options
         if name == "sketch" and config.events and config.events.time and not days.is_dated:
-            own = replace(options, allow_shrink=False)  # sketches of a log with times shrink only on named days
+            # Stored days of a log with times may lose users only if the user names those days.
+            own = replace(options, allow_shrink=False)
         dates = {"date": date, "from_day": from_day, "to_day": to_day} if name in _DATED else {}
         yield name, run_job(config, name, own, **dates)
 

@@ -1,4 +1,4 @@
-"""CSV and workbooks for people to open in a spreadsheet, where a text must not run as a formula."""
+"""Writes CSV files and Excel workbooks that are safe to open: a spreadsheet never runs their text as a formula."""
 
 import codecs
 import csv
@@ -7,14 +7,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-# Also after a semicolon or a tab, at which some spreadsheets split cells.
+# A formula can also start after a semicolon or a tab, because some spreadsheets split cells there.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@])")
 
 
-def csv_lines(runs: Iterable[Iterable[Sequence[object]]]) -> Iterator[bytes]:
-    """Some bytes for each run of rows. An apostrophe stands before what could be a formula."""
-    yield codecs.BOM_UTF8  # without it, Excel takes the file for the system's encoding
-    for rows in runs:
+def csv_lines(batches: Iterable[Iterable[Sequence[object]]]) -> Iterator[bytes]:
+    """Yield the CSV bytes of each batch of rows. An apostrophe is put before any text that looks like a formula."""
+    yield codecs.BOM_UTF8  # Without this mark, Excel reads the file in the system's encoding.
+    for rows in batches:
         text = io.StringIO()
         cells = ([_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
         csv.writer(text).writerows(cells)
@@ -22,15 +22,15 @@ def csv_lines(runs: Iterable[Iterable[Sequence[object]]]) -> Iterator[bytes]:
 
 
 def workbook(
-    runs: Iterable[Iterable[Sequence[object]]],
+    batches: Iterable[Iterable[Sequence[object]]],
     widths: Mapping[str, int] = {},
     choices: Mapping[str, Sequence[str]] = {},
 ) -> bytes:
-    """The first row is the header. A column's `choices` are offered in each of its cells."""
+    """Return an Excel file whose header is the first row. `choices` gives a column a drop-down list in each cell."""
     import xlsxwriter  # slow to import
 
     content = io.BytesIO()
-    rows = itertools.chain.from_iterable(runs)
+    rows = itertools.chain.from_iterable(batches)
     names = list(map(str, next(rows, [])))
     with xlsxwriter.Workbook(content, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
@@ -39,7 +39,7 @@ def workbook(
             for place, cell in enumerate(row):
                 if isinstance(cell, bool | int | float) and abs(cell) < 1e15:  # a spreadsheet keeps 15 digits
                     sheet.write(number, place, cell)
-                elif cell is not None:  # `write` would take some texts for formulas or links
+                elif cell is not None:  # `write` would turn some texts into formulas or links.
                     sheet.write_string(number, place, str(cell), None if number else bold)
         for place, name in enumerate(names):
             sheet.set_column(place, place, widths.get(name))

@@ -1,4 +1,4 @@
-"""Local paths and URIs, as PyArrow, delta-rs and Spark each want them."""
+"""Works with local paths and URIs, and converts them to the forms that PyArrow, delta-rs and Spark need."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ def is_remote(location: str) -> bool:
 
 
 def absolute(location: str, base: Path) -> str:
-    """A URI as it stands, or an absolute local path. A `file:` URI becomes a path."""
+    """Return an absolute local path, or a remote URI. A `file:` URI becomes a path."""
     if location.startswith("file:"):
         return str(Path(unquote(urlsplit(location).path)))
     if is_remote(location):
@@ -43,9 +43,8 @@ def s3_endpoint() -> str | None:
 @functools.cache
 def _remote_root(root: str) -> tuple[fs.FileSystem, str]:
     try:
-        if re.match("s3[an]?:", root) and (
-            endpoint := s3_endpoint()
-        ):  # from a URI, PyArrow would ask AWS for the region
+        endpoint = s3_endpoint()
+        if endpoint and re.match("s3[an]?:", root):  # `from_uri` would ask AWS for the bucket's region.
             region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
             return fs.S3FileSystem(endpoint_override=endpoint, region=region), root.partition("://")[2]
         system, prefix = fs.FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", root) + "/")
@@ -73,7 +72,7 @@ def read(location: str) -> bytes:
 
 
 def write(location: str, content: bytes) -> None:
-    """Whole or not at all."""
+    """Write the file atomically, so that a reader never sees a part of it."""
     system, path = filesystem(location)
     draft = f"{path}.{uuid.uuid4().hex}.tmp"
     try:
@@ -90,5 +89,5 @@ def is_within(location: str, folder: str) -> bool:
 
 
 def spark_path(location: str) -> str:
-    """With its scheme, because a cluster's default file system is not the local one."""
+    """Return the location with a scheme, because the default file system of a cluster is not the local one."""
     return re.sub(r"^s3:", "s3a:", location) if is_remote(location) else f"file:{location}"

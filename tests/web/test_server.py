@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pyarrow.parquet as pq
 from browsing import serving
 
 from servers import ROOT
@@ -27,6 +28,11 @@ def test_other_sites_are_refused_and_many_clients_are_served(demo):
         )
         assert [row["name"] for row in client.get("/api/saved").json()] == ["listed", "s"]
         assert "expected a term" in client.get("/api/count", params={"expression": "AND"}).json()["error"]
+        [merchant] = client.get("/api/merchants", params={"pattern": "北京品尚烤肉城"}).json()
+        assert merchant["links"] == ["delivery:1", "guide:1"]
+        article = pq.read_table(demo.folder / "articles.parquet").to_pylist()[0]
+        texts = client.get("/api/article-texts", params={"id": [article["id"], "unknown"]}).json()
+        assert texts == {article["id"]: [article["title"], article["body"][:600]]}
         page = (ROOT / "docs/reference/api.md").read_text()
         assert [path for path in client.get("/api/openapi.json").json()["paths"] if f" {path}`" not in page] == []
         paths = [

@@ -1,4 +1,4 @@
-"""The `sketchlake` command. Each command imports what it needs when it runs, so that `count` starts fast."""
+"""The `sketchlake` command. Each subcommand imports its code only when it runs, so that the start is fast."""
 
 import atexit
 import gc
@@ -11,18 +11,7 @@ from collections.abc import Callable, Sequence
 import typer
 
 from sketchlake.arrays.pandas_loading import postpone_pandas
-from sketchlake.cli import (
-    articles,
-    audiences,
-    init,
-    jobs,
-    merchants,
-    output,
-    places,
-    project,
-    recommendations,
-    similarity,
-)
+from sketchlake.cli import articles, audiences, init, jobs, merchants, output, places, project, recommendations
 from sketchlake.engine import prefer_installed_pyspark
 from sketchlake.errors import UserError
 
@@ -61,7 +50,7 @@ _register(
     jobs.run,
 )
 _register(
-    "Questions, without a JVM",
+    "Questions (no Java needed)",
     audiences.count,
     audiences.retention,
     audiences.reach,
@@ -69,7 +58,7 @@ _register(
     audiences.profile,
     audiences.save,
     audiences.saved,
-    similarity.clusters,
+    audiences.clusters,
     audiences.overlaps,
     recommendations.recommendations,
     articles.related,
@@ -79,7 +68,7 @@ _register(
     project.runs,
 )
 _register(
-    "Merchants, without a JVM",
+    "Merchants (no Java needed)",
     merchants.lookup,
     merchants.explain,
     merchants.review,
@@ -98,7 +87,7 @@ _register(
 
 
 class _StandardError(logging.Handler):
-    """It looks the stream up each time, because a progress bar swaps it to keep its own line."""
+    """Logs to the current `sys.stderr`. A progress bar replaces that stream while it runs, so it cannot be stored."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(
@@ -109,9 +98,10 @@ class _StandardError(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when done, 2 for a mistake that the user can mend, and 1 for anything else."""
+    """Run a command. The exit status is 0 for success, 2 for a problem that the user can fix, and 1 otherwise."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads that nothing here uses
-    # The libraries are very many objects. Searching them for garbage, now and at the exit, takes half a second.
+    # The imported libraries create very many objects. Garbage collection of them, during the run and at exit, would
+    # take half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if arguments is None:  # the process is the command, and not a script that calls it
@@ -133,6 +123,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def job(name: str) -> None:
-    """The whole of a spark-submit script."""
+    """Run a job with this process's arguments. Each script in `jobs/` only calls this function."""
     prefer_installed_pyspark()
     main([name, *sys.argv[1:]])

@@ -10,8 +10,10 @@ from sketchlake.cli.output import show_found
 from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
 
-ArticleId = Annotated[str | None, typer.Argument(metavar="[ID]", show_default=False)]
-Text = Annotated[str | None, typer.Option(help="A text that is not stored, in place of ID. - reads standard input.")]
+ArticleId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="The id of a stored article.", show_default=False)
+]
+Text = Annotated[str | None, typer.Option(help="A new text, instead of ID. Use - to read standard input.")]
 
 _SHOWN_PASSAGES = 3
 _SHOWN_CHARACTERS = 60
@@ -30,7 +32,7 @@ def _given_text(article: str | None, text: str | None) -> str | None:
 
 
 def _in_short(passages: list[str]) -> str:
-    """The longest ones, each by its start and its end."""
+    """Return a summary of the longest passages. A long passage is shown by its start and its end."""
     half = _SHOWN_CHARACTERS // 2
     longest = [" ".join(passage.split()) for passage in sorted(passages, key=len, reverse=True)[:_SHOWN_PASSAGES]]
     shown = [each if len(each) <= _SHOWN_CHARACTERS else f"{each[:half]} ... {each[-half:]}" for each in longest]
@@ -40,7 +42,7 @@ def _in_short(passages: list[str]) -> str:
 def related(
     article: ArticleId = None, text: Text = None, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False
 ) -> None:
-    """Show the articles that are related to an article or to a text, best first."""
+    """Show the articles that are related to an article or to a new text, best first."""
     from sketchlake.articles.questions import neighbours
     from sketchlake.articles.questions.queries import TextQueries
 
@@ -53,7 +55,7 @@ def related(
 def duplicates(
     article: ArticleId = None, text: Text = None, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False
 ) -> None:
-    """Show the rest of an article's group of near-duplicates, or the articles that match a text."""
+    """Show the near-duplicates of an article, or the stored articles that match a new text."""
     from sketchlake.articles.questions import neighbours
     from sketchlake.articles.questions.queries import TextQueries
 
@@ -62,7 +64,7 @@ def duplicates(
     if text is not None:
         matches = TextQueries(loaded).duplicates(text)
         rows = [vars(match) | ({} if as_json else {"passages": _in_short(match.passages)}) for match in matches]
-        show_found(rows, as_json, "No stored article is a near-duplicate of the text, holds it or stands within it.")
+        show_found(rows, as_json, "No stored article is a near-duplicate of the text, contains it or is part of it.")
         return
     found = [{"id": other} for other in neighbours.duplicates(loaded.warehouse, article or "")]
     is_known = found or neighbours.has_article(loaded.warehouse, article or "")

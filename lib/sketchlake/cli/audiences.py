@@ -1,4 +1,4 @@
-"""The commands over events."""
+"""The questions about audiences and clusters."""
 
 import logging
 from typing import Annotated
@@ -7,7 +7,19 @@ import typer
 
 from sketchlake.audiences.periods import Per
 from sketchlake.cli.charts import show_bars, show_cohorts, show_csv
-from sketchlake.cli.options import DEFAULT_CONFIG, EXAMPLE, ConfigFile, Date, Engine, From, Json, To, Who, load_for_job
+from sketchlake.cli.options import (
+    DEFAULT_CONFIG,
+    EXAMPLE,
+    ConfigFile,
+    Date,
+    Engine,
+    From,
+    Json,
+    Limit,
+    To,
+    Who,
+    load_for_job,
+)
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 from sketchlake.days import DayRange
@@ -28,10 +40,13 @@ def count(
     first: From = None,
     last: To = None,
     by: Annotated[
-        list[str] | None, typer.Option(metavar="DIMENSION", help="A row for each value. Twice gives a cross table.")
+        list[str] | None,
+        typer.Option(metavar="DIMENSION", help="Print a row for each value. Give it twice for a cross table."),
     ] = None,
-    per: Annotated[Per | None, typer.Option(help="A row for each period. Weeks start on Monday.")] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Count the log itself, as a job.")] = False,
+    per: Annotated[Per | None, typer.Option(help="Print a row for each period. Weeks start on Monday.")] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Read the log and count exactly. This runs on an engine.")
+    ] = False,
     engine: Engine = "auto",
     as_json: Json = False,
     as_csv: Csv = False,
@@ -63,16 +78,17 @@ def retention(
     expression: Annotated[str, typer.Argument(help=EXAMPLE)],
     config: ConfigFile = DEFAULT_CONFIG,
     returning: Annotated[
-        str | None, typer.Option(metavar="EXPRESSION", help="What counts as coming back; by default the same.")
+        str | None,
+        typer.Option(metavar="EXPRESSION", help="What a user must do to count as returning. By default, EXPRESSION."),
     ] = None,
-    per: Per = "week",
+    per: Annotated[Per, typer.Option(help="The length of a period. Weeks start on Monday.")] = "week",
     date: Date = None,
     first: From = None,
     last: To = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
-    """Group an audience by when each user was first in it, and show how many come back in each later period."""
+    """Group users by the period in which they entered an audience, and show how many return in later periods."""
     from sketchlake.audiences.questions.queries import Audiences
 
     found = Audiences(load_config(config)).retention(expression, returning, per, DayRange.parse(date, first, last))
@@ -89,14 +105,16 @@ def reach(
     expressions: Expressions,
     config: ConfigFile = DEFAULT_CONFIG,
     within: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="Count only these users.")] = None,
-    best: Annotated[int | None, typer.Option(min=1, metavar="N", help="Pick the N that add most, in turn.")] = None,
+    best: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Choose N audiences, each time the one that adds most users.")
+    ] = None,
     date: Date = None,
     first: From = None,
     last: To = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
-    """Show how many users each audience adds to those before it."""
+    """Show how many new users each audience adds to the audiences before it."""
     from sketchlake.audiences.questions.queries import Audiences
 
     found = Audiences(load_config(config)).reach(expressions, within, best, DayRange.parse(date, first, last))
@@ -113,12 +131,17 @@ def overlaps(
     date: Date = None,
     first: From = None,
     last: To = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Find them now, even if `overlap` has stored some.")] = False,
-    limit: Annotated[int | None, typer.Option(min=1, help="By default all that are stored, or else 50.")] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Compute them now, instead of reading the result of `overlap`.")
+    ] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most rows to show. By default all stored rows, or 50 if they are computed now."),
+    ] = None,
     as_json: Json = False,
     as_csv: Csv = False,
 ) -> None:
-    """Show the segments that overlap with an audience, by Jaccard."""
+    """Show the segments that share users with an audience, ordered by Jaccard similarity."""
     from sketchlake.audiences.questions.queries import Audiences
 
     audiences = Audiences(load_config(config))
@@ -134,7 +157,7 @@ def overlaps(
         show_found(found, as_json, nothing, columns)
         try:
             if not found:
-                audiences.count(expression, days)  # it offers near spellings of a value that was never seen
+                audiences.count(expression, days)  # For an unknown value, its error suggests similar ones.
         except UserError as error:
             log.info("%s", error)
 
@@ -147,7 +170,7 @@ def segments(
     last: To = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help=f"The most to list; 0 for all. By default {_TABLE_ROWS}, or all with --json."),
+        typer.Option(min=0, help=f"The most rows to show; 0 for all. By default {_TABLE_ROWS}, or all with --json."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -171,7 +194,7 @@ def profile(
     date: Date = None,
     first: From = None,
     last: To = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Limit = 20,
     as_json: Json = False,
 ) -> None:
     """Show the segments that are most over-represented in an audience."""
@@ -183,12 +206,12 @@ def profile(
 
 
 def save(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The name of the new segment.")],
     expression: Annotated[str | None, typer.Argument(help=EXAMPLE)] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     ids: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A list of users: one id a line, or a table with a column `user`."),
+        typer.Option(metavar="FILE", help="A file with one user id per line, or a table with the column `user`."),
     ] = None,
     who: Who = None,
 ) -> None:
@@ -202,7 +225,7 @@ def save(
 
 def saved(
     config: ConfigFile = DEFAULT_CONFIG,
-    forget: Annotated[str | None, typer.Option(metavar="NAME", help="Forget this one first.")] = None,
+    forget: Annotated[str | None, typer.Option(metavar="NAME", help="Delete this saved segment first.")] = None,
     who: Who = None,
     as_json: Json = False,
 ) -> None:
@@ -213,3 +236,10 @@ def saved(
     if forget:
         audiences.save(forget, None, who)
     show_found(audiences.saved.listed(), as_json, "There are none. `sketchlake save NAME EXPRESSION` adds one.")
+
+
+def clusters(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """List the clusters, largest first."""
+    from sketchlake.audiences.clusters import Clusters
+
+    show_found(Clusters(load_config(config)).listed(), as_json, "There are none yet. Run `sketchlake cluster`.")

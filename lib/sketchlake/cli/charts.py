@@ -1,4 +1,4 @@
-"""Counts as CSV, and in a terminal as small bars or a shaded table."""
+"""Prints counts as CSV, or in a terminal as a bar chart or a shaded table."""
 
 import sys
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def _can_draw() -> bool:
 
 
 def show_bars(rows: Sequence[Row], as_json: bool, columns: Sequence[str]) -> None:
-    """With a bar for each row's `users`."""
+    """Print the rows. In a terminal, add a bar for each row's `users`."""
     if as_json or not _can_draw():
         return show(rows, as_json, columns)
     most = max((row["users"] for row in rows), default=0) or 1
@@ -38,7 +38,7 @@ def show_bars(rows: Sequence[Row], as_json: bool, columns: Sequence[str]) -> Non
 
 
 def show_cohorts(rows: Sequence[Row], as_json: bool) -> None:
-    """In a terminal, a line for each cohort and a column for each period since, as many as fit."""
+    """Print the rows. In a terminal, print a line for each cohort and a column for each later period that fits."""
     if as_json or not rows or not _can_draw():
         return show(rows, as_json)
     from rich.console import Console

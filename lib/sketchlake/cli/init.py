@@ -15,11 +15,13 @@ log = logging.getLogger(__name__)
 def init(
     config: ConfigFile = DEFAULT_CONFIG,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="PATH", help="Look at this file or folder, and guess its config.")
+        str | None, typer.Option("--from", metavar="PATH", help="Guess the config from this file or folder.")
     ] = None,
-    format_: Annotated[str | None, typer.Option("--format", help="Of --from, if it cannot be told.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of --from, if it is not UTF-8.")] = None,
-    date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="Of dates such as 01/02/2026.")] = None,
+    format_: Annotated[str | None, typer.Option("--format", help="The input's format, if it is not detected.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, typer.Option(help="The order of day and month in dates such as 01/02/2026.")
+    ] = None,
 ) -> None:
     """Write a commented config to start from."""
     if source:

@@ -54,7 +54,7 @@ def sketch(
     last: To = None,
     allow_shrink: AllowShrink = False,
     rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Drop every stored day, even those that the log no longer has.")
+        bool, typer.Option("--rebuild", help="Delete all stored days first, even days that the log no longer has.")
     ] = False,
     engine: Engine = "auto",
     run_id: RunId = None,
@@ -69,7 +69,7 @@ def sketch(
 
 def export(
     expression: Annotated[str, typer.Argument(help=EXAMPLE)],
-    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a Delta table.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file. Other paths become Delta tables.")],
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
     first: From = None,
@@ -78,7 +78,7 @@ def export(
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Write the exact members of an audience, from the log."""
+    """Read the log, and write the exact members of an audience."""
     counts = _run(
         "export", config, engine, run_id, expression=expression, out=out, date=date, from_day=first, to_day=last
     )
@@ -87,8 +87,8 @@ def export(
 
 def lookalike(
     expression: Annotated[str, typer.Argument(help=EXAMPLE)],
-    users: Annotated[int, typer.Option(metavar="N", help="How many to find.")],
-    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file, or else a Delta table.")],
+    users: Annotated[int, typer.Option(metavar="N", help="How many users to find.")],
+    out: Annotated[str, typer.Option(metavar="PATH", help="A .csv or .parquet file. Other paths become Delta tables.")],
     config: ConfigFile = DEFAULT_CONFIG,
     date: Date = None,
     first: From = None,
@@ -97,7 +97,7 @@ def lookalike(
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Write the users outside an audience who are most like it, from the log."""
+    """Read the log, and write the users outside an audience who are most similar to it."""
     days: dict[str, Any] = {"date": date, "from_day": first, "to_day": last}
     counts = _run("lookalike", config, engine, run_id, expression=expression, users=users, out=out, **days)
     show([{"expression": expression, **counts, "out": out}], as_json, ["expression", "members", "users", "lift", "out"])
@@ -107,7 +107,7 @@ def lookalike(
 
 
 def _over_days(name: str, description: str) -> Callable[..., None]:
-    """The command of a job that takes a range of days, and nothing else of its own."""
+    """Return the command of a job whose only options are the common ones and a range of days."""
 
     def command(
         config: ConfigFile = DEFAULT_CONFIG,
@@ -137,14 +137,14 @@ def recommend(
     first: From = None,
     last: To = None,
     evaluate: Annotated[
-        bool, typer.Option("--evaluate", help="Write nothing, but test the lists on the last day, beside popularity.")
+        bool, typer.Option("--evaluate", help="Write nothing. Test on the last day, and compare with popular items.")
     ] = False,
     allow_shrink: AllowShrink = False,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Find each item's top items, from what users go on to."""
+    """Find the items to recommend with each item, from what users view or buy next."""
     days = {"date": date, "from_day": first, "to_day": last}
     _show_counts(
         "recommend", _run("recommend", config, engine, run_id, allow_shrink, evaluate=evaluate, **days), as_json
@@ -153,7 +153,7 @@ def recommend(
 
 def articles(
     config: ConfigFile = DEFAULT_CONFIG,
-    full: Annotated[bool, typer.Option("--full", help="Work on every article, not only on what changed.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Process all articles, not only the changed ones.")] = False,
     allow_shrink: AllowShrink = False,
     engine: Engine = "auto",
     run_id: RunId = None,
@@ -164,14 +164,16 @@ def articles(
 
 
 def dedupe(
-    out: Annotated[str, typer.Option(metavar="PATH", help="A .parquet, .csv or .jsonl file, or else a Delta table.")],
+    out: Annotated[
+        str, typer.Option(metavar="PATH", help="A .parquet, .csv or .jsonl file. Other paths become Delta tables.")
+    ],
     config: ConfigFile = DEFAULT_CONFIG,
     allow_shrink: AllowShrink = False,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Write the articles' rows, with all their columns, without the duplicates."""
+    """Write a copy of the articles, with all their columns but without the duplicates."""
     _show_counts("dedupe", _run("dedupe", config, engine, run_id, allow_shrink, out=out) | {"out": out}, as_json)
 
 
@@ -182,33 +184,35 @@ def places(
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Store the places in geohash order."""
+    """Store the places in geohash order, so that `nearby` can search them fast."""
     _show_counts("places", _run("places", config, engine, run_id, allow_shrink), as_json)
 
 
 def _column(what: str) -> typer.models.OptionInfo:
-    return typer.Option(metavar="COLUMN", help=f"The column of {what}, if it has no usual name.")
+    return typer.Option(metavar="COLUMN", help=f"The column of {what}, if it is not detected.")
 
 
 def nearby_join(
     stops: Annotated[str, typer.Option(metavar="PATH", help="A file, folder or Delta table of points.")],
-    radius: Annotated[float, typer.Option(metavar="METRES")],
+    radius: Annotated[float, typer.Option(metavar="METRES", help="The largest distance to a place.")],
     config: ConfigFile = DEFAULT_CONFIG,
-    along: Annotated[bool, typer.Option("--along", help="Measure from the legs between each trip's stops.")] = False,
+    along: Annotated[bool, typer.Option("--along", help="Measure from the lines between a trip's stops.")] = False,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Keep only each trip's nearest places.")] = None,
     trip: Annotated[str | None, _column("each stop's trip")] = None,
     stop_id: Annotated[str | None, _column("each stop's id")] = None,
     lat: Annotated[str | None, _column("latitudes")] = None,
     lon: Annotated[str | None, _column("longitudes")] = None,
-    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84, gcj02 or bd09.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of the stops, if not UTF-8.")] = None,
-    file_format: Annotated[str | None, typer.Option("--format", help="If the names do not tell.")] = None,
+    datum: Annotated[str | None, typer.Option(help="The datum of the stops: wgs84, gcj02 or bd09.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The encoding of the stops, if it is not UTF-8.")] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", help="The format of the stops, if not detected.")
+    ] = None,
     allow_shrink: AllowShrink = False,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Join many trips, or any table of points, to the places within a radius."""
+    """Find the places near each stop of many trips, or near each point of any table."""
     columns = {"trip": trip, "stop_id": stop_id, "lat": lat, "lon": lon}
     reading = {"datum": datum, "encoding": encoding, "format": file_format}
     search = {"stops": stops, "radius": radius, "along": along, "limit": limit}
@@ -218,17 +222,17 @@ def nearby_join(
 
 def merchants(
     config: ConfigFile = DEFAULT_CONFIG,
-    full: Annotated[bool, typer.Option("--full", help="Count frequencies anew, and score every pair.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Count the frequencies again, and score all pairs.")] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count each route's pairs and the largest blocks.")
+        bool, typer.Option("--dry-run", help="Write nothing. Show the number of pairs, and the largest blocks.")
     ] = False,
-    rescore: Annotated[bool, typer.Option("--rescore", help="Score every pair, with the stored frequencies.")] = False,
+    rescore: Annotated[bool, typer.Option("--rescore", help="Score all pairs, with the stored frequencies.")] = False,
     allow_shrink: AllowShrink = False,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Find the records that are one shop, within and across sources, and give each shop a lasting id."""
+    """Find the records that describe the same shop, within and across sources, and give each shop a stable id."""
     counts = _run("merchants", config, engine, run_id, allow_shrink, full=full, dry_run=dry_run, rescore=rescore)
     if not dry_run:
         return _show_counts("merchants", counts, as_json)
@@ -240,20 +244,20 @@ def merchants(
 
 def publish(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, those of [publish].")
+        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, the tables that [publish] lists.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Copy result tables to a database, and swap them in at once."""
+    """Copy result tables to a database, and replace them there in one step."""
     _show_counts("publish", _run("publish", config, engine, run_id, tables=names or []), as_json)
 
 
 def maintain(
     config: ConfigFile = DEFAULT_CONFIG,
-    keep_days: Annotated[int, typer.Option(help="How long old versions stay readable.")] = 7,
+    keep_days: Annotated[int, typer.Option(help="For how many days old table versions stay readable.")] = 7,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
@@ -264,13 +268,13 @@ def maintain(
 
 
 def erase(
-    ids: Annotated[str, typer.Option(metavar="FILE", help="One id a line, or a table with the column `user`.")],
+    ids: Annotated[str, typer.Option(metavar="FILE", help="One user id per line, or a table with the column `user`.")],
     config: ConfigFile = DEFAULT_CONFIG,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Remove these users from the warehouse for good, and keep them out."""
+    """Remove users from the warehouse permanently, and keep them out of later runs."""
     counts = _run("erase", config, engine, run_id, ids=ids)
     if as_json:
         return _show_counts("erase", counts, as_json)
@@ -281,13 +285,13 @@ def erase(
 
 
 def register(
-    schema: Annotated[str, typer.Option(metavar="NAME", help="Or CATALOG.NAME. It is created if it is new.")],
+    schema: Annotated[str, typer.Option(metavar="NAME", help="The schema, or CATALOG.SCHEMA. A new one is created.")],
     config: ConfigFile = DEFAULT_CONFIG,
     engine: Engine = "auto",
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Enter the warehouse's tables in Spark's catalog."""
+    """Add the warehouse's tables to Spark's catalog."""
     _show_counts("register", _run("register", config, engine, run_id, schema=schema), as_json)
 
 
@@ -301,7 +305,7 @@ def run(
     run_id: RunId = None,
     as_json: Json = False,
 ) -> None:
-    """Run every job that the config has a section for, each after those whose tables it reads."""
+    """Run every job that has a section in the config. A job that reads another job's table runs after it."""
     from sketchlake.jobs import run_all
 
     for name, counts in run_all(load_for_job(config), _options(engine, run_id, allow_shrink), date, first, last):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Who
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Limit, Who
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
@@ -20,13 +20,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Record = Annotated[str, typer.Argument(metavar="SOURCE:ID")]
-Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
-Area = Annotated[str | None, typer.Option(metavar="GEOHASH", help="Only there. `coverage --areas` lists areas.")]
-Sheet = Annotated[Path | None, typer.Option(metavar="FILE", help="Write them there: .xlsx or .csv.")]
-Text = Annotated[str | None, typer.Option()]
-_LABELS = typer.Option(metavar="FILE", help="With source_a, id_a, source_b, id_b and match.")
-_SHOWN, _IN_A_SHEET = 50, 10_000
+Record = Annotated[str, typer.Argument(metavar="SOURCE:ID", help="A record: the name of its source, and its id.")]
+MerchantId = Annotated[str, typer.Argument(help="An id from the table `merchants`.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="The reason for the decision.")]
+Area = Annotated[str | None, typer.Option(metavar="GEOHASH", help="Only in this area. See `coverage --areas`.")]
+Sheet = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the rows to this .xlsx or .csv file.")]
+ShopField = Annotated[str | None, typer.Option(help="This field of the new shop. With --file, its column.")]
+_LABELS = typer.Option(
+    metavar="FILE", help="Labelled pairs, with the columns source_a, id_a, source_b, id_b and match."
+)
+_SHOWN = 50
+_IN_A_SHEET = 10_000
 
 
 def _open_queries(config: Path) -> "MerchantQueries":
@@ -48,35 +52,39 @@ def explain(one: Record, other: Record, config: ConfigFile = DEFAULT_CONFIG, as_
     print()
     show([found.scores | {"distance_m": found.distance_m, "on its own": found.own_score, "score": found.score}], False)
     print()
-    told: dict[str, Any] = {
+    details: dict[str, Any] = {
         "routes": found.routes or "none",
         "reasons": found.reasons,
         "decisions": found.decisions,
         "lost at": found.stage,
     }
-    return show([{"verdict": name, found.verdict: text} for name, text in told.items() if text], False)
+    return show([{"verdict": name, found.verdict: text} for name, text in details.items() if text], False)
 
 
 def lookup(
-    name: Annotated[str | None, typer.Option(help="The new shop's name.")] = None,
-    address: Text = None,
-    phone: Text = None,
-    category: Text = None,
-    website: Text = None,
-    brand: Text = None,
-    postcode: Text = None,
-    at: Annotated[str | None, typer.Option(metavar="LAT,LON")] = None,
-    datum: Annotated[Literal["wgs84", "gcj02", "bd09"] | None, typer.Option(help="Of --at; by default wgs84.")] = None,
+    name: Annotated[str | None, typer.Option(help="The new shop's name. With --file, its column.")] = None,
+    address: ShopField = None,
+    phone: ShopField = None,
+    category: ShopField = None,
+    website: ShopField = None,
+    brand: ShopField = None,
+    postcode: ShopField = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="LAT,LON", help="Its location. With --file, its two columns.")
+    ] = None,
+    datum: Annotated[
+        Literal["wgs84", "gcj02", "bd09"] | None, typer.Option(help="The datum of the locations. By default wgs84.")
+    ] = None,
     file: Annotated[
         Path | None,
-        typer.Option(help="Many shops. The options above then name columns, where those are called otherwise."),
+        typer.Option(help="A file of shops. Columns that are named like the options above are found automatically."),
     ] = None,
-    encoding: Annotated[str, typer.Option(help="Of a CSV file.")] = "utf-8",
+    encoding: Annotated[str, typer.Option(help="The encoding of --file, if it is CSV.")] = "utf-8",
     out: Sheet = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """Show the known merchants that a new shop may be, or the best for each shop of a file."""
+    """Find the known merchants that match a new shop, or the best match for each shop of a file."""
     if not file and (name is None or out):
         raise UserError("Give one shop with --name, or a list of them with --file. Only a list is written to --out.")
     if file and out and out.resolve() == file.resolve():
@@ -107,14 +115,16 @@ def _show_or_write(table: "pa.Table", out: Path | None, as_json: bool, columns: 
 
 
 def leads(
-    missing_from: Annotated[str, typer.Option(metavar="SOURCE", help="The platform that lacks them.")],
+    missing_from: Annotated[str, typer.Option(metavar="SOURCE", help="The source that does not have them.")],
     area: Area = None,
-    limit: Annotated[int | None, typer.Option(min=1, help=f"{_SHOWN} in a table, and else all.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The most rows. By default {_SHOWN}, or all with --out or --json.")
+    ] = None,
     out: Sheet = None,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
-    """List the merchants that a platform lacks."""
+    """List the merchants that one source does not have."""
     found = _open_queries(config).leads(missing_from, limit, area)
     if not (limit or out or as_json) and len(found) > _SHOWN:
         log.info("These are %d of %s leads. --out writes them all.", _SHOWN, f"{len(found):,}")
@@ -123,9 +133,9 @@ def leads(
 
 
 def chains(
-    pattern: Annotated[str, typer.Argument(help="A part of the brand.")] = "",
+    pattern: Annotated[str, typer.Argument(help="Text that the brand must contain.")] = "",
     area: Area = None,
-    limit: Annotated[int, typer.Option(min=1)] = _SHOWN,
+    limit: Limit = _SHOWN,
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:
@@ -144,8 +154,8 @@ def branches(
     show_found(found, as_json, "It has no branch there.", ["merchant_id", "name", "address", "sources"])
 
 
-def parts(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show the place that a merchant is a part of, and its own parts."""
+def parts(merchant_id: MerchantId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show the larger place that a merchant is part of, and the merchant's own parts."""
     show_found(_open_queries(config).parts(merchant_id), as_json, "It has no parts, and is a part of nothing.")
 
 
@@ -167,7 +177,7 @@ def bind(
     note: Note = None,
     as_json: Json = False,
 ) -> None:
-    """Decide that two records are one merchant, whatever they score."""
+    """Decide that two records are the same merchant, whatever their score is."""
     _decide("bind", config, as_json, one, other, who, note)
 
 
@@ -179,7 +189,7 @@ def unbind(
     note: Note = None,
     as_json: Json = False,
 ) -> None:
-    """Decide that two records are never one merchant, not even through others."""
+    """Decide that two records are different merchants. Matches with other records cannot join them either."""
     _decide("unbind", config, as_json, one, other, who, note)
 
 
@@ -198,16 +208,19 @@ def undo(
 def review(
     config: ConfigFile = DEFAULT_CONFIG,
     limit: Annotated[
-        int | None, typer.Option(min=1, max=1_000_000, help=f"{_SHOWN}, or {_IN_A_SHEET:,} in a sheet.")
+        int | None,
+        typer.Option(min=1, max=1_000_000, help=f"The most pairs. By default {_SHOWN}, or {_IN_A_SHEET:,} with --out."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a sheet to fill in: .xlsx or .csv.")] = None,
-    answers: Annotated[Path | None, typer.Option(metavar="FILE", help="Record the answers in such a sheet.")] = None,
-    encoding: Annotated[str, typer.Option(help="Of a CSV file of answers.")] = "utf-8",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an .xlsx or .csv file to fill in.")] = None,
+    answers: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the answers of a filled-in file.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of --answers, if it is CSV.")] = "utf-8",
     area: Area = None,
     who: Who = None,
     as_json: Json = False,
 ) -> None:
-    """List the doubtful pairs and merges, most useful first, or hand them to someone in a sheet."""
+    """List the uncertain pairs and merges, most useful first, or write them to a spreadsheet for review."""
     from sketchlake.merchants import decisions
     from sketchlake.merchants.questions import review as sheets
 
@@ -240,10 +253,12 @@ def evaluate(labels: Annotated[str, _LABELS], config: ConfigFile = DEFAULT_CONFI
 def train(
     labels: Annotated[str | None, _LABELS] = None,
     config: ConfigFile = DEFAULT_CONFIG,
-    out: Annotated[str | None, typer.Option(metavar="FILE", help="By default, where the next run finds it.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The model file. By default, the one that the next run uses.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a model to your labels and to people's decisions."""
+    """Train a model on your labelled pairs and on the recorded decisions."""
     from sketchlake.merchants.questions import training
 
     loaded = load_config(config)
@@ -259,15 +274,15 @@ def train(
         log.info("The next run uses it. Delete the file to go back.")
 
 
-def history(merchant_id: str, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show what has become of a merchant's id, and its successor if it is retired."""
+def history(merchant_id: MerchantId, config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show what happened to a merchant id. If the id is retired, show the id that replaced it."""
     show(list(map(vars, _open_queries(config).history(merchant_id))), as_json)
 
 
 def coverage(
     config: ConfigFile = DEFAULT_CONFIG,
-    areas: Annotated[bool, typer.Option("--areas", help="For each area of about 5 km, largest first.")] = False,
+    areas: Annotated[bool, typer.Option("--areas", help="Show each area of about 5 km, largest first.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the share of all merchants that each platform lists."""
+    """Show the share of all merchants that each source lists."""
     show_found(_open_queries(config).coverage(areas), as_json, "There are no merchants.")

@@ -21,7 +21,11 @@ _ASCII_ENCODER = json.JSONEncoder(default=_ENCODER.default)
 
 
 def allow_any_text() -> None:
-    """An ASCII locale nearly always means that none is set, and the reader takes UTF-8. Others get escapes."""
+    """Make sure that printing never fails because of the locale.
+
+    An ASCII locale nearly always means that no locale is set, so UTF-8 is used. In other locales, characters that
+    cannot be encoded are printed as escapes.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not is_in(stream, "utf-8"):
             stream.reconfigure(encoding="utf-8" if is_in(stream, "ascii") else None, errors="backslashreplace")
@@ -32,7 +36,7 @@ def is_in(stream: TextIO, encoding: str) -> bool:
 
 
 def show(rows: Sequence[Row], as_json: bool, columns: Sequence[str] | None = None) -> None:
-    """`columns` are those of the table. JSON has them all."""
+    """Print the rows as a table with these `columns`, or as JSON Lines with all their keys."""
     if as_json:
         for row in rows:
             print(as_json_text(row))
@@ -41,19 +45,19 @@ def show(rows: Sequence[Row], as_json: bool, columns: Sequence[str] | None = Non
 
 
 def show_found(rows: Sequence[Any], as_json: bool, nothing: str, columns: Sequence[str] | None = None) -> None:
-    """Dicts or dataclasses, or else a word on why there are none."""
+    """Print dicts or dataclasses. If there are none, log the message `nothing`."""
     show([row if isinstance(row, dict) else vars(row) for row in rows], as_json, columns)
     if not rows:
         logging.getLogger(__name__).info("%s", nothing)
 
 
 def as_json_text(value: object) -> str:
-    """Where the output is not UTF-8, JSON's own escapes keep every character."""
+    """If the output is not UTF-8, use JSON escapes so that no character is lost."""
     return (_ENCODER if is_in(sys.stdout, "utf-8") else _ASCII_ENCODER).encode(value)
 
 
 def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    """Rich lays out a thousand rows a second, so it only folds short tables to fit a terminal."""
+    """Rich is slow, at about a thousand rows a second. So it is used only to wrap short tables in a terminal."""
     from rich.cells import cell_len
 
     is_number = [any(type(row[name]) in (int, float, Decimal) for row in rows[:100]) for name in columns]
@@ -79,7 +83,7 @@ def _print_folded(lines: list[list[str]], is_number: list[bool]) -> None:
     for name, right in zip(lines[0], is_number, strict=True):
         table.add_column(Text(name), justify="right" if right else "left", overflow="fold", no_wrap=right)
     for line in lines[1:]:
-        table.add_row(*map(Text, line))  # Text, so that no value is markup
+        table.add_row(*map(Text, line))  # `Text` stops Rich from reading a value as markup.
     Console().print(table)
 
 

@@ -21,18 +21,21 @@ _RANGES_SHOWN = 20
 
 
 def nearby(
-    stop: Annotated[list[str] | None, typer.Option(metavar="LAT,LON", help="Repeat it for each stop.")] = None,
-    radius: Annotated[float | None, typer.Option(metavar="METRES", help="Needed unless --limit is given.")] = None,
+    stop: Annotated[list[str] | None, typer.Option(metavar="LAT,LON", help="A stop. Repeat it for more stops.")] = None,
+    radius: Annotated[
+        float | None,
+        typer.Option(metavar="METRES", help="The largest distance. It is required unless you give --limit."),
+    ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     stops: Annotated[Path | None, typer.Option(metavar="FILE", help="A file of stops, or a route.")] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the nearest N.")] = None,
-    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the kept columns.")] = None,
-    along: Annotated[bool, typer.Option("--along", help="Measure from the legs between the stops.")] = False,
-    datum: Annotated[str | None, typer.Option(help="Of the stops: wgs84 (the default), gcj02 or bd09.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Show only the nearest N places.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition on the columns in `keep`.")] = None,
+    along: Annotated[bool, typer.Option("--along", help="Measure from the lines between the stops.")] = False,
+    datum: Annotated[str | None, typer.Option(help="The datum of the stops: wgs84 (default), gcj02 or bd09.")] = None,
     as_json: Json = False,
     geojson: Annotated[bool, typer.Option("--geojson", help="Print a GeoJSON feature collection.")] = False,
     map_file: Annotated[Path | None, typer.Option("--map", metavar="FILE", help="Write a map, as HTML.")] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Say what was read.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Show how much of the table was read.")] = False,
 ) -> None:
     """Show the places near any of the stops, nearest first."""
     from sketchlake.places.questions import nearby as search
@@ -66,12 +69,12 @@ def nearby(
         log.info("No place is near.%s", _SWAPPED if search.seems_swapped(store, route.points) else "")
 
 
-_SWAPPED = " Latitude and longitude seem to be swapped, in the stops or in `places`: the other way round, some are."
+_SWAPPED = " Latitude and longitude seem to be swapped, in the stops or in `places`. Swapping them finds places."
 
 
 def _explain(found: "Nearby", store: "PlaceStore") -> None:
     ranges, effort, table = found.ranges, found.effort, store.snapshot
-    lines = [f"{len(ranges):,} geohash ranges cover {found.radius:,g} m round {len(found.stops):,} stop(s):"]
+    lines = [f"{len(ranges):,} geohash ranges cover {found.radius:,g} m around {len(found.stops):,} stop(s):"]
     lines += [f"  >= {low or '0':12}  < {high}" for low, high in ranges[:_RANGES_SHOWN]]
     lines += [f"  and {len(ranges) - _RANGES_SHOWN:,} more"] * (len(ranges) > _RANGES_SHOWN)
     lines += [

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from sketchlake.cli import articles, audiences, jobs, merchants, places, recommendations, similarity
-from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_for_job
+from sketchlake.cli import articles, audiences, jobs, merchants, places, recommendations
+from sketchlake.cli.options import DEFAULT_CONFIG, ConfigFile, Json, Limit, load_for_job
 from sketchlake.cli.output import show, show_found
 from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Check the config against its inputs and the stored tables, without Spark."""
+    """Check the config against its inputs and the stored tables, without starting Spark."""
     from sketchlake.lake import Lake
 
     Lake(load_for_job(config)).check()
@@ -25,7 +25,7 @@ def check(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
 
 
 def tables(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show each table's rows and age."""
+    """Show the size and the age of each table."""
     from sketchlake.operations.listing import describe_tables
 
     warehouse = load_config(config).warehouse
@@ -36,19 +36,19 @@ def tables(config: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
 
 
 def _age(seconds: int) -> str:
-    unit, length = next(
-        unit for unit in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)) if max(seconds, 1) >= unit[1]
-    )
-    return f"{seconds // length} {unit}"
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length} {unit}"
+    return f"{seconds} s"
 
 
 def runs(
     config: ConfigFile = DEFAULT_CONFIG,
     run_id: Annotated[
-        str | None, typer.Option("--id", help="Only this run; it is an error if it has not finished.")
+        str | None, typer.Option("--id", help="Show only this run. It is an error if the run has not finished.")
     ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Show the failed runs instead.")] = False,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Limit = 20,
     as_json: Json = False,
 ) -> None:
     """Show the finished runs, or the failed ones, newest first."""
@@ -60,14 +60,14 @@ def runs(
     if failed:
         return show_found(failures[:limit], as_json, "No run has failed.", ["job", "failed_at", "run_id", "message"])
     last_success = {run["job"]: run["finished_at"] for run in reversed(finished)}
-    unmended = [run for run in failures if run["failed_at"] > last_success.get(run["job"], run["started_at"])]
-    if run_id and unmended:
-        raise UserError(f"The run {run_id} has failed: {unmended[0]['message']}")
+    unresolved = [run for run in failures if run["failed_at"] > last_success.get(run["job"], run["started_at"])]
+    if run_id and unresolved:
+        raise UserError(f"The run {run_id} has failed: {unresolved[0]['message']}")
     if run_id and not finished:
         raise UserError(f"No run with the id {run_id} has finished. Look at its log, and run it again.")
     columns = ["job", "finished_at", "seconds", "engine", "from_day", "to_day", "run_id"]
     show_found(finished[:limit], as_json, "No run has finished yet.", columns)
-    if names := sorted({run["job"] for run in unmended} - {"run"}):
+    if names := sorted({run["job"] for run in unresolved} - {"run"}):
         log.warning(
             "The latest run of %s failed. See why with: %s", ", ".join(names), loaded.command("runs", "--failed")
         )
@@ -76,8 +76,10 @@ def runs(
 
 def serve(
     config: ConfigFile = DEFAULT_CONFIG,
-    host: Annotated[str, typer.Option(help="Any but a loopback address needs SKETCHLAKE_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8750,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. All but loopback need SKETCHLAKE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="The port. 0 chooses a free port.")] = 8750,
 ) -> None:
     """Serve a web page and a JSON API over the tables."""
     from sketchlake.web import server
@@ -85,7 +87,9 @@ def serve(
     server.serve(load_config(config), host, port)
 
 
-def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")) -> None:
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = Path("demo"),
+) -> None:
     """Make sample data and a config, run every job, and show the results."""
     from sketchlake.demo import EXPRESSIONS, ONE_SHOP, compiling_ahead, write_demo
 
@@ -100,7 +104,7 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
     print("\nThe audiences that overlap with site:recipes.example:\n")
     audiences.overlaps("site:recipes.example", config)
     print("\nThe clusters that were found:\n")
-    similarity.clusters(config)
+    audiences.clusters(config)
     print("\nRecommended with the teapot:\n")
     recommendations.recommendations(["teapot"], config)
     print("\nThe near-duplicates of the article weather-1, and its related articles:\n")

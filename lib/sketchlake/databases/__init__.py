@@ -1,1 +1,1 @@
-"""MySQL, MariaDB and PostgreSQL through their Python drivers, which work in a task of either engine."""
+"""Access to MySQL, MariaDB and PostgreSQL through Python drivers, which work in the tasks of both engines."""

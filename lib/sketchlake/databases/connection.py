@@ -1,4 +1,4 @@
-"""What sources and `publish` need of a database. Each kind of server has a subclass, with its own SQL."""
+"""The operations that sources and `publish` need from a database. Each kind of server has a subclass."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 Row = tuple[Any, ...]
 
-PUBLISHED = "Published by sketchlake"  # the comment of every table that `publish` may replace or drop
+# `publish` gives its tables this comment, and replaces or drops only tables that have it.
+PUBLISHED = "Published by sketchlake"
 
 
 @dataclass(frozen=True)
 class SelectedColumn:
-    """How to read a column: an expression whose values do not depend on the session, and their types."""
+    """How to read one column. `sql` is an expression whose values do not depend on the session's settings."""
 
     name: str
     sql: str
@@ -36,10 +37,10 @@ class SelectedColumn:
 
 
 class Connection(ABC):
-    """Each statement commits at once, except within `transaction`."""
+    """Each statement is committed immediately, except inside `transaction`."""
 
-    error: ClassVar[type[Exception]]  # the driver's
-    parameters: ClassVar[tuple[str, ...]]  # of the URL: those that are obeyed, and those that cannot change a result
+    error: ClassVar[type[Exception]]  # the base class of the driver's errors
+    parameters: ClassVar[tuple[str, ...]]  # the URL parameters that are accepted; some of them have no effect
     column_types: ClassVar[dict[pa.DataType, str]]
     text_type: ClassVar[str]
     json_type: ClassVar[str]
@@ -70,12 +71,12 @@ class Connection(ABC):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """An error ends the connection's block, and the server then rolls back."""
+        """After an error, the caller closes the connection, and the server then rolls the transaction back."""
         self.execute("BEGIN")
         yield
         self.execute("COMMIT")
 
-    # Reading. Here `table` is SQL from the config: a table, a view, or a query with an alias.
+    # Methods for reading. `table` is SQL from the config: a table, a view, or a query with an alias.
 
     @abstractmethod
     def columns(self, table: str) -> list[SelectedColumn]: ...
@@ -86,13 +87,16 @@ class Connection(ABC):
 
     @abstractmethod
     def share_snapshot(self) -> str | None:
-        """A name by which other connections see the data as it is now, while this one is open. Not all servers can."""
+        """Return a name that lets other connections read the data as it is now, or None if the server cannot do this.
+
+        The name is valid while this connection is open.
+        """
 
     @abstractmethod
     def stream(self, query: str, rows: int, snapshot: str | None = None) -> Iterator[Sequence[Row]]:
-        """The result, so many rows at a time. It is the last use of this connection."""
+        """Yield the result in batches of `rows` rows. The connection cannot be used afterwards."""
 
-    # Publishing. Here tables go by their bare names.
+    # Methods for publishing. Here a table is named by its plain name, without quotes.
 
     @abstractmethod
     def try_lock(self) -> bool:
@@ -100,7 +104,7 @@ class Connection(ABC):
 
     @abstractmethod
     def comment(self, name: str) -> str | None:
-        """None if there is no such table or view."""
+        """Return the comment of a table or view, or None if it does not exist."""
 
     @abstractmethod
     def published_tables(self) -> list[str]: ...
@@ -111,19 +115,22 @@ class Connection(ABC):
 
     @abstractmethod
     def stored_types(self, name: str) -> dict[str, str]:
-        """The type of each column, spelt as `column_type` spells it."""
+        """Return the type of each column, written in the same way as `column_type` writes it."""
 
     @abstractmethod
     def create_ledger(self, name: str) -> None:
-        """A table whose only column, `batch`, is its primary key."""
+        """Create the table that records the inserted batches. Its only column, `batch`, is its primary key."""
 
     @abstractmethod
     def claim(self, ledger: str, batch: str) -> bool:
-        """Enter a batch in the ledger, unless it is there. This waits for another transaction that has entered it."""
+        """Add a batch to the ledger, and return False if it was already there.
+
+        If another open transaction has added the same batch, this waits until that transaction ends.
+        """
 
     @abstractmethod
     def create_staging(self, staging: str, name: str, schema: pa.Schema) -> None:
-        """An empty table for the rows that will replace those of `name`."""
+        """Create an empty table for the rows that will replace the rows of `name`."""
 
     @abstractmethod
     def insert(self, name: str, columns: list[str], rows: Sequence[Row]) -> None: ...
@@ -144,7 +151,7 @@ class Connection(ABC):
         return ", ".join(f"{self.quoted(column)} {kind}" for column, kind in types.items())
 
     def _align_columns(self, name: str, wanted: dict[str, str]) -> None:
-        """Give a table these columns. Those that it has already keep their indexes."""
+        """Alter a table so that it has exactly these columns. Columns that already exist keep their indexes."""
         own_types = {*self.column_types.values(), self.text_type, self.json_type}
 
         def is_kept(column: str, kind: str) -> bool:
@@ -162,4 +169,4 @@ class Connection(ABC):
 
     @abstractmethod
     def _position(self, before: str | None) -> str:
-        """The clause that puts a new column after another one, or first."""
+        """Return the clause that puts a new column after the column `before`, or first if that is None."""

@@ -41,7 +41,8 @@ class MySQL(Connection):
         *("sslMode", "useSSL", "requireSSL", "verifyServerCertificate", "trustServerCertificate", "serverSslCert"),
         *("disableSslHostnameVerification", "allowPublicKeyRetrieval", "connectTimeout", "socketTimeout"),
         *("localSocket", "sessionVariables", "tinyInt1isBit"),
-        # The rest only tune a Java driver. Text is always UTF-8, and the server itself turns times into instants.
+        # The other parameters only tune the Java driver, and are ignored. Text is always UTF-8, and the server converts
+        # times to UTC.
         *("useUnicode", "characterEncoding", "serverTimezone", "connectionTimeZone", "useLegacyDatetimeCode"),
         *("zeroDateTimeBehavior", "autoReconnect", "tcpKeepAlive", "useCompression", "allowMultiQueries"),
         *("rewriteBatchedStatements", "useBulkStmts", "useServerPrepStmts", "cachePrepStmts", "prepStmtCacheSize"),
@@ -67,7 +68,8 @@ class MySQL(Connection):
         server = self.server
         server.choice("allowPublicKeyRetrieval", ["true"])  # without TLS, PyMySQL always asks for the key
         socket_timeout = (server.number("socketTimeout") or 0) / 1000 or None
-        # A task may pause between batches, and the connection that holds the lock is idle for a whole run.
+        # The timeouts are long, because a task may pause between batches, and the connection that holds the lock is
+        # idle for the whole run.
         variables = [f"net_write_timeout = {_A_WEEK}", f"wait_timeout = {_A_WEEK}"]
         variables += filter(None, [server.parameter("sessionVariables")])
         connect: Any = pymysql.connect
@@ -116,14 +118,14 @@ class MySQL(Connection):
                 return replace(text, type=_INTEGERS[code])
             case FIELD_TYPE.BIT:
                 return replace(text, sql=f"{name} + 0", type=pa.bool_() if field.length == 1 else pa.decimal128(20, 0))
-            case FIELD_TYPE.FLOAT:  # by itself it is sent with only six digits, which moves a longitude by 50 metres
+            case FIELD_TYPE.FLOAT:  # MySQL sends a FLOAT with only six digits, which can move a longitude by 50 metres.
                 return replace(text, sql=f"{name} + 0e0", type=pa.float32())
             case FIELD_TYPE.DOUBLE:
                 return replace(text, type=pa.float64())
             case FIELD_TYPE.DECIMAL | FIELD_TYPE.NEWDECIMAL:
                 digits = field.length - (field.scale > 0) - (not is_unsigned)
                 return replace(text, type=pa.decimal128(min(max(digits, field.scale, 1), 38), field.scale))
-            case FIELD_TYPE.TIMESTAMP:  # an instant, whose text would be in the session's zone
+            case FIELD_TYPE.TIMESTAMP:  # As text, it would be in the session's time zone.
                 sql = f"CAST(NULLIF(UNIX_TIMESTAMP({name}), 0) * 1000000 AS SIGNED)"
                 return replace(text, sql=sql, type=pa.timestamp("us", "UTC"))
             case FIELD_TYPE.DATETIME:  # these differences are null for a date such as 0000-00-00
@@ -147,11 +149,12 @@ class MySQL(Connection):
             try:
                 while fetched := cursor.fetchmany(rows):
                     yield fetched
-            finally:  # otherwise closing the cursor reads all the other rows, even from a connection that is lost
+            finally:  # Without this, closing the cursor reads all remaining rows, even if the connection is lost.
                 cursor._result.unbuffered_active = False
 
     def try_lock(self) -> bool:
-        database = hashlib.sha256(str(self.server.database).encode()).hexdigest()[:32]  # a name has 64 letters at most
+        # a lock's name has at most 64 characters
+        database = hashlib.sha256(str(self.server.database).encode()).hexdigest()[:32]
         return self.execute(f"SELECT GET_LOCK('sketchlake publish {database}', 0)") == [("1",)]
 
     def comment(self, name: str) -> str | None:
@@ -174,7 +177,7 @@ class MySQL(Connection):
             "SELECT column_name, CAST(column_type AS CHAR) FROM information_schema.columns "
             f"WHERE {self._is_table(name)} ORDER BY ordinal_position"
         )
-        # MariaDB adds a display width to every integer. Only that of a BOOLEAN means something.
+        # MariaDB adds a display width to every integer type. Only the width 1 matters, because it marks a BOOLEAN.
         return {column: re.sub(r"int\((?!1\))\d+\)", "int", kind) for column, kind in found}
 
     def _is_table(self, name: str) -> str:
@@ -196,7 +199,7 @@ class MySQL(Connection):
     def create_staging(self, staging: str, name: str, schema: pa.Schema) -> None:
         if self.comment(name) is None:
             self._create(staging, self._definitions(self._types_of(schema)))
-        else:  # a copy of the last table keeps the indexes that its readers have added
+        else:  # A copy of the existing table keeps the indexes that users have added.
             self.execute(f"CREATE TABLE {self.quoted(staging)} LIKE {self.quoted(name)}")
             self._align_columns(staging, self._types_of(schema))
 
@@ -233,7 +236,7 @@ def _tls_mode(server: Server) -> str:
 
 def _tls_options(server: Server) -> dict[str, Any]:
     mode = _tls_mode(server)
-    if mode in ("disabled", "preferred"):  # by itself, PyMySQL takes TLS if the server offers it
+    if mode in ("disabled", "preferred"):  # By default, PyMySQL uses TLS if the server offers it.
         return {"ssl_disabled": mode == "disabled"}
     try:
         context = ssl.create_default_context(cafile=server.parameter("serverSslCert"))
@@ -242,7 +245,7 @@ def _tls_options(server: Server) -> dict[str, Any]:
             f"Cannot read the file that serverSslCert names: {error.strerror}. "
             "It must be a PEM file, at the same path on every machine."
         ) from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL makes for itself do not pass that
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # MySQL's self-generated certificates fail the strict check.
     context.check_hostname = mode == "verify_identity"
     context.verify_mode = ssl.CERT_NONE if mode == "required" else ssl.CERT_REQUIRED
     return {"ssl": context}

@@ -31,7 +31,7 @@ class PostgreSQL(Connection):
     parameters = (
         *("ssl", "sslmode", "sslrootcert", "sslcert", "sslkey", "currentSchema", "options", "ApplicationName"),
         *("connectTimeout", "loginTimeout"),
-        # The rest only tune a Java driver.
+        # The other parameters only tune the Java driver, and are ignored.
         *("reWriteBatchedInserts", "prepareThreshold", "stringtype", "tcpKeepAlive", "defaultRowFetchSize"),
         "binaryTransfer",
     )
@@ -134,7 +134,8 @@ class PostgreSQL(Connection):
         self.execute("COMMIT")
 
     def try_lock(self) -> bool:
-        # Behind a pooler, a session's lock would outlive this connection. A transaction's does not.
+        # The lock belongs to a transaction. Behind a connection pooler, a session's lock would stay after we
+        # disconnect.
         self._begin_long_transaction("READ COMMITTED")
         is_taken = self.execute(f"SELECT pg_try_advisory_xact_lock({_LOCK})")[0][0]
         if not is_taken:
@@ -142,7 +143,7 @@ class PostgreSQL(Connection):
         return is_taken
 
     def _oid(self, name: str) -> str:
-        """Only in the schema where tables are created, so that one further along the search path is not touched."""
+        """Look only in the current schema, so that a table of the same name in another schema is never touched."""
         return f"(SELECT oid FROM pg_class WHERE {_IN_OWN_SCHEMA} AND relname = {self.literal(name)})"
 
     def comment(self, name: str) -> str | None:
@@ -169,7 +170,7 @@ class PostgreSQL(Connection):
         return {column: kind.replace("numeric", "decimal") for column, kind in found}
 
     def _create(self, kind: str, name: str, definitions: str) -> None:
-        # Statements that are sent together are one transaction, so no table is ever without its comment.
+        # Statements that are sent together form one transaction. So the table never exists without its comment.
         table = self.quoted(name)
         self.execute(f"CREATE {kind} {table} ({definitions}); COMMENT ON TABLE {table} IS '{PUBLISHED}'")
 
@@ -193,7 +194,10 @@ class PostgreSQL(Connection):
                 copy.write_row(row)
 
     def swap(self, stagings: dict[str, str]) -> None:
-        """The rows move, not the names: views, grants and indexes belong to a table whatever it is called."""
+        """Copy the rows instead of renaming the tables.
+
+        After a rename, views, grants and indexes would follow the old table.
+        """
         with self.transaction():
             for name, staging in stagings.items():
                 types = self.stored_types(staging)

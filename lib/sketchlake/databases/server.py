@@ -1,4 +1,4 @@
-"""Where a database is and how to log in to it, from a JDBC URL and the config's `login` and `password_env`."""
+"""The address and the login of a database, from a JDBC URL and the keys `login` and `password_env`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _URL = re.compile(
     r"jdbc:\w+://(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]*))(?::(?P<port>\d{1,5}))?"
     r"(?:/(?P<database>[^?;/]*))?(?:\?(?P<parameters>.*))?"
 )
-# Anything else may be the password itself, written there by mistake.
+# A message shows `password_env` only if it matches this. Any other value may be a password, written there by mistake.
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|[A-Z]*PASSWORD")
 
 
@@ -44,7 +44,7 @@ def password_of(login: Login) -> str:
 
 
 def refusal(url: str, password: str, cause: str, remedy: str | None = None) -> UserError:
-    """For an error that a driver has raised."""
+    """Return a UserError for an error of a database driver, with all secrets hidden."""
     cause = " ".join(masked(cause, url, password).split()).rstrip(".")
     remedy = remedy or "Check the URL, the table, `login` and `password_env`."
     return UserError(f"The database at {without_parameters(url)} answered: {cause}. {remedy}")
@@ -52,14 +52,17 @@ def refusal(url: str, password: str, cause: str, remedy: str | None = None) -> U
 
 @dataclass(frozen=True)
 class Server:
-    """It is made on the driver, which alone has the password's variable, and is sent to the tasks."""
+    """The job's driver process creates this, because only it has the password's variable.
+
+    It is then sent to the tasks.
+    """
 
     url: str = field(repr=False)
     host: str
     port: int | None
     database: str | None
     user: str | None
-    parameters: dict[str, str] = field(repr=False)  # by their names in lower case
+    parameters: dict[str, str] = field(repr=False)  # the keys are in lower case
     password: str = field(repr=False)
 
     @classmethod
@@ -91,7 +94,7 @@ class Server:
         return self.parameters.get(name.lower())
 
     def choice(self, name: str, choices: Collection[str]) -> str | None:
-        """In lower case."""
+        """Return a parameter's value in lower case. It must be one of the choices."""
         value = self.parameter(name)
         if value is not None and value.lower() not in choices:
             raise UserError(f"In the database's URL, {name} must be one of: {', '.join(choices)}.")
@@ -109,7 +112,7 @@ class Server:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        """Within the block, the driver's errors become UserErrors that hold no secret."""
+        """Open a connection. Inside the block, errors of the database driver become UserErrors without secrets."""
         kind = _kind_of(self.url)
         try:
             with closing(kind(self)) as connection:

@@ -1,4 +1,4 @@
-"""Arrow columns as the Python values that both drivers can store."""
+"""Converts Arrow columns to Python values that both database drivers can store."""
 
 import json
 import math
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sketchlake.databases.connection import Row
 
-# PostgreSQL's text cannot hold this character, so no database gets it.
+# PostgreSQL cannot store NUL in text. It is replaced for every database, so that all get the same rows.
 _NUL, _REPLACEMENT = "\0", "\ufffd"
 
 

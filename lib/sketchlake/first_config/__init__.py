@@ -1,1 +1,1 @@
-"""`init --from`: a config that runs, guessed from the first rows of an input."""
+"""`init --from`: guesses a working config from the first rows of an input."""

@@ -1,4 +1,4 @@
-"""Chooses what an input is, and writes the section for it. Each guess has its reason as a comment."""
+"""Writes the text of a guessed config. A comment after each guess gives its reason."""
 
 import json
 import re
@@ -26,7 +26,10 @@ _COMMENT_COLUMN = 44
 
 
 def guessed_config(path: str, folder: Path, reading: dict[str, str | None], date_order: str | None) -> str:
-    """The text of a config in this folder that has passed `check`. `reading` has keys that the user gave."""
+    """Return the text of a config for this folder that has passed `check`.
+
+    `reading` has the keys that the user gave, such as `format`.
+    """
     given = {key: value for key, value in reading.items() if value}
     try:
         source = LocatedConfig.model_validate({"path": path, **given})
@@ -47,7 +50,10 @@ def guessed_config(path: str, folder: Path, reading: dict[str, str | None], date
 
 
 def _candidates(source: LocatedConfig, keys: list[Line], date_order: str | None) -> Iterator[str]:
-    """A vendor's example may not fit, as when an export lacks a field. Then the general guess follows."""
+    """Yield configs to try, best first.
+
+    The example for a vendor such as GA4 may not fit, because an export can lack a field. So a general guess comes last.
+    """
     if _is_snowplow(source):
         yield _example("snowplow", [key for key in keys if key.key != "format"])
     sample = Sample.of(source, sections.USUAL_NAMES)
@@ -63,7 +69,7 @@ def _candidates(source: LocatedConfig, keys: list[Line], date_order: str | None)
 
 
 def _is_snowplow(source: LocatedConfig) -> bool:
-    """Its rows have no header, and the sixth column names the kind of event."""
+    """Snowplow's files have no header. They have a fixed number of columns, and the fourth column is a time."""
     with suppress(UserError, OSError), list_files(source.path)[0].open() as stream:
         cells = stream.read(1 << 18).partition(b"\n")[0].split(b"\t")
         return len(cells) == _SNOWPLOW_COLUMNS and re.match(rb"\d{4}-\d\d-\d\d ", cells[3]) is not None

@@ -1,4 +1,4 @@
-"""The first rows of an input, and what its columns seem to hold."""
+"""The first rows of an input, with simple statistics of each column."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,18 +15,19 @@ from sketchlake.sources.opening import open_source, schemas_of
 from sketchlake.sources.source import Batch, Request
 from sketchlake.sources.times import AMBIGUOUS, MISSING, to_days
 
-_ROWS, _MOST_COLUMNS = 50_000, 300
+_ROWS = 50_000
+_MOST_COLUMNS = 300
 
 
 @dataclass(frozen=True)
 class Sampled:
     name: str
-    values: pa.Array  # as they are stored, with an array's items one after another
+    values: pa.Array  # in their stored type; the items of arrays are flattened
     is_array: bool
 
     @property
     def texts(self) -> pa.Array:
-        """Those that are not empty."""
+        """The values that are not empty, as text."""
         texts = as_text(self.values).drop_null()
         return texts.filter(pc.not_equal(texts, ""))
 
@@ -46,7 +47,7 @@ class Sampled:
         return pc.mean(pc.match_substring_regex(self.texts, pattern).cast(pa.int8())).as_py() or 0
 
     def time_share(self, date_order: str | None = None) -> float:
-        """Of the values that are times. Without an order, a date counts that only needs one."""
+        """Return the share of the values that are times. A date that only needs a `date_order` counts as a time."""
         days = to_days(self.values, "UTC", date_order)
         days = days[days != MISSING]
         return float(np.mean((days > 0) | (days == AMBIGUOUS))) if len(days) and not self.is_array else 0
@@ -59,12 +60,12 @@ class Sampled:
 @dataclass(frozen=True)
 class Sample:
     all_names: list[str]
-    columns: list[Sampled]  # those of single values, or of arrays of them
+    columns: list[Sampled]  # only columns of single values, or of arrays of single values
     rows: int
 
     @classmethod
     def of(cls, config: SourceConfig, usual_names: list[str]) -> "Sample":
-        """The usual names help to find a header under a title."""
+        """`usual_names` are common column names. They help to find the header if there is a title above it."""
         schemas = list(schemas_of(config, usual_names))
         names = list(dict.fromkeys(name for schema in schemas for name in column_names(schema)))
 
@@ -84,16 +85,19 @@ class Sample:
         return cls(names, [_sampled(name, first.columns[name][:_ROWS]) for name in wanted], min(first.rows, _ROWS))
 
     def named(self, names: Iterable[str], test: Callable[[Sampled], object] = lambda column: True) -> Sampled | None:
-        """The column that has the earliest of these names, whatever its letter case, underscores and hyphens."""
+        """Return the column with the first of these names that passes the test.
+
+        Letter case, underscores and hyphens in the names are ignored.
+        """
         filled = [column for column in reversed(self.columns) if not column.is_array and len(column.texts)]
-        by_name = {_bare(column.name.rpartition(".")[2]): column for column in filled}
-        by_name |= {_bare(column.name): column for column in filled}
-        return next((column for name in names if (column := by_name.get(_bare(name))) and test(column)), None)
+        by_name = {_name_key(column.name.rpartition(".")[2]): column for column in filled}
+        by_name |= {_name_key(column.name): column for column in filled}
+        return next((column for name in names if (column := by_name.get(_name_key(name))) and test(column)), None)
 
 
 def _sampled(name: str, column: pa.Array) -> Sampled:
     return Sampled(name, plain(column.flatten() if is_list(column.type) else column), is_list(column.type))
 
 
-def _bare(name: str) -> str:
+def _name_key(name: str) -> str:
     return fold(name).replace("_", "").replace("-", "")

@@ -1,4 +1,4 @@
-"""The guesses themselves: whether the rows are events, articles, places or merchants, and which column is what."""
+"""Guesses whether the rows are events, articles, places or merchants, and what each column means."""
 
 import re
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from sketchlake.formats import geometries
 from sketchlake.sources.columns import fold, quote_name
 from sketchlake.sources.points import LAT_NAMES, LON_NAMES
 
-# Each in the order of preference.
+# Common column names. Each list is in order of preference.
 _USERS = ["user_id", "uid", "user", "visitor_id", "visitor", "customer_id", "customer", "member_id", "user_pseudo_id"]
 _USERS += ["anonymous_id", "distinct_id", "domain_userid", "client_id", "device_id", "cookie_id", "cookie"]
 _USERS += ["account_id", "用户id", "ユーザーid", "c-ip", "client_ip", "remote_addr", "ip"]
@@ -23,7 +23,9 @@ _TITLES = ["title", "headline", "subject", "标题"]
 USUAL_NAMES = [*_USERS, *_TIMES, *_IDS, *_NAMES, *_ADDRESSES, *_PHONES, *LAT_NAMES, *LON_NAMES, "text", "body"]
 
 _PROSE_LENGTH = 200
-_MOST_DIMENSIONS, _MOST_VALUES, _LONGEST_LABEL = 8, 5000, 40
+_MOST_DIMENSIONS = 8
+_MOST_VALUES = 5000
+_LONGEST_LABEL = 40
 
 
 class Line(NamedTuple):
@@ -33,7 +35,7 @@ class Line(NamedTuple):
 
 
 def guess(sample: Sample, date_order: str | None) -> dict[str, list[Line]]:
-    """The lines of each section."""
+    """Return the lines of each section of the config."""
     if user := sample.named(_USERS):
         return {"events": _events(sample, user, date_order, "chosen by its name")}
     if located := _places(sample) | _merchants(sample):
@@ -82,13 +84,16 @@ def _date_order(time: Sampled) -> list[Line]:
             f"The first dates of {time.name}, such as {time.texts[0]}, may have the day or the month first. "
             "Add --date-order dmy or --date-order mdy."
         )
-    return [Line("date_order", "dmy" if day_first > month_first else "mdy", "the other order makes false dates")]
+    return [Line("date_order", "dmy" if day_first > month_first else "mdy", "the other order gives invalid dates")]
 
 
 def _is_time(column: Sampled) -> bool:
-    """Many an id or amount would pass for an epoch or a spreadsheet's day, so a number needs a fitting name."""
-    is_named_so = re.search(r"time|date|day|(^|_)(ts|at)$|时间|日", column.name, re.IGNORECASE)
-    return column.time_share() >= 0.9 and bool(is_named_so or not _is_number(column))
+    """Many ids and amounts look like epoch times.
+
+    So a column of numbers is a time only if its name also suggests that.
+    """
+    has_time_name = re.search(r"time|date|day|(^|_)(ts|at)$|时间|日", column.name, re.IGNORECASE)
+    return column.time_share() >= 0.9 and bool(has_time_name or not _is_number(column))
 
 
 def _is_number(column: Sampled) -> bool:
@@ -108,7 +113,7 @@ def _is_label(column: Sampled) -> bool:
 
 
 def _dimension(column: str) -> str | dict[str, str]:
-    """Renamed where an expression could not use the column's own name as it is."""
+    """Return the column as a dimension. It is renamed if an expression could not use its own name."""
     name = re.sub(r"\W+", "_", column).strip("_") or "value"
     name += "_name" if name.lower() in RESERVED_DIMENSIONS else ""
     return column if name == column else {name: column}
@@ -117,8 +122,10 @@ def _dimension(column: str) -> str | dict[str, str]:
 def _id(sample: Sample, but: list[Sampled | None]) -> Sampled | None:
     taken = {column.name for column in but if column} | {geometries.LAT, geometries.LON}
     others = [column for column in sample.columns if column.name not in taken and column.is_unique]
-    named_so = next((column for column in others if _is_named_as_id(column)), None)
-    return sample.named(_IDS) or named_so or next((column for column in others if column.length < _PROSE_LENGTH), None)
+    named_as_id = next((column for column in others if _is_named_as_id(column)), None)
+    return (
+        sample.named(_IDS) or named_as_id or next((column for column in others if column.length < _PROSE_LENGTH), None)
+    )
 
 
 def _articles(sample: Sample, body: Sampled) -> list[Line]:
@@ -161,5 +168,5 @@ def _merchants(sample: Sample) -> dict[str, list[Line]]:
     fields["id"] = sample.named(_IDS)
     lines = [Line(key, column.name, "chosen by its name") for key, column in fields.items() if column]
     is_chinese = fields["name"].share(r"\p{Han}") > 0.5
-    country = Line("country", "CN" if is_chinese else "US", "a weak guess, for phone numbers written without one")
+    country = Line("country", "CN" if is_chinese else "US", "a weak guess, for phone numbers without a country code")
     return {"merchants": [country], "merchants.sources.own": lines + (_coordinates(sample) or [])}

@@ -21,8 +21,8 @@ def describe_tables(warehouse: str) -> list[TableInfo]:
     described = []
     for contract in CONTRACTS:
         if snapshot := open_table(warehouse, contract):
-            rows, size = snapshot.rows, sum(file.size for file in snapshot.files)
+            size = sum(file.size for file in snapshot.files)
             updated = snapshot.last_write.at
             age = max(0, int((datetime.now(UTC) - updated).total_seconds()))
-            described.append(TableInfo(contract.name, rows, size, snapshot.version, updated, age))
+            described.append(TableInfo(contract.name, snapshot.rows, size, snapshot.version, updated, age))
     return described

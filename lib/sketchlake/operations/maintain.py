@@ -1,4 +1,4 @@
-"""The `maintain` job: compacts the tables that grow by appending, and deletes the files that no one needs."""
+"""The `maintain` job. It compacts the tables that grow by appending, and deletes files that are no longer needed."""
 
 from typing import Any
 
@@ -18,12 +18,12 @@ MOST_KEEP_DAYS = 36_500
 
 
 def maintain(run: Run, keep_days: int = 7) -> dict[str, Any]:
-    """What was current within so many days stays readable, and so does each table's last finished result."""
+    """Every version of the last `keep_days` days stays readable. So does the last finished result of each table."""
     if not 0 <= keep_days <= MOST_KEEP_DAYS:
         raise UserError(f"keep_days is {keep_days}. Give from 0 to {MOST_KEEP_DAYS:,}.")
     warehouse = run.warehouse
     run.will_write()
-    # Under these locks no job has files that it is yet to commit.
+    # While these locks are held, no other job has written files that it has not committed yet.
     run.held.enter_context(locked(warehouse, "merchants"))
     run.held.enter_context(locked(warehouse, "articles"))
     run.lock()
@@ -44,7 +44,8 @@ def maintain(run: Run, keep_days: int = 7) -> dict[str, Any]:
 def _maintain_table(warehouse: str, contract: Contract, keep_days: int, result: int | None) -> dict[str, Any]:
     table = migrated_table(warehouse, contract, retention.retention_properties(keep_days))
     compacted = 0
-    # Every other table is written whole or by partition, in the order and the row groups that make look-ups fast.
+    # Other tables are rewritten by their jobs, in a row order that makes look-ups fast. Compaction would lose that
+    # order.
     if contract.is_append_only or contract.name == ARTICLE_SIGNATURES.name:
         compacted = table.delta.optimize.compact(post_commithook_properties=KEEP_LOG)["numFilesRemoved"]
         table = migrated_table(warehouse, contract)

@@ -1,4 +1,4 @@
-"""The order in which `run` takes the jobs of a config: each after those whose tables it reads."""
+"""Decides the order of the jobs in `run`. A job that reads another job's table runs after that job."""
 
 from sketchlake import storage
 from sketchlake.articles.tables import ARTICLE_CONTRACTS
@@ -9,7 +9,7 @@ from sketchlake.merchants.tables import MERCHANT_CONTRACTS
 from sketchlake.places.tables import PLACES
 from sketchlake.recommendations.tables import RECOMMENDATION_CONTRACTS
 
-# In the usual order: each job with its own section of the config, and its tables.
+# Each job's section of the config, and the tables that it writes. The jobs are listed in their default order.
 _JOBS = {
     "sketch": ("events", [audiences.SEGMENT_SKETCHES]),
     "overlap": ("overlap", [audiences.AUDIENCE_OVERLAP]),
@@ -36,8 +36,8 @@ def jobs_in_order(config: Config) -> list[str]:
     return ordered
 
 
-def is_awaited(config: Config, path: str | None) -> bool:
-    """Whether the path is a table that a job of the config is yet to write."""
+def is_future_table(config: Config, path: str | None) -> bool:
+    """Whether the path is a table that does not exist yet, but that a job of this config will write."""
     return bool(path and _writers_of(config, path) and not storage.exists(path))
 
 

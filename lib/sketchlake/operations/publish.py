@@ -1,7 +1,10 @@
-"""The `publish` job: copies result tables to MySQL, MariaDB or PostgreSQL, and replaces them there in one step.
+"""The `publish` job. It copies result tables to MySQL, MariaDB or PostgreSQL, and replaces them there in one step.
 
-Tasks fill staging tables. Each batch is committed together with its key in a ledger table, so a task that is retried,
-or that runs twice at once, inserts no batch twice. The rows are then counted, and only after that swapped in.
+Tasks insert the rows into staging tables. Each batch is inserted in one transaction with its key, which goes into a
+small table called the ledger. A task skips any batch whose key is already in the ledger. So no batch is inserted twice,
+even if a task is retried or runs twice at the same time.
+
+At the end, the job counts the rows of the staging tables. It replaces the real tables only if the counts are right.
 """
 
 import functools
@@ -36,7 +39,7 @@ _SECONDS_BETWEEN_TRIES = 0.5
 
 
 class _Copy(NamedTuple):
-    """One file of a table, and where its rows go."""
+    """One data file, and the staging table that receives its rows."""
 
     number: int  # among all the files of the run
     file: DataFile
@@ -44,14 +47,14 @@ class _Copy(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """What one connection copies."""
+    """The files that one connection copies."""
 
     copies: list[_Copy]
     size: int
 
 
 def publish(run: Run, tables: Sequence[str] = ()) -> dict[str, int]:
-    """Each table's rows."""
+    """Return the number of rows of each published table."""
     settings = required(run.config.publish, "publish")
     server = _server(settings)
     contracts = {contract.name: contract for contract in CONTRACTS}
@@ -60,10 +63,12 @@ def publish(run: Run, tables: Sequence[str] = ()) -> dict[str, int]:
     for name in set(names) - contracts.keys():
         raise UserError(f"There is no table {name!r}. {suggestion(name, contracts)}")
     run.will_write()
-    with _turn_at(server):  # first, so that a run which has waited does not publish older versions
-        with locked(run.warehouse):  # so that the versions are those of whole runs
+    with _publishing_lock(
+        server
+    ):  # This lock comes first, so that a run that had to wait publishes the newest versions.
+        with locked(run.warehouse):  # No run is between two of its commits while this lock is held.
             snapshots = {name: result_table(run.warehouse, contracts[name], "run") for name in names}
-        engine = run.engine(Workload(0))  # the rows stream through the tasks, so no size calls for Spark
+        engine = run.engine(Workload(0))  # Rows are streamed, so their size does not affect the choice of engine.
         with run.step("publish", "Copying the tables"):
             _replace(engine, server, {settings.prefix + name: table for name, table in snapshots.items()})
     counts = {name: table.rows for name, table in snapshots.items()}
@@ -78,8 +83,11 @@ def _server(settings: PublishConfig) -> Server:
 
 
 @contextmanager
-def _turn_at(server: Server) -> Iterator[None]:
-    """One run at a time publishes to a database. So any working table that is there belongs to a run that has died."""
+def _publishing_lock(server: Server) -> Iterator[None]:
+    """Hold the database's lock for publishing, and drop the working tables before and after the block.
+
+    Only one run holds the lock. So any working table that exists at the start was left by a run that died.
+    """
     with server.connect() as holder:
         if not holder.try_lock():
             log.info("Waiting for another run that is publishing to this database.")
@@ -89,7 +97,7 @@ def _turn_at(server: Server) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(UserError):  # it must not hide the run's own outcome, and the next run tries again
+            with suppress(UserError):  # An error here must not hide the run's own result. The next run tries again.
                 _drop_working_tables(server)
 
 

@@ -1,4 +1,4 @@
-"""The `register` job: enters the warehouse's tables in Spark's catalog, so that SQL can name them."""
+"""The `register` job. It adds the warehouse's tables to Spark's catalog, so that SQL can use them by name."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def register(run: Run, schema: str) -> dict[str, int]:
-    """The entries point at the tables where they are, so dropping one deletes no data."""
+    """The entries are external tables, so dropping one deletes no data."""
     from pyspark.errors import PySparkException
 
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)?", schema):
@@ -29,7 +29,7 @@ def register(run: Run, schema: str) -> dict[str, int]:
     spark = run.engine(Workload(0, "using its catalog", reads_delta=True)).sql
     prefix = ".".join(map(quote_name, schema.split(".")))
     try:
-        with run.step("register", f"Entering the tables in {schema}"):
+        with run.step("register", f"Adding the tables to {schema}"):
             spark.sql(f"CREATE SCHEMA IF NOT EXISTS {prefix}")
             present = {
                 row["tableName"] for row in spark.sql(f"SHOW TABLES IN {prefix}").collect() if not row["isTemporary"]
@@ -42,7 +42,7 @@ def register(run: Run, schema: str) -> dict[str, int]:
     except PySparkException as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(
-            f"Cannot enter the tables in {schema}: {cause} The session needs Delta, and the right to create tables."
+            f"Cannot add the tables to {schema}: {cause} The session needs Delta, and the right to create tables."
         ) from None
     is_in_memory = spark.conf.get("spark.sql.catalogImplementation") == "in-memory" and "." not in schema
     if is_in_memory and run.options.engine.session is None:
@@ -67,5 +67,5 @@ def _refuse_other_tables(spark: Any, schema: str, prefix: str, locations: dict[s
 
 
 def _literal(text: str) -> str:
-    """Spark would replace `${name}` even within a literal, so a dollar sign is written as its code."""
+    """Return a Spark SQL string literal. `$` is escaped, because Spark substitutes `${name}` even inside a literal."""
     return "'" + re.sub(r"['\\$]", lambda special: f"\\u{ord(special.group()):04x}", text) + "'"

@@ -1,1 +1,1 @@
-"""The warehouse: each table's contract, the Delta writer, and the reader that needs no JVM."""
+"""The warehouse: table contracts, and the code that writes and reads Delta tables without Java."""

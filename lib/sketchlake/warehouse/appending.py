@@ -16,12 +16,12 @@ _ATTEMPTS = 50
 
 
 def append_onto(base: Snapshot, rows: Sequence[Mapping[str, Any]], author: str) -> None:
-    """For rows that rest on what the base holds, as a sequence number does."""
+    """Append rows that depend on the rows of `base`, such as sequence numbers. It fails if the table has changed."""
     commit(base, base.contract, _written(base, rows), author, replaced=[])
 
 
 def append(warehouse: str, contract: Contract, rows: Sequence[Mapping[str, Any]], author: str) -> None:
-    """For rows that stand by themselves, whatever else is appended meanwhile."""
+    """Append rows that do not depend on other rows. If another process commits first, this tries again."""
     files = _written(migrated_table(warehouse, contract), rows)
     for attempt in itertools.count(1):
         try:

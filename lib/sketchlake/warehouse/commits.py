@@ -1,7 +1,7 @@
-"""Makes written files a new version of their table, but only on top of the rows that the run built on.
+"""Commits written files as a new version of their table, but only if the table has not changed since the run read it.
 
-Locks keep runs apart, but a lock on an object store can run out while its holder stands still. This fence is what
-makes sure that no run overwrites a commit that it has not seen.
+Locks usually keep runs apart. But a lock on an object store can expire while its holder is paused. The check in this
+module guarantees that a run never overwrites a commit that it has not seen.
 """
 
 import re
@@ -28,14 +28,17 @@ class OvertakenError(UserError):
 
 
 def check_unchanged(base: Snapshot) -> Snapshot:
-    """The table's latest version, if it has the rows of the base. Others may have compacted or vacuumed it since."""
+    """Return the latest version of the table, or raise if its rows differ from those of `base`.
+
+    Compaction and vacuuming do not change the rows, so they are allowed.
+    """
     if base.is_current():
         return base
     latest = Snapshot(base.location, DeltaTable(base.location), base.contract)
     if latest.delta.metadata().id != base.delta.metadata().id or not latest.is_as_of(base.version):
         raise OvertakenError(
             f"Another run or tool has written {base.location} since this run read its version {base.version}. "
-            "That write stands, and this run has stopped. Run it again."
+            "That write is kept, and this run has stopped. Run it again."
         )
     return latest
 
@@ -48,10 +51,10 @@ def commit(
     replaced: Sequence[object] | None,
     removed: Sequence[DataFile] = (),
 ) -> Snapshot:
-    """Add the FILES, and return the new version.
+    """Commit the files, which are rows of the channel FILES, and return the new version.
 
-    They replace these partitions, or the whole table for None. With no partition they are appended, and then some of
-    the base's files can be `removed`.
+    `replaced` lists the partitions that the files replace. None means the whole table. An empty list means that the
+    files are appended, and only then can `removed` name files of `base` to remove.
     """
     now = time.time_ns() // 10**6
     added = [
@@ -92,7 +95,10 @@ def _removal(table: Snapshot, file: DataFile, now: int) -> RemoveAction:
 
 
 def _schema_after(table: Snapshot, contract: Contract) -> Schema:
-    """The stored one, with the columns that others have added. Only those kept from the input change."""
+    """Return the schema after a full overwrite.
+
+    Only the columns that are kept from the input change. Columns that other tools have added stay.
+    """
     if table.contract.kept == contract.kept:
         return table.delta.schema()
     own = {name for name, _, _ in contract.columns}

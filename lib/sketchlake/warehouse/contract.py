@@ -1,4 +1,4 @@
-"""A table's columns and layout. Each table's page in the docs is checked against its contract."""
+"""A contract declares the columns and the file layout of a table. Tests check each table's page against it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,8 @@ from sketchlake.days import DayRange
 
 INSTANT = pa.timestamp("us", "UTC")
 FORMAT_PROPERTY = "sketchlake.format"
-_KEPT_COMMENT, _KEPT_MARK = "Kept from the input", "sketchlake.kept"
+_KEPT_COMMENT = "Kept from the input"
+_KEPT_MARK = "sketchlake.kept"
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,14 @@ class Contract:
     key: tuple[str, ...] = ()  # the columns that identify a row, if any do
     partition_by: list[str] = field(default_factory=list)
     is_append_only: bool = False  # whether its jobs never remove a row
-    # The columns that each format after the first has added. See `migrations`.
+    # For each format after the first, the columns that it added. See `migrations`.
     added_in_format: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     row_group_bytes: int = 8 << 20  # a look-up reads a whole row group
     file_bytes: int = 1 << 30
-    distinct: tuple[str, ...] = ()  # columns that a dictionary would not shorten
-    prose: tuple[str, ...] = ()  # long texts, whose least and greatest values would serve no reader
+    distinct: tuple[str, ...] = ()  # columns with mostly unique values, written without a dictionary
+    prose: tuple[str, ...] = ()  # columns of long texts, written without statistics
     is_compressed: bool = True
-    kept: tuple[pa.Field, ...] = ()  # the input's own columns, which follow the others
+    kept: tuple[pa.Field, ...] = ()  # columns copied from the input; they come after the other columns
 
     @property
     def format(self) -> int:
@@ -43,13 +44,13 @@ class Contract:
         return replace(self, kept=tuple(pa.field(each.name, each.type, metadata=marks) for each in fields))
 
     def with_optional(self, name: str, kind: pa.DataType, comment: str) -> "Contract":
-        """Like a kept column, it leaves the table when a run does not write it."""
+        """Add a column that only some runs write. Like a kept column, it is dropped when a run does not write it."""
         column = pa.field(name, kind, metadata={"comment": comment, _KEPT_MARK: "true"})
         return replace(self, kept=(*self.kept, column))
 
 
 def is_kept(column: pa.Field) -> bool:
-    """Whether a job kept it from its input. Format 1 tells that by the comment alone."""
+    """Whether a job copied the column from its input. In tables of format 1, only the column's comment shows this."""
     marks = column.metadata or {}
     return _KEPT_MARK.encode() in marks or marks.get(b"comment") == _KEPT_COMMENT.encode()
 

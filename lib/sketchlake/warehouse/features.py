@@ -1,4 +1,7 @@
-"""What other tools may have changed in a table: all that sketchlake cannot honour is refused by name."""
+"""Checks whether other tools have changed a table in a way that sketchlake does not support.
+
+Each error names the feature, and says how to remove it.
+"""
 
 from itertools import takewhile
 from typing import NoReturn
@@ -10,7 +13,7 @@ from sketchlake import storage
 from sketchlake.errors import UserError
 from sketchlake.warehouse.contract import FORMAT_PROPERTY, Contract
 
-# A table has the first five from Delta's older protocol versions, whether it uses them or not.
+# Older Delta protocol versions give every table the first five features, even if the table does not use them.
 _WRITER_FEATURES = {
     "appendOnly",
     "invariants",
@@ -47,18 +50,18 @@ def check_readable(location: str, table: DeltaTable, contract: Contract) -> None
 
 
 def check_alterable(location: str, table: DeltaTable) -> None:
-    """For any commit, even one that changes no row."""
+    """Check that we can commit to the table at all, even if the commit changes no row."""
     features = set(table.protocol().writer_features or []) - _WRITER_FEATURES
     if "clustering" in features:
         _refuse_clustering(location, table)
     if features:
-        # Row tracking rests on `domainMetadata`, so that can only be dropped last.
+        # Row tracking depends on `domainMetadata`, so that feature must be dropped last.
         names = sorted(features, key=lambda name: (name == "domainMetadata", name))
         _refuse(location, f"the Delta feature {', '.join(names)}", *(f"DROP FEATURE {name}" for name in names))
 
 
 def check_writable(location: str, table: DeltaTable, removes_rows: bool) -> None:
-    """Tasks write the files themselves, so no rule that Spark would enforce on a write can be left to Delta."""
+    """Refuse tables with constraints. Our tasks write the Parquet files directly, so nothing would enforce them."""
     check_alterable(location, table)
     properties = table.metadata().configuration
     if removes_rows and properties.get("delta.appendOnly", "").lower() == "true":
@@ -70,13 +73,13 @@ def check_writable(location: str, table: DeltaTable, removes_rows: bool) -> None
             _refuse(location, f"NOT NULL on {column.name}", f"ALTER COLUMN `{column.name}` DROP NOT NULL")
         for rule in set(_COLUMN_RULES) & (column.metadata or {}).keys():
             raise UserError(
-                f"{location} has {rule.decode()} on its column {column.name}, which sketchlake cannot honour. "
+                f"{location} has {rule.decode()} on its column {column.name}, which sketchlake does not support. "
                 "Go back to the version before that change with RESTORE TABLE."
             )
 
 
 def _refuse_clustering(location: str, table: DeltaTable) -> NoReturn:
-    """Delta cannot drop this feature, so the way out is the last version without it."""
+    """Delta cannot drop this feature, so the user must restore the last version without it."""
     since_restore = takewhile(lambda commit: commit.get("operation") != "RESTORE", table.history())
     clustered = [commit["version"] for commit in since_restore if commit.get("operation") == "CLUSTER BY"]
     version = min(clustered) - 1 if clustered else "<the last version without it>"
@@ -98,5 +101,5 @@ def _sql_name(location: str) -> str:
 
 def _refuse_with(location: str, what: str, statements: str) -> NoReturn:
     raise UserError(
-        f"{location} has been given {what}, which sketchlake cannot honour. In Spark SQL, run: {statements}"
+        f"{location} has been given {what}, which sketchlake does not support. In Spark SQL, run: {statements}"
     )

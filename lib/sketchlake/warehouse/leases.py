@@ -1,7 +1,8 @@
-"""A lock on an object store: a Delta table without rows, whose last commit says whether it is held.
+"""A lock on an object store. It is a Delta table without rows, and its last commit says who holds the lock.
 
-A commit succeeds only if no other came first, and the holder commits again and again while it lives. No clocks are
-compared: a lease has run out once a waiter has seen no commit for long enough.
+A Delta commit succeeds only if no other commit came first, so only one process can take the lock. The holder renews the
+lock by committing regularly. If a waiting process sees no commit for LEASE_SECONDS, the lease has expired. The clocks
+of different machines are never compared.
 """
 
 import _thread
@@ -23,7 +24,7 @@ _SCHEMA = pa.schema({"unused": pa.int32()})
 
 
 def _commit(table: DeltaTable, state: str) -> None:
-    """It fails if the table has moved on since it was loaded."""
+    """The commit fails if the table has changed since it was loaded."""
     properties = CommitProperties({"userMetadata": state}, max_commit_retries=0)
     table.create_write_transaction([], "append", _SCHEMA, commit_properties=properties)
 
@@ -38,7 +39,8 @@ def _acquire(location: str, holder: str, on_wait: Callable[[], None]) -> None:
             DeltaTable.create(
                 location, _SCHEMA, mode="ignore", configuration={"delta.logRetentionDuration": "interval 1 days"}
             )
-    seen, since = -1, 0.0
+    seen = -1  # the last version that was seen
+    since = 0.0
     while True:
         table = DeltaTable(location)
         if (state := _state(table)) == holder:
@@ -47,7 +49,8 @@ def _acquire(location: str, holder: str, on_wait: Callable[[], None]) -> None:
         if is_held and seen < 0:
             on_wait()
         if table.version() != seen:
-            seen, since = table.version(), time.monotonic()
+            seen = table.version()
+            since = time.monotonic()
         if not is_held or time.monotonic() - since > LEASE_SECONDS:
             with suppress(CommitFailedError):
                 _commit(table, holder)
@@ -56,7 +59,10 @@ def _acquire(location: str, holder: str, on_wait: Callable[[], None]) -> None:
 
 
 def _commit_if_held(location: str, holder: str, state: str) -> bool:
-    """The log decides who holds it, and not the reply to our last commit, which may have been lost."""
+    """Read the log to see who holds the lock.
+
+    The reply to our last commit may have been lost, so we cannot rely on it.
+    """
     table = DeltaTable(location)
     if _state(table) != holder:
         return False
@@ -74,10 +80,10 @@ def leased(location: str, on_wait: Callable[[], None]) -> Iterator[None]:
         while not is_done.wait(LEASE_SECONDS / 6):
             try:
                 if not _commit_if_held(location, holder, holder):
-                    log.error("Another run has taken the lock %s, as this one stood still. Run it again.", location)
+                    log.error("Another run has taken the lock %s while this run was paused. Run it again.", location)
                     _thread.interrupt_main()
                     return
-            except (DeltaError, OSError) as error:  # the next try may get through
+            except (DeltaError, OSError) as error:  # The next attempt may succeed.
                 log.warning("Cannot renew the lock %s: %s", location, error)
 
     renewer = threading.Thread(target=renew, daemon=True)
@@ -87,5 +93,5 @@ def leased(location: str, on_wait: Callable[[], None]) -> Iterator[None]:
     finally:
         is_done.set()
         renewer.join()
-        with suppress(DeltaError, OSError):  # it runs out by itself
+        with suppress(DeltaError, OSError):  # The lease expires by itself.
             _commit_if_held(location, holder, "free")

@@ -1,4 +1,4 @@
-"""Lets processes take turns at a warehouse."""
+"""Locks that let only one process at a time work on a warehouse."""
 
 import logging
 from collections.abc import Iterator
@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def locked(warehouse: str, purpose: str = "", quietly: bool = False) -> Iterator[None]:
-    """It waits its turn, and the lock dies with its process."""
+    """Wait for a lock, and hold it during the block. The lock is also released if the process dies.
+
+    Each `purpose` is a separate lock. The default one protects commits. `articles` and `merchants` each have a lock
+    under the job's name. The lock "people" protects short appends, such as a person's decision.
+    """
 
     def on_wait() -> None:
         log.log(logging.DEBUG if quietly else logging.INFO, "Waiting for another run on %s to finish...", warehouse)

@@ -1,8 +1,8 @@
-"""Creates a table, or brings it from an older format to its contract's. The first run that writes it does so.
+"""Creates a table, or migrates it from an older format. The first run that writes the table does this.
 
-A format only adds columns, which are null in the files from before. So readers open every format, and no data file is
-written again. Each step is one commit, and is skipped if it has been made, so an interrupted migration is completed by
-the next writer.
+A new format only adds columns, which are null in older files. So readers can open every format, and no data file is
+rewritten. Each step of a migration is one commit, and is skipped if it is already done. So the next writer completes a
+migration that was interrupted.
 """
 
 from collections.abc import Mapping
@@ -16,14 +16,15 @@ from sketchlake.warehouse.contract import FORMAT_PROPERTY, Contract
 from sketchlake.warehouse.features import check_alterable
 from sketchlake.warehouse.reader import Snapshot, open_table
 
-# Delta would drop a month-old version at any commit, even the one that `runs` names. `maintain` drops them instead.
+# By default, any commit may delete versions that are a month old, even a version that `runs` refers to. We turn this
+# off, and `maintain` deletes old versions instead.
 _LOG_CLEANUP = {"delta.enableExpiredLogCleanup": "false"}
 KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 _ATTEMPTS = 10  # another process may be making the same step
 
 
 def migrated_table(warehouse: str, contract: Contract, properties: Mapping[str, str] = {}) -> Snapshot:
-    """The table in the contract's format, with these properties."""
+    """Return the table in the contract's format and with these properties. Create or migrate it if necessary."""
     wanted = {FORMAT_PROPERTY: str(contract.format), **_LOG_CLEANUP, **properties}
     for _ in range(_ATTEMPTS):
         table = open_table(warehouse, contract)
@@ -54,7 +55,10 @@ def _create(location: str, contract: Contract, properties: Mapping[str, str]) ->
 
 
 def _take_step(table: Snapshot, contract: Contract, properties: Mapping[str, str]) -> bool:
-    """False if none was left. The format's number is set last, so that it never promises a column that is missing."""
+    """Do the next step of the migration, and return False if there was none.
+
+    The format number is set last, so that a table with the new number always has the new columns.
+    """
     lacking = {name for name, _, _ in contract.columns} - set(table.stored_schema.names)
     changed = {key: value for key, value in properties.items() if table.properties.get(key) != value}
     if not (lacking or changed):

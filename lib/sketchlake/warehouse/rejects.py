@@ -1,4 +1,4 @@
-"""The rows that a job could not use, on their way to `rejects`."""
+"""Writes the rows that a job could not use to the table `rejects`."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -20,25 +20,25 @@ from sketchlake.warehouse.writer import TableWriter
 REJECTED = Channel("rejected", source=pa.string(), file=pa.string(), reason=pa.string(), row=pa.string())
 _STORED = Channel.of("stored rejects", REJECTS.schema)
 
-Redactor = Callable[[pa.Array], Mask]  # which of these texts must not be stored
+Redactor = Callable[[pa.Array], Mask]  # marks the texts that must not be stored
 
 
 @dataclass(frozen=True)
 class Rejects:
-    """A run's own. They are written when it ends, so that each row can say whether the run failed.
+    """The rejects of one run. They are written when the run ends, so that each row can say whether the run failed.
 
-    A finished run replaces those of the files that it read. A failed run leaves those, because the results that they
-    explain still stand. Either replaces the rejects of the failed runs before it.
+    A finished run replaces the stored rejects of the files that it read. A failed run keeps them, because they still
+    explain the current results. Both kinds of run delete the rejects of earlier failed runs.
     """
 
     job: str
     run_id: str
-    rows: Messages  # REJECTED
-    is_unread: Callable[[str], bool]  # whether the run left this file alone
+    rows: Messages  # on the channel REJECTED
+    is_unread: Callable[[str], bool]  # whether the run did not read this file
     redactor: Redactor | None
 
     def write(self, table: Snapshot, run_failed: bool) -> Messages | None:
-        """The FILES of the job's partition, or None if it stays as it is."""
+        """Write the job's partition, and return its FILES. Return None if the partition does not change."""
         stored = [file for file in table.files if file.partition["job"] == self.job]
         origins, has_failed_rows = _origins(stored)
         kept = origins if run_failed else set(filter(self.is_unread, origins))
@@ -54,7 +54,7 @@ class Rejects:
 
 
 def _origins(stored: list[DataFile]) -> tuple[set[str], bool]:
-    """The input files of the finished runs' rejects, and whether a failed run has any."""
+    """Return the input files that have rejects from finished runs, and whether there are rejects of a failed run."""
     origins: set[str] = set()
     has_failed_rows = False
     for batch in (batch for file in stored for batch in file.batches(["file", "run_failed"])):

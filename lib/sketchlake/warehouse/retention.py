@@ -1,4 +1,4 @@
-"""Deletes a table's old versions: their data files, and their part of the log."""
+"""Deletes the old versions of a table: their data files, and their entries in the Delta log."""
 
 import re
 from collections.abc import Collection
@@ -18,15 +18,19 @@ _LEAST_TOMBSTONE_DAYS = 7  # Delta's own default too, which protects other tools
 
 
 def retention_properties(keep_days: int) -> dict[str, str]:
-    """They tell other tools' VACUUM to keep as much as `maintain` does."""
+    """Return the table properties that make another tool's VACUUM keep as much as `maintain` does."""
     return {"delta.deletedFileRetentionDuration": f"interval {max(keep_days, _LEAST_TOMBSTONE_DAYS)} days"}
 
 
 def expire(table: Snapshot, keep_days: int, needed: Collection[int]) -> int:
-    """Keep the versions that were current within so many days, and the needed ones. Returns the files deleted."""
+    """Delete old versions, and return the number of deleted files.
+
+    The `needed` versions stay, and so do all versions that were current in the last `keep_days` days.
+    """
     now = datetime.now(UTC)
     history = list(delta_log.commits(table.location, table.version))
-    # Delta forgets a removed file after a while, and would then take it for a stray. So the versions are named.
+    # After some time, Delta forgets when a file was removed, and VACUUM would delete it. So we list the versions to
+    # keep.
     recent = [each for each in history if each.at > now - timedelta(days=keep_days)]
     kept = {each.version - 1 for each in recent if each.removes_files} | set(needed)
     kept = {version for version in kept if version < table.version and _opens(table.location, version)}
@@ -47,7 +51,10 @@ def expire(table: Snapshot, keep_days: int, needed: Collection[int]) -> int:
 
 
 def purge(table: Snapshot) -> None:
-    """Leave nothing of a table but its current version. The log's statistics and predicates hold values too."""
+    """Delete everything except the table's current version.
+
+    This includes the old log, whose statistics contain values.
+    """
     _drop_log_before(table.location, table.version)
     live = {storage.filesystem(file.location)[1] for file in table.files}
     system, root = storage.filesystem(table.location)
@@ -65,7 +72,7 @@ def _opens(location: str, version: int) -> bool:
 
 
 def _drop_log_before(location: str, version: int) -> None:
-    """A checkpoint takes the place of the commits. The oldest go first, so that an interruption leaves no gap."""
+    """Replace the commits with a checkpoint. The oldest are deleted first, so that an interruption leaves no gap."""
     DeltaTable(location, version).create_checkpoint()
     system, folder = storage.filesystem(f"{location}/_delta_log")
     numbered = [

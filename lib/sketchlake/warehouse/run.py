@@ -1,4 +1,8 @@
-"""One run of a job, from the check of its tables to its row in `runs` or in `failed_runs`."""
+"""One run of a job, from the first check of its tables to its row in `runs` or `failed_runs`.
+
+A run remembers each table as it first saw it. This is the table's "base". The run commits only if nobody else has
+changed the table's rows since then.
+"""
 
 import functools
 import logging
@@ -42,21 +46,25 @@ REDACTED_MESSAGE = "The message is not kept, because it named an erased user."
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What every job takes, beside its own arguments."""
+    """The options that every job has."""
 
     engine: EngineRequest = field(default_factory=EngineRequest)
     run_id: str | None = None
     allow_shrink: bool = False
-    arguments: Sequence[object] = ()  # of the command that would repeat the run, for messages
+    arguments: Sequence[object] = ()  # the command line that repeats the run, for use in messages
 
 
 class Write(NamedTuple):
-    """One commit. The rows replace all the table's, or those of some partitions. With no partition they are added."""
+    """One commit to one table.
+
+    If `partitions` is None, the rows replace the whole table. If it lists partitions, the rows replace those
+    partitions. If it is empty, the rows are appended.
+    """
 
     contract: Contract
-    rows: Stream | None = None  # none if tasks have written them already
+    rows: Stream | None = None  # None if tasks have already written the files
     partitions: Sequence[object] | None = None
-    removed: Sequence[DataFile] = ()  # files that added rows take the place of
+    removed: Sequence[DataFile] = ()  # files that the appended rows replace
 
 
 class Run:
@@ -68,7 +76,7 @@ class Run:
         self.id = options.run_id or os.environ.get("SKETCHLAKE_RUN_ID") or uuid.uuid4().hex
         self.started_at = datetime.now(UTC)
         self.step = Steps()
-        self.held = ExitStack()  # the engine and the locks, until the run ends
+        self.held = ExitStack()  # holds the engine and the locks until the run ends
         self.redactor: Redactor | None = None
         self.is_recorded = True
         self._engine: Engine | None = None
@@ -78,7 +86,7 @@ class Run:
         self._rejects: Rejects | None = None
 
     def will_write(self, *contracts: Contract, removes_rows: bool | None = None) -> None:
-        """Name the job's tables before any work, so that one that cannot be written is refused at once."""
+        """Declare the job's tables before any work, so that a table that cannot be written is refused immediately."""
         self._outputs |= {contract.name: contract for contract in contracts}
         for contract in (*contracts, RUNS):
             if table := open_table(self.warehouse, contract):
@@ -86,7 +94,7 @@ class Run:
                 check_writable(table.location, table.delta, removes)
 
     def engine(self, *workloads: Workload, zone: str | None = None) -> Engine:
-        """It starts on first use."""
+        """Return the run's engine. The first call chooses and starts it."""
         if self._engine is None:
             workload = Workload.merged(workloads)
             opening = open_engine(
@@ -96,32 +104,33 @@ class Run:
         return self._engine
 
     def lock(self) -> None:
-        """Runs take turns to commit, so that the tables that one writes agree. It is held until the run ends.
+        """Take the lock for commits, and hold it until the run ends.
 
-        It also stops the run if a table that it builds on has been written meanwhile.
+        So no other run commits between two commits of this run. This method also stops the run if someone has changed
+        one of its base tables.
         """
         if not self._is_locked:
             self.held.enter_context(locked(self.warehouse))
             self._is_locked = True
             for contract in self._outputs.values():
                 self.base(contract)
-        for name in self._bases:  # before any file is written that could not be committed
+        for name in self._bases:  # Check now, so that we do not write files that we cannot commit.
             self._check_base(name)
 
     def build_on(self, *contracts: Contract) -> None:
-        """For a job whose runs build on each other: wait for the one before, and take these tables as it left them."""
+        """For a job that builds on its previous run. Wait until that run has ended, and then read these base tables."""
         self.held.enter_context(locked(self.warehouse, self.job))
         for contract in contracts:
             self.base(contract)
 
     def base(self, contract: Contract) -> Snapshot | None:
-        """The table as the run first saw it, or has last left it. The run commits only while others leave it alone."""
+        """Return the table as this run first saw it, or as this run's last commit left it."""
         if contract.name not in self._bases:
             self._bases[contract.name] = contract, open_table(self.warehouse, contract)
         return self._bases[contract.name][1]
 
     def table(self, contract: Contract, properties: Mapping[str, str] = {}) -> Snapshot:
-        """The base, created or migrated for writing, and with these properties."""
+        """Return the base table, ready for writing and with these properties. Create or migrate it if necessary."""
         self._outputs.setdefault(contract.name, contract)
         self.base(contract)
         table = migrated_table(self.warehouse, contract, properties)
@@ -140,7 +149,7 @@ class Run:
         return TableWriter(f"{self.warehouse}/{contract.name}", contract)
 
     def write(self, *writes: Write, written: Messages | None = None) -> None:
-        """The engine writes every file first, so the commits follow each other within milliseconds."""
+        """Write all files first and then commit them, so that the commits are only milliseconds apart."""
         self.lock()
         sent = [written] if written else []
         sent += [write.rows.map(self.writer(write.contract).write) for write in writes if write.rows]
@@ -164,7 +173,7 @@ class Run:
             system.delete_file(path)
 
     def reject(self, rows: Messages, is_unread: Callable[[str], bool] = lambda file: False) -> None:
-        """The REJECTED among them are stored when the run ends. The stored rejects of unread files stay."""
+        """Store the REJECTED messages when the run ends. Stored rejects of the files that were not read are kept."""
         self._rejects = Rejects(self.job, self.id, rows[REJECTED], is_unread, self.redactor)
 
     def _store_rejects(self, run_failed: bool) -> None:
@@ -181,7 +190,7 @@ class Run:
         return latest_runs(self.warehouse).get(self.job)
 
     def refuse_collapse(self, what: str, now: int, before: float, unit: str) -> None:
-        """The one guard of every job: an input that has halved is more often a broken export than the truth."""
+        """Stop if the input has shrunk to half or less. Such an input is usually a broken export."""
         if 2 * now <= before > 0 and not self.options.allow_shrink:
             command = self.config.command(*(self.options.arguments or [self.job]), "--allow-shrink")
             raise UserError(
@@ -212,7 +221,8 @@ class Run:
         if self.redactor and self.redactor(pa.array([message]))[0]:
             message = REDACTED_MESSAGE
         row = self._description() | {"failed_at": datetime.now(UTC), "message": message[:_LONGEST_MESSAGE]}
-        with locked(self.warehouse, "people", quietly=True):  # the lock of short appends, which `maintain` waits for
+        # `maintain` waits for this lock, so it cannot delete our new file.
+        with locked(self.warehouse, "people", quietly=True):
             append(self.warehouse, FAILED_RUNS, [row], self.id)
 
 
@@ -225,7 +235,8 @@ def running(config: Config, job: str, options: RunOptions) -> Iterator[Run]:
             try:
                 yield run
             except Exception:
-                _attempt("rejects", lambda: run._store_rejects(run_failed=True))  # while the engine still has them
+                # The engine must still be open, because it holds the rejected rows.
+                _attempt("rejects", lambda: run._store_rejects(run_failed=True))
                 raise
     except (Exception, KeyboardInterrupt) as error:
         if run.is_recorded:
@@ -234,7 +245,7 @@ def running(config: Config, job: str, options: RunOptions) -> Iterator[Run]:
 
 
 def _attempt(what: str, record: Callable[[], None]) -> None:
-    """The cause of the failure, such as a full disk, may stop this too. The first error is the one to raise."""
+    """Record a failure, and ignore errors. Its cause, such as a full disk, may stop this too and must not be hidden."""
     try:
         record()
     except Exception as error:

@@ -32,7 +32,7 @@ def latest_runs(warehouse: str) -> dict[str, dict[str, Any]]:
 
 
 def rejects_by_reason(warehouse: str) -> list[dict[str, Any]]:
-    """Commonest first, each with one of its rows. Those of a failed run stand apart."""
+    """Count the rejects by reason, most common first, each with an example. Failed runs are counted separately."""
     table = open_table(warehouse, REJECTS)
     keys = ["job", "source", "reason", "run_failed"]
     found: dict[tuple[object, ...], dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""Reads a warehouse table inside Spark tasks."""
+"""Reads the files of a warehouse table inside an engine's tasks."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Writes a table's Parquet files inside Spark tasks. No reader sees them until a run commits them.
+"""Writes the Parquet files of a table inside tasks. Readers do not see the files until a run commits them.
 
-Spark's own Delta writer takes seconds to plan a commit, and cannot say where a row group ends.
+We do not use Spark's Delta writer. It takes seconds to plan a commit, and it cannot control where a row group ends.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.files import DataFile
 
 FILES = Channel("files", table=pa.string(), path=pa.string(), size=pa.int64(), stats=pa.string())
-_LONGEST_BOUND = 64  # characters of a least or greatest value that are worth a place in the log
+_LONGEST_BOUND = 64  # A longer minimum or maximum text is left out of the Delta log.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class TableWriter:
             yield from FILES.to(0, pa.RecordBatch.from_pylist([file], FILES.schema))
 
     def files(self, batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
-        """Rows of FILES. They keep the order of the rows, and those of one partition should come together."""
+        """Write the batches in order, and yield a row of FILES for each file.
+
+        The rows of one partition should be next to each other, because each change of partition starts a new file.
+        """
         for folder, run in itertools.groupby(self._by_partition(batches), key=lambda item: item[0]):
             groups = _row_groups((batch for _, batch in run), self.contract.row_group_bytes)
             for first in groups:
@@ -58,7 +61,8 @@ class TableWriter:
     def _write_file(self, name: str, first: pa.Table, more: Iterator[pa.Table]) -> dict[str, Any]:
         system, path = storage.filesystem(f"{self.location}/{name}")
         footers: list[pq.FileMetaData] = []
-        names, contract = first.schema.names, self.contract
+        names = first.schema.names
+        contract = self.contract
         try:
             system.create_dir(path.rpartition("/")[0])
             with pq.ParquetWriter(
@@ -86,7 +90,7 @@ class TableWriter:
         return {"table": contract.name, "path": name, "size": system.get_file_info(path).size, "stats": stats}
 
     def data_file(self, file: dict[str, Any]) -> DataFile:
-        """A row of FILES, to be read before it is committed."""
+        """Return a row of FILES as a DataFile, so that the file can be read before it is committed."""
         schema = pa.schema([column.remove_metadata() for column in self.contract.schema])
         folders = re.findall("(.+)=(.+)/", file["path"])
         partition = {key: pa.scalar(value).cast(schema.field(key).type).as_py() for key, value in folders}
@@ -96,12 +100,15 @@ class TableWriter:
 
 def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
     waiting: list[pa.RecordBatch] = []
-    room = size
+    room = size  # the byte of the current batch at which the row group is full
     for batch in batches:
-        ends, start = np.cumsum(_row_bytes(batch)), 0
+        ends = np.cumsum(_row_bytes(batch))
+        start = 0
         while (stop := int(ends.searchsorted(room)) + 1) <= len(batch):
             yield pa.Table.from_batches([*waiting, batch[start:stop]])
-            waiting, start, room = [], stop, ends[stop - 1] + size
+            waiting = []
+            start = stop
+            room = ends[stop - 1] + size
         if start < len(batch):
             waiting.append(batch[start:])
         room -= ends[-1]
@@ -110,7 +117,11 @@ def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Tab
 
 
 def _row_bytes(batch: pa.RecordBatch) -> Any:
-    """Bytes are counted row by row, as sketches and texts differ a thousandfold. Other columns go by their mean."""
+    """Estimate the bytes of each row.
+
+    Text and binary values are measured one by one, because their sizes vary widely. Other columns use their average
+    size.
+    """
     sizes = np.zeros(len(batch), np.int64)
     for column in batch.columns:
         if column.type in (pa.binary(), pa.string()):
@@ -121,7 +132,10 @@ def _row_bytes(batch: pa.RecordBatch) -> Any:
 
 
 def _statistics(footer: pq.FileMetaData, names: list[str]) -> dict[str, Any]:
-    """As Delta's log has them. A column that is left out is never used to skip the file."""
+    """Return the file's statistics in the form of the Delta log.
+
+    Readers never skip a file by a column that is left out.
+    """
     least, most, nulls = {}, {}, {}
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     for place in range(footer.num_columns):

@@ -1,1 +1,1 @@
-"""The web page and its JSON API, over the same code as the commands that start no JVM."""
+"""The web page and its JSON API. They call the same code as the command line's questions."""

@@ -1,4 +1,8 @@
-"""What the page shows of articles. Their text comes from the source, which still has its columns apart."""
+"""The answers of the public API's article routes.
+
+Texts are read from the source, because the API returns each text column separately and the table `article_texts` has
+them joined.
+"""
 
 from typing import Any
 
@@ -18,7 +22,8 @@ _SHOWN = 600  # characters
 
 
 def find_ids(config: Config, pattern: str, limit: int) -> list[str]:
-    wanted, found = pc.match_substring(pc.field("id"), pattern, ignore_case=True), list[str]()
+    wanted = pc.match_substring(pc.field("id"), pattern, ignore_case=True)
+    found: list[str] = []
     for contract in (ARTICLE_GROUPS, ARTICLE_SIGNATURES):
         table = result_table(config.warehouse, contract, "articles")
         found += table.first(wanted, limit, ["id"])["id"].to_pylist()
@@ -39,7 +44,8 @@ def neighbours(lake: Lake, article: str) -> dict[str, Any]:
 def texts(config: Config, ids: list[str]) -> dict[str, list[str]]:
     from sketchlake.articles.opening import open_articles  # slow to import
 
-    settings, found = required(config.articles, "articles"), dict[str, list[str]]()
+    settings = required(config.articles, "articles")
+    found: dict[str, list[str]] = {}
     source = open_articles(settings)
     for batch in source.local_batches() if settings.text and not source.sql_for_spark else ():
         if isinstance(batch, Batch):

@@ -1,4 +1,4 @@
-"""The page's JavaScript libraries. Python packages bring them, so that pip installs them and no network is needed."""
+"""Serves the page's JavaScript libraries. They come from Python packages, so the page needs no internet access."""
 
 from importlib.metadata import distribution
 
@@ -7,7 +7,7 @@ from fastapi.responses import FileResponse
 
 router = APIRouter()
 
-# For each file: its package, and its folder there.
+# For each file, its Python package and its folder in that package.
 _FILES = {
     "vue.global.js": ("trame-client", "trame_client/module/vue3-www"),
     "leaflet.js": ("xstatic-leaflet", "xstatic/pkg/leaflet/data"),

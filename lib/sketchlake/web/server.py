@@ -1,4 +1,4 @@
-"""Starts the server, and keeps other sites and other people out of it."""
+"""Starts the server, and refuses requests from other websites and from clients without the token."""
 
 import asyncio
 import ipaddress
@@ -30,7 +30,7 @@ TOKEN_VARIABLE = "SKETCHLAKE_TOKEN"
 _SHORTEST_TOKEN = 16
 _LARGEST_BODY = 4 << 20
 _COOKIE = "sketchlake_token"
-_WORKERS = 4  # questions that are answered at once. Each needs memory of its own, so the others wait.
+_WORKERS = 4  # The number of requests that are answered at the same time. Each needs memory, so other requests wait.
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -40,7 +40,7 @@ _HEADERS = {
 
 
 def _security_policy(tiles: str | None) -> str:
-    """The page loads nothing from elsewhere, except the map's tiles if the config names a server for them."""
+    """Allow the page to load only our own files, and map tiles from the server that the config names."""
     server = urlsplit(tiles or "")
     images = f" {server.scheme}://{server.netloc.replace('{s}', '*')}" if tiles else ""
     return (
@@ -56,7 +56,11 @@ def _is_loopback(host: str) -> bool:
 
 
 def _refusal(request: Request, token: str | None) -> tuple[int, str] | None:
-    """Without a token, a name that another site has pointed at this machine is told by the Host header."""
+    """Return the status and the message if the request must be refused.
+
+    Without a token, the Host header must be a loopback name. This prevents DNS rebinding, in which another website
+    points its own name at this machine.
+    """
     headers = request.headers
     if token is None and not _is_loopback(request.url.hostname or ""):
         return 403, f"Open this page as localhost, or set {TOKEN_VARIABLE} to serve it under other names."
@@ -78,7 +82,7 @@ def _refusal(request: Request, token: str | None) -> tuple[int, str] | None:
 
 
 def make_app(config: Config, token: str | None = None) -> FastAPI:
-    # FastAPI's own pages of documentation load scripts from other sites.
+    # FastAPI's documentation pages are turned off, because they load scripts from other sites.
     app = FastAPI(title="sketchlake", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
     app.state.lake = Lake(config)
     app.state.page = PageState()
@@ -96,14 +100,14 @@ def make_app(config: Config, token: str | None = None) -> FastAPI:
         response: Response
         if refusal := _refusal(request, token):
             response = JSONResponse({"error": refusal[1]}, refusal[0])
-        elif token and "token" in request.query_params:  # it moves from the address bar to a cookie
+        elif token and "token" in request.query_params:  # Move the token from the address bar to a cookie.
             response = RedirectResponse("/", 303)
             response.set_cookie(_COOKIE, token, httponly=True, samesite="lax", secure=request.url.scheme == "https")
         elif request.url.path.startswith("/api/"):
             async with workers:
-                # The page gives up a request as soon as its user has typed on.
-                is_given_up = request.method == "GET" and await request.is_disconnected()
-                response = Response(status_code=408) if is_given_up else await answer(request)
+                # The page cancels a request when the user types more. A cancelled request is not worth answering.
+                is_cancelled = request.method == "GET" and await request.is_disconnected()
+                response = Response(status_code=408) if is_cancelled else await answer(request)
         else:
             response = await answer(request)
         response.headers.update(headers)

@@ -1,1 +1,1 @@
-"""The routes under /api/page, which only the page uses. Their shapes change with it."""
+"""The routes under /api/page. Only the page uses them, so they can change together with it."""

@@ -1,4 +1,4 @@
-"""The Articles view. Texts come from the warehouse, so they are those that the job compared."""
+"""The Articles view. It reads texts from the warehouse, so it shows the texts that the job compared."""
 
 from typing import Annotated, Any
 
@@ -30,10 +30,10 @@ def _table(lake: Lake, contract: Contract) -> Snapshot:
 
 
 def _titles(lake: Lake, state: PageState) -> pa.Table:
-    """Each article's `id`, `digest` and `title`, which is the start of its first line, and its `duplicates`."""
+    """Return each article's `id`, `digest`, `title` and number of `duplicates`. The title is the start of the text."""
     signatures = _table(lake, tables.ARTICLE_SIGNATURES)
     groups = _table(lake, tables.ARTICLE_GROUPS)
-    texts = open_table(lake.config.warehouse, tables.ARTICLE_TEXTS)  # an earlier release did not write it
+    texts = open_table(lake.config.warehouse, tables.ARTICLE_TEXTS)  # Release 0.1 did not write this table.
 
     def read() -> pa.Table:
         titles = [pa.table({"digest": pa.array([], pa.int64()), "title": pa.array([], pa.string())})]
@@ -69,7 +69,7 @@ def _titled(lake: Lake, state: PageState, rows: list[Row]) -> Rows:
 
 
 def _article(lake: Lake, state: PageState, article_id: str) -> Row:
-    """An id may stand on several input rows. The article's own is the one with its digest."""
+    """Return an article with its text. Several input rows can have its id, so the digest selects the right one."""
     found = _titles(lake, state).filter(pc.field("id") == article_id).to_pylist()
     if not found:
         raise UserError(f"There is no article {article_id!r}.")
@@ -98,7 +98,10 @@ def article(lake: Opened, state: State, id: str) -> Row:
 
 @router.get("/duplicates")
 def duplicates(lake: Opened, state: State, paging: Paging, id: str) -> Any:
-    """Its group, closest first, and then excerpts. One that is in the group through others has no `jaccard`."""
+    """The other articles of its group, most similar first, followed by its excerpts.
+
+    An article that is in the group only through other articles has no `jaccard`.
+    """
     groups = _table(lake, tables.ARTICLE_GROUPS)
     group_ids = find_rows(state, groups, "id", [id])["group_id"].to_pylist()
     pairs = _table(lake, tables.ARTICLE_PAIRS).select({"id_a": id}, {"id_b": id})
@@ -126,7 +129,7 @@ def _match(article_id: str, relation: str, **known: object) -> Row:
 
 @router.get("/related")
 def related(lake: Opened, state: State, paging: Paging, id: str = "", text: str = "") -> Any:
-    """Of an article, or of a text that was pasted."""
+    """The related articles of a stored article, or of a pasted text."""
     if text:
         rows = list(map(vars, lake.related(text=_pasted(state, text))))
     else:
@@ -138,7 +141,7 @@ def related(lake: Opened, state: State, paging: Paging, id: str = "", text: str 
 
 @router.get("/differences")
 def compare(lake: Opened, state: State, other: str, id: str = "", text: str = "") -> Row:
-    """An article, or a text that was pasted, beside another article."""
+    """The differences between a stored article or a pasted text, and another article."""
     one = {"id": None, "text": _pasted(state, text)} if text else _article(lake, state, id)
     articles = [one, _article(lake, state, other)]
     texts = [each["text"] or "" for each in articles]
@@ -152,7 +155,7 @@ def _pasted(state: PageState, key: str) -> str:
 
 @router.post("/text")
 def paste(state: State, text: Annotated[str, Body(embed=True)]) -> Row:
-    """Returns the key that stands for the text."""
+    """Keep a pasted text in memory, and return a key for it."""
     content = text.encode(errors="replace")
     return {"text": state.keep_upload(content, content.decode(), 4 * len(text))}
 

@@ -1,4 +1,4 @@
-"""The Audiences view: an expression's tree, and all that is shown beside its count."""
+"""The Audiences view: the tree of an expression, its count, and the tables that are shown with the count."""
 
 from typing import Annotated, Any
 
@@ -9,7 +9,7 @@ from sketchlake.audiences.parsing import ExpressionError, parse
 from sketchlake.audiences.periods import Per
 from sketchlake.errors import UserError
 from sketchlake.lake import Lake
-from sketchlake.web.page.expression_tree import Node, node_of, text_of, without_slips
+from sketchlake.web.page.expression_tree import Node, node_of, text_of, without_typos
 from sketchlake.web.page.paging import Paging, Row
 from sketchlake.web.page.segments import segments_of
 from sketchlake.web.page.state import State
@@ -33,7 +33,7 @@ def printed(node: Node) -> Row:
 
 @router.get("/audience")
 def audience(lake: Opened, expression: str, days: Days) -> Row:
-    """Its `count`, or else a `mistake`. It has a `tree` if it parses, even so."""
+    """Return the audience's `count`, or else a `mistake`. If the expression parses, its `tree` is included too."""
     tree = None
     try:
         tree = node_of(parse(expression))
@@ -46,17 +46,17 @@ def audience(lake: Opened, expression: str, days: Days) -> Row:
 
 
 def _mistake(lake: Lake, text: str, days: dict[str, Any], error: UserError) -> Row:
-    if (mended := without_slips(text)) != text and _counts(lake, mended, days):
-        problem = "Groups take round brackets, marks are half-width, and NOT needs AND or OR before it."
-        return {"problem": problem, "mended": mended}
+    if (corrected := without_typos(text)) != text and _can_count(lake, corrected, days):
+        problem = "Use round brackets for groups, half-width punctuation, and AND or OR before NOT."
+        return {"problem": problem, "corrected": corrected}
     if not isinstance(error, ExpressionError):
         return {"problem": str(error)}
     end = error.position + error.length
-    runs = [(text[: error.position], False), (text[error.position : end] or " ", True), (text[end:], False)]
-    return {"problem": error.problem, "place": runs}
+    pieces = [(text[: error.position], False), (text[error.position : end] or " ", True), (text[end:], False)]
+    return {"problem": error.problem, "place": pieces}
 
 
-def _counts(lake: Lake, text: str, days: dict[str, Any]) -> bool:
+def _can_count(lake: Lake, text: str, days: dict[str, Any]) -> bool:
     try:
         lake.count(text, **days)
     except UserError:
@@ -65,7 +65,7 @@ def _counts(lake: Lake, text: str, days: dict[str, Any]) -> bool:
 
 
 def _plain(rows: list[Any]) -> list[Row]:
-    """Without what every row repeats."""
+    """Drop the columns that are the same in every row."""
     return [{name: value for name, value in row.items() if name not in ("expression", "warnings")} for row in rows]
 
 
@@ -81,7 +81,7 @@ def trend(lake: Opened, paging: Paging, expression: str, days: Days, per: Per = 
 
 @router.get("/breakdown")
 def breakdown(lake: Opened, state: State, paging: Paging, expression: str, days: Days, by: Texts) -> Any:
-    """A row's first columns are the values."""
+    """The first columns of each row are the values of the dimensions."""
     sizes = segments_of(lake, state, days).sizes
     for name in by:
         if sizes.get(name, 0) > _MOST_VALUES:
@@ -91,7 +91,7 @@ def breakdown(lake: Opened, state: State, paging: Paging, expression: str, days:
 
 @router.get("/cohorts")
 def cohorts(lake: Opened, paging: Paging, expression: str, days: Days, per: Per, returning: str | None = None) -> Any:
-    """A download has a row for each cell, and the page a row for each cohort."""
+    """A download has one row for each cell. The page has one row for each cohort."""
     cells = lake.retention(expression, returning=returning, per=per, **days)
     if paging.format:
         return paging.answer("cohorts", cells)
@@ -104,7 +104,7 @@ def cohorts(lake: Opened, paging: Paging, expression: str, days: Days, per: Per,
 
 @router.get("/reach")
 def reach(lake: Opened, paging: Paging, expression: str, days: Days, step: Texts, best: bool = False) -> Any:
-    """Within the audience."""
+    """The reach of the steps, counting only the users of the audience."""
     return paging.answer("reach", lake.reach(step, within=expression, best=len(step) if best else None, **days))
 
 

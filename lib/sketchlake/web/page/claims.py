@@ -1,4 +1,4 @@
-"""Which pair each reviewer is looking at, so that no other reviewer is given either of its records."""
+"""Tracks the pair that each reviewer is looking at, so that no other reviewer gets either of its records."""
 
 import threading
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from cachetools import TTLCache
 
 Pair = tuple[str, str]
 
-_SECONDS = 600  # after which a reviewer is taken to have left
+_SECONDS = 600  # After this time, we assume that the reviewer has left.
 _MOST_REVIEWERS = 1000
 
 
@@ -17,7 +17,7 @@ class Claims:
         self._lock = threading.Lock()
 
     def claim(self, reviewer: str, pairs: Iterable[Pair]) -> Pair | None:
-        """The first pair that is free. It replaces the reviewer's earlier claim."""
+        """Claim and return the first free pair. The reviewer's previous claim is released."""
         with self._lock:
             self._held.pop(reviewer, None)
             taken = {record for pair in self._held.values() for record in pair}

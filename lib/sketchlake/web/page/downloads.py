@@ -1,4 +1,4 @@
-"""A list as a CSV file or an Excel workbook."""
+"""Sends a list as a CSV file or an Excel workbook."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -10,23 +10,23 @@ from fastapi.responses import StreamingResponse
 from sketchlake.errors import UserError
 from sketchlake.sheets import csv_lines, workbook
 
-MOST_WORKBOOK_ROWS = 100_000  # a workbook is made whole before it is sent
+MOST_WORKBOOK_ROWS = 100_000  # because the whole workbook is built in memory before it is sent
 
 _WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
-def download(name: str, extension: str, total: int, runs: Iterator[list[dict[str, Any]]]) -> Response:
+def download(name: str, extension: str, total: int, batches: Iterator[list[dict[str, Any]]]) -> Response:
     headers = {"Content-Disposition": f"attachment; filename={name}.{extension}"}
     if extension == "csv":
-        return StreamingResponse(csv_lines(_lines(runs)), headers=headers, media_type="text/csv")
+        return StreamingResponse(csv_lines(_lines(batches)), headers=headers, media_type="text/csv")
     if total > MOST_WORKBOOK_ROWS:
         raise UserError(f"A workbook takes up to {MOST_WORKBOOK_ROWS:,} rows. Download the CSV, or filter the list.")
-    return Response(workbook(_lines(runs)), headers=headers, media_type=_WORKBOOK)
+    return Response(workbook(_lines(batches)), headers=headers, media_type=_WORKBOOK)
 
 
-def _lines(runs: Iterator[list[dict[str, Any]]]) -> Iterator[list[list[Any]]]:
+def _lines(batches: Iterator[list[dict[str, Any]]]) -> Iterator[list[list[Any]]]:
     names: list[str] = []
-    for rows in filter(None, runs):
+    for rows in filter(None, batches):
         if not names:
             names = list(rows[0])
             yield [names]

@@ -1,4 +1,7 @@
-"""An expression as the page's builder holds it. The page neither reads nor writes an expression's text itself."""
+"""Converts between expressions and the tree that the page's builder edits.
+
+The page never parses or prints an expression itself. It asks the server.
+"""
 
 import re
 from datetime import date
@@ -23,17 +26,17 @@ from sketchlake.audiences.expression import (
 from sketchlake.audiences.parsing import parse
 from sketchlake.errors import UserError
 
-_MEANT = str.maketrans("[]（）【】：\u201c\u201d", '()()():""')
+_CORRECTIONS = str.maketrans("[]（）【】：\u201c\u201d", '()()():""')
 
 
 class Node(BaseModel):
-    """A `text` is parsed, so it may be a term or any whole expression."""
+    """One node of the tree. The text of a "text" node is parsed, so it can be a term or a whole expression."""
 
     kind: Literal["text", "like", "and", "or", "then", "not", "during", "days", "event"]
     operands: list["Node"] = []
-    text: str = ""  # of `like`, the glob
+    text: str = ""  # in a "like" node, the glob
     dimension: str = ""
-    least: int = 1  # days, or events
+    least: int = 1  # the minimum number of days or of events
     first: Annotated[int | date | None, Field(union_mode="left_to_right")] = None
     last: Annotated[int | date | None, Field(union_mode="left_to_right")] = None
     within: list[int | None] = []
@@ -87,12 +90,15 @@ def _expression_of(node: Node) -> Expression:
 
 
 def text_of(node: Node) -> str:
-    """The parser has the last word on whether the tree is an expression."""
+    """Print the tree. The text is parsed once more, so that the parser refuses any invalid tree."""
     return as_text(parse(as_text(_expression_of(node))))
 
 
-def without_slips(text: str) -> str:
-    """With round brackets for square and full-width ones, and AND before a NOT that follows a term."""
+def without_typos(text: str) -> str:
+    """Correct common typing mistakes.
+
+    Square and full-width brackets become round brackets, and AND is added before a NOT that directly follows a term.
+    """
     parts = re.split(r'("(?:[^"\\]|\\.)*")', text)
-    parts[::2] = [part.translate(_MEANT) for part in parts[::2]]
+    parts[::2] = [part.translate(_CORRECTIONS) for part in parts[::2]]
     return re.sub(r"(?i)(:\S+|[)\"])\s+(NOT)\b", r"\1 AND \2", "".join(parts))

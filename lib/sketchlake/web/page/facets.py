@@ -1,4 +1,4 @@
-"""Filtering a list by picking among the values of its columns, and by words."""
+"""Filters a list by chosen values of its columns (facets), and by search words."""
 
 import functools
 from collections import defaultdict
@@ -22,7 +22,7 @@ def _is_pickable(kind: pa.DataType) -> bool:
 
 
 def facets(rows: pa.Table, columns: Iterable[str]) -> dict[str, list[dict[str, Any]]]:
-    """The commonest values of each column whose values repeat, with their numbers of rows."""
+    """For each column whose values repeat, return its most common values with their row counts."""
     found = {}
     for name in columns:
         if not _is_pickable(rows[name].type):
@@ -38,7 +38,7 @@ def facets(rows: pa.Table, columns: Iterable[str]) -> dict[str, list[dict[str, A
 
 
 def picked(rows: pa.Table, picks: list[str]) -> pa.Table:
-    """The rows that have any picked value of each column."""
+    """Keep the rows that match the picks. A row needs one of the picked values in each picked column."""
     values = defaultdict(list)
     for pick in picks:
         name, _, value = pick.partition("=")
@@ -51,7 +51,7 @@ def picked(rows: pa.Table, picks: list[str]) -> pa.Table:
 
 
 def containing(rows: pa.Table, words: str, columns: list[str]) -> pa.Table:
-    """The rows that have each word in one of these columns."""
+    """Keep the rows in which every word occurs in at least one of the columns."""
     for word in words.split():
         tests = (pc.match_substring(rows[name], word, ignore_case=True) for name in columns)
         rows = rows.filter(functools.reduce(pc.or_kleene, tests))

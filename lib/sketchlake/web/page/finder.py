@@ -1,4 +1,4 @@
-"""Finds rows by an id, and reads only the row groups that hold them. It keeps eight bytes for each row."""
+"""Finds rows by id, and reads only the row groups that contain them. Its index has an 8-byte hash for each row."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,10 @@ def _hashes(file: DataFile, column: str) -> Array:
 def find_rows(
     state: PageState, table: Snapshot, column: str, values: Sequence[str], columns: list[str] | None = None
 ) -> pa.Table:
-    """Those with any of the values in a column, in the order of the table's key. `columns` must include both."""
+    """Return the rows that have one of the values in `column`, sorted by the table's key.
+
+    `columns` must include that column and the key.
+    """
     hashes = state.index(
         f"{table.contract.name}.{column}",
         version_of(table),

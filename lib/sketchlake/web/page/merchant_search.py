@@ -1,4 +1,4 @@
-"""Finds merchants by any of their records, with names and addresses cleaned as the matcher cleans them."""
+"""Searches all records of all merchants. Names and addresses are cleaned in the same way as for matching."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ from sketchlake.merchants.parsing.cleaning import clean
 from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.text.symbols import Texts
 
-_FIRST_LETTER = ord("a")  # the symbols before it are spaces and marks
+_FIRST_LETTER = ord("a")  # All smaller symbols are spaces and punctuation.
 _BY_ID, _BY_NAME, _BY_OTHER_FIELDS = range(3)
 _SHORTEST_PHONE = 5
 _MOST_WORDS = 10
@@ -31,29 +31,29 @@ class Members:
         self.merchants = merchants[merchants != 0]
 
     def of(self, merchant_id: str) -> Array:
-        """Its records' keys. There are none for any text but an open merchant's id."""
+        """Return the keys of a merchant's records. The result is empty unless the id is that of a current merchant."""
         if not re.fullmatch("m[0-9a-f]{16}", merchant_id):
             return self.keys[:0]
         return self.keys[self.merchants == int.from_bytes(bytes.fromhex(merchant_id[1:]), signed=True)]
 
 
-def _without_marks(texts: pa.Array) -> Texts:
+def _without_punctuation(texts: pa.Array) -> Texts:
     offsets, symbols = clean(texts)
     kept = np.flatnonzero(symbols >= _FIRST_LETTER)
     return Texts(kept.searchsorted(offsets).astype(np.int32), symbols[kept])
 
 
 class _Column:
-    """Cleaned texts. Each symbol is held as its number among those that occur, which takes half the memory."""
+    """A column of cleaned texts. To halve the memory, each symbol is stored as its index among the symbols in use."""
 
     def __init__(self, texts: pa.Array) -> None:
-        self._offsets, symbols = _without_marks(texts)
+        self._offsets, symbols = _without_punctuation(texts)
         occurs = np.bincount(symbols, minlength=1) > 0
         self._alphabet = np.flatnonzero(occurs)
         self._codes = (np.cumsum(occurs) - 1).astype(np.min_scalar_type(len(self._alphabet)))[symbols]
 
     def contains(self, word: Array) -> Array:
-        """For each text."""
+        """Return for each text whether it contains the word."""
         found = np.zeros(len(self._offsets) - 1, bool)
         if not np.isin(word, self._alphabet).all():
             return found
@@ -79,7 +79,7 @@ class _Block(NamedTuple):
         return cls(numbers(records["key"]).copy(), _Column(names), _Column(records["address"]), phones)
 
     def matches(self, words: list[Array], phone: str) -> Iterator[tuple[int, Array]]:
-        """Each way of matching, with the keys that match so."""
+        """Yield each kind of match, with the keys of the records that match in that way."""
         if words:
             in_name = [self.names.contains(word) for word in words]
             in_either = [own | self.addresses.contains(word) for own, word in zip(in_name, words, strict=True)]
@@ -90,7 +90,7 @@ class _Block(NamedTuple):
 
 
 def _phone_digits(text: str) -> str:
-    """Stored numbers have a country's code in place of the zeros that people dial first."""
+    """Return the digits to search for, without leading zeros. Stored numbers have a country code there instead."""
     digits = re.sub(r"\D", "", text).lstrip("0")
     return digits if re.fullmatch(r"[\d\s()+.-]+", text) and len(digits) >= _SHORTEST_PHONE else ""
 
@@ -103,9 +103,12 @@ class MerchantSearch:
         self._blocks = [_Block.of(batch) for file in catalog.records.files for batch in file.batches(columns)]
 
     def find(self, text: str) -> Array:
-        """The key of each merchant's best matching record. Ids come first, then names, and then the other fields."""
+        """Return the key of each merchant's best matching record.
+
+        Matches by id come first, then matches by name, and then matches by other fields.
+        """
         typed = unicodedata.normalize("NFKC", text).strip()
-        cleaned = _without_marks(pa.array(re.split(r"[\s()]+", typed)[:_MOST_WORDS]))
+        cleaned = _without_punctuation(pa.array(re.split(r"[\s()]+", typed)[:_MOST_WORDS]))
         words = [word for word in np.split(cleaned.symbols, cleaned.offsets[1:-1]) if len(word)]
         found = [(_BY_ID, self._by_id(text.strip()))]
         found += [match for block in self._blocks for match in block.matches(words, _phone_digits(typed))]
@@ -120,7 +123,7 @@ class MerchantSearch:
         return keys[firsts[merchants[firsts] != 0]]
 
     def _by_id(self, text: str) -> Array:
-        """A merchant's id, or a record's with or without its source."""
+        """Find records by a merchant id, or by a record id with or without its source."""
         sources = self._catalog.settings.sources
         names = [(source, own) for source in sources for own in {text, text.removeprefix(f"{source}:")}]
         return np.append(self._members.of(text), self._catalog.keys_of(names))

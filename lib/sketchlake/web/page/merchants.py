@@ -32,7 +32,7 @@ def members(catalog: Catalog, state: PageState) -> Members:
 
 
 def records_of(catalog: Catalog, keys: Array) -> list[Row]:
-    """In the order of the keys."""
+    """Return the records in the order of the keys."""
     rows = catalog.files.take(keys, ["key", "source", "id", "name", "address", "phones", "lat", "lon"])
     rows = rows.take(find(rows["key"], keys)).drop_columns("key")
     merchant_ids = id_texts(catalog.registered(keys, "merchant")).to_pylist()
@@ -64,7 +64,7 @@ def search(lake: Opened, state: State, paging: Paging, words: str = "") -> Any:
 
 @router.get("/merchant")
 def merchant(lake: Opened, state: State, id: str) -> Row:
-    """`master` is null if the merchant has closed or merged, which its history then tells."""
+    """`master` is null if the merchant has closed or was merged. Its history shows which."""
     catalog = lake.merchant_queries()
     events = find_rows(state, catalog.table(tables.MERCHANT_HISTORY), "merchant_id", [id]).sort_by("generation")
     if not len(events):

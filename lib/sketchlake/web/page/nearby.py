@@ -35,8 +35,11 @@ def _route(state: State, stop: Annotated[list[str], Query(default_factory=list)]
 GivenRoute = Annotated[Route, Depends(_route)]
 
 
-def _is_as_named(content: bytes, suffix: str) -> bool:
-    """GDAL goes by a file's content, and some of its formats would make it open other files of this machine."""
+def _matches_suffix(content: bytes, suffix: str) -> bool:
+    """Whether the content has the format that the file name says.
+
+    GDAL detects the format from the content, and some of its formats could make it open other files on this machine.
+    """
     try:
         if suffix in (".gpx", ".kml"):
             return ElementTree.fromstring(content).tag.rpartition("}")[2] == suffix[1:]
@@ -49,11 +52,11 @@ def _is_as_named(content: bytes, suffix: str) -> bool:
 
 @router.post("/route")
 def open_route(state: State, name: str, content: Annotated[bytes, Body()]) -> dict[str, str]:
-    """Reads a file of stops, and returns the key that stands for them."""
+    """Read an uploaded file of stops, keep them in memory, and return a key for them."""
     suffix = PurePath(name).suffix.lower()
     if suffix not in _ROUTE_FILES:
         raise UserError(f"{name} is not a route file. Open one of: {', '.join(_ROUTE_FILES)}.")
-    if not _is_as_named(content, suffix):
+    if not _matches_suffix(content, suffix):
         raise UserError(f"{name} does not hold {suffix[1:].upper()}. Save the route again in that format.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"route{suffix}")
@@ -82,9 +85,10 @@ def places(
     where: str = "",
     words: str = "",
 ) -> Any:
-    """Nearest first. `unfiltered` tells a filter that leaves nothing from a radius that holds nothing.
+    """The places near the route, nearest first.
 
-    `label` is the column that names a place: `name`, or else the first kept text, or else the id.
+    `unfiltered` is the number of places before the filters, so that the page can say why a list is empty. `label` is
+    the column to show as a place's name: `name`, or else the first kept text column, or else the id.
     """
 
     table = result_table(lake.config.warehouse, PLACES, "places")

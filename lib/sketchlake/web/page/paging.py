@@ -1,4 +1,4 @@
-"""Every list on the page is answered in one way: a page of rows with the total, or all rows as a download."""
+"""The common response for all lists: one page of rows with the total count, or all rows as a download."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -17,14 +17,14 @@ _ROWS_AT_ONCE = 10_000
 
 @dataclass(frozen=True)
 class Rows:
-    """A list whose rows are only made when they are asked for."""
+    """A list whose rows are built only when they are needed."""
 
     total: int
     between: Callable[[int, int], list[Row]]
 
     @classmethod
     def of(cls, rows: "Rows | pa.Table | Sequence[Any]") -> "Rows":
-        """A sequence holds dicts or dataclasses."""
+        """The items of a sequence must be dicts or dataclasses."""
         if isinstance(rows, Rows):
             return rows
         if isinstance(rows, pa.Table):
@@ -33,7 +33,7 @@ class Rows:
             len(rows), lambda start, end: [row if isinstance(row, dict) else vars(row) for row in rows[start:end]]
         )
 
-    def runs(self) -> Iterator[list[Row]]:
+    def batches(self) -> Iterator[list[Row]]:
         for start, end in itertools.pairwise([*range(0, self.total, _ROWS_AT_ONCE), self.total]):
             yield self.between(start, end)
 
@@ -45,10 +45,10 @@ class _Paging:
     format: Literal["csv", "xlsx"] | None = None
 
     def answer(self, name: str, listed: Rows | pa.Table | Sequence[Any], **more: object) -> Any:
-        """A page past the end gives the last one, since a list can shrink while it is open."""
+        """A page number past the end gives the last page, because a list can shrink while a user looks at it."""
         rows = Rows.of(listed)
         if self.format:
-            return download(name, self.format, rows.total, rows.runs())
+            return download(name, self.format, rows.total, rows.batches())
         start = min(self.page - 1, max(rows.total - 1, 0) // self.size) * self.size
         shown = rows.between(start, min(start + self.size, rows.total)) if rows.total else []
         return {"total": rows.total, "start": start, "rows": shown, **more}

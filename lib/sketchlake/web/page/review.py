@@ -1,4 +1,4 @@
-"""Reviewing pairs of records, by several people at once, and the decisions that they have made."""
+"""The routes for reviewing pairs of records, and for listing decisions. Several people can review at once."""
 
 import itertools
 from typing import Annotated, Any, Literal
@@ -70,7 +70,7 @@ def _records(decision: Decision) -> Pair:
 
 
 def _queue(lake: Lake, state: PageState, area: str) -> pa.Table:
-    """It is slow to make, so the caller takes later decisions out of it."""
+    """Return the review queue. It is slow to build, so it is cached, and the caller removes newly decided pairs."""
 
     def make() -> pa.Table:
         columns = {"record_a": pa.string(), "record_b": pa.string(), "merged": pa.bool_()}
@@ -80,7 +80,10 @@ def _queue(lake: Lake, state: PageState, area: str) -> pa.Table:
         return pa.Table.from_pylist([doubt.records() | {"merged": doubt.merged} for doubt in doubts], schema)
 
     def is_current(queue: pa.Table) -> bool:
-        """It lacks the pairs that were decided when it was made, and an undo brings such a pair back."""
+        """The queue omits the pairs that were already decided when it was built.
+
+        If one was undone, it is out of date.
+        """
         history = _history(lake, state)
         earlier = InForce(history[: int(queue.schema.metadata[b"decisions"])])
         return set(earlier.by_pair.values()) <= set(InForce(history).by_pair.values())
@@ -91,7 +94,7 @@ def _queue(lake: Lake, state: PageState, area: str) -> pa.Table:
 
 @router.post("/review")
 def next_pair(lake: Opened, state: State, body: Asking) -> Row:
-    """Claims a pair for the reviewer: the wanted one if it is free, and else the most useful."""
+    """Claim a pair for the reviewer. This is the wanted pair if it is free, and otherwise the most useful free pair."""
     queue = _queue(lake, state, body.area)
     decided = {frozenset(_records(each)) for each in InForce(_history(lake, state)).by_pair.values()}
     kinds = {"": (False, True), "pairs": (False,), "merges": (True,)}[body.kind]
@@ -116,23 +119,28 @@ def _text(value: str | list[str] | None) -> str:
 
 @router.get("/pair")
 def pair(lake: Opened, state: State, a: str, b: str) -> Row:
-    """The explanation, the differences of each field, and the other records that a decision bears on."""
+    """The explanation of a pair, the differences in each field, and the other records that a decision would affect."""
     catalog = lake.merchant_queries()
-    told = catalog.explain(a, b)
+    explanation = catalog.explain(a, b)
     fields = {}
     for name in _COMPARED:
-        texts = [_text(record.get(name)) for record in told.records]
+        texts = [_text(record.get(name)) for record in explanation.records]
         if any(texts):
             fields[name] = differences(*texts) if all(texts) else tuple([(text, False)] for text in texts)
-    merchants = [records_of(catalog, members(catalog, state).of(record["merchant_id"])) for record in told.records]
-    named = [record["record"] for record in told.records]
+    merchants = [
+        records_of(catalog, members(catalog, state).of(record["merchant_id"])) for record in explanation.records
+    ]
+    named = [record["record"] for record in explanation.records]
     partners = {each["record"]: each for own in merchants for each in own if each["record"] not in named}
-    displaced = [] if told.match else _displaced(catalog, InForce(_history(lake, state)), named, merchants)
-    return vars(told) | {"fields": fields, "partners": list(partners.values()), "displaced": displaced}
+    displaced = [] if explanation.match else _displaced(catalog, InForce(_history(lake, state)), named, merchants)
+    return vars(explanation) | {"fields": fields, "partners": list(partners.values()), "displaced": displaced}
 
 
-def _displaced(catalog: Catalog, standing: InForce, named: list[str], merchants: list[list[Row]]) -> list[Row]:
-    """The records that a bind would push out: their source is `unique`, and the bind brings in another of its own."""
+def _displaced(catalog: Catalog, in_force: InForce, named: list[str], merchants: list[list[Row]]) -> list[Row]:
+    """Return the records that a bind would push out of their merchant.
+
+    This happens to a record of a `unique` source when the bind brings in another record of the same source.
+    """
     found = []
     for own, incoming, records in zip(named, named[::-1], merchants, strict=True):
         source = catalog.split(incoming)[0]
@@ -140,14 +148,14 @@ def _displaced(catalog: Catalog, standing: InForce, named: list[str], merchants:
             continue
         for rival in (record for record in records if record["source"] == source and record["record"] != own):
             lineages = [known.lineage for known in catalog.known([own, rival["record"]])]
-            if standing.between(*lineages)[0] != "bind":
+            if in_force.between(*lineages)[0] != "bind":
                 found.append(rival | {"partner": own})
     return found
 
 
 @router.post("/decisions")
 def decide(lake: Opened, state: State, body: Deciding) -> Row:
-    """If someone else has just decided the same, it is theirs, and `sequence` is null."""
+    """Record a decision. `sequence` is null if someone else has already made the same decision."""
     with state.lock("deciding"):
         made = lake.merchant_queries().decide(body.action, body.a, body.b, body.who, body.note)
     return {"sequence": made and made.sequence}
@@ -155,12 +163,12 @@ def decide(lake: Opened, state: State, body: Deciding) -> Row:
 
 @router.post("/undo")
 def undo(lake: Opened, state: State, body: Undoing) -> Row:
-    """Withdraws exactly these decisions, or none if any is no longer in force."""
+    """Withdraw these decisions. If any of them is no longer in force, withdraw none."""
     with state.lock("deciding"):
-        standing = {each.sequence: each for each in InForce(_history(lake, state)).by_pair.values()}
-        if gone := [sequence for sequence in body.sequences if sequence not in standing]:
+        in_force = {each.sequence: each for each in InForce(_history(lake, state)).by_pair.values()}
+        if gone := [sequence for sequence in body.sequences if sequence not in in_force]:
             return {"withdrawn": [], "gone": gone}
-        withdrawn = [standing[sequence] for sequence in body.sequences]
+        withdrawn = [in_force[sequence] for sequence in body.sequences]
         decisions.record(lake.config.warehouse, [_undoing(each, body.who) for each in withdrawn])
     return {"withdrawn": list(map(str, withdrawn)), "gone": []}
 
@@ -173,7 +181,7 @@ def _undoing(decision: Decision, who: str | None) -> Decision:
 
 @router.post("/split")
 def split(lake: Opened, state: State, body: Splitting) -> Row:
-    """Keeps each of the records apart from each of the merchant's others."""
+    """Unbind each of the chosen records from each of the merchant's other records."""
     catalog = lake.merchant_queries()
     own = {record["record"] for record in records_of(catalog, members(catalog, state).of(body.merchant_id))}
     if not set(body.records) < own:
@@ -192,7 +200,7 @@ def listed(lake: Opened, state: State, paging: Paging, merchant_id: str = "", wh
     """Newest first."""
     catalog = lake.merchant_queries()
     history = _history(lake, state)
-    standing = {each.sequence for each in InForce(history).by_pair.values()}
+    in_force = {each.sequence for each in InForce(history).by_pair.values()}
     found = [each for each in reversed(history) if who.casefold() in each.who.casefold()]
     if merchant_id:
         own = set(catalog.registered(members(catalog, state).of(merchant_id), "lineage").tolist())
@@ -202,7 +210,7 @@ def listed(lake: Opened, state: State, paging: Paging, merchant_id: str = "", wh
         names = _names(catalog, [record for each in found[start:end] for record in _records(each)])
         return [
             {name: getattr(each, name) for name in ("sequence", "action", "who", "at", "note")}
-            | {"in_force": each.sequence in standing}
+            | {"in_force": each.sequence in in_force}
             | {f"record_{side}": record for side, record in zip("ab", _records(each), strict=True)}
             | {f"name_{side}": names.get(record) for side, record in zip("ab", _records(each), strict=True)}
             for each in found[start:end]
@@ -212,7 +220,7 @@ def listed(lake: Opened, state: State, paging: Paging, merchant_id: str = "", wh
 
 
 def _names(catalog: Catalog, records: list[str]) -> dict[str, str]:
-    """A decision can outlive its records, and their source."""
+    """Return the names of the records that still exist. A decision can refer to a deleted record or source."""
     known = [record for record in records if record.partition(":")[0] in catalog.settings.sources]
     rows = catalog.files.take(catalog.keys_of(known), ["key", "source", "id", "name"]).to_pylist()
     return {f"{row['source']}:{row['id']}": row["name"] for row in rows}

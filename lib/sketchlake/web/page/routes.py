@@ -1,4 +1,4 @@
-"""All of the page's own routes, which the API's description leaves out."""
+"""Collects the page's private routes. They are left out of the OpenAPI description."""
 
 from typing import Any
 

@@ -29,7 +29,7 @@ def _described(run: Row) -> Row:
 
 
 def _all_runs(lake: Lake, state: PageState) -> list[Row]:
-    """Finished and failed together, newest first."""
+    """Return the finished and the failed runs together, newest first."""
     warehouse = lake.config.warehouse
 
     def read() -> list[Row]:
@@ -57,14 +57,14 @@ def runs(lake: Opened, state: State, paging: Paging, job: str = "", run_id: str 
 
 @router.get("/rejects")
 def rejects(lake: Opened, state: State, paging: Paging, picks: Picks, job: str, run_id: str, failed: bool) -> Any:
-    """One run's. An attempt that failed may share its id with one that finished."""
+    """The rejects of one run. `failed` is needed because a failed attempt can have the same id as a finished one."""
     if (table := open_table(lake.config.warehouse, REJECTS)) is None:
         return paging.answer("rejects", [])
     columns = ["source", "reason", "file", "row"]
     is_own = (pc.field("run_id") == run_id) & (pc.field("run_failed") == failed)
     finished = (run for run in _all_runs(lake, state) if run["job"] == job and run["state"] == "finished")
     if not failed and next((run["run_id"] for run in finished), None) == run_id:
-        is_own |= pc.field("run_id").is_null()  # rows from format 1 name no run
+        is_own |= pc.field("run_id").is_null()  # Rows from format 1 have no run id.
 
     def read() -> pa.Table:
         found = table.read(None, [("job", "=", job)]).filter(is_own).select(columns)

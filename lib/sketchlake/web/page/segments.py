@@ -1,4 +1,4 @@
-"""Browsing the segments of some days, and completing their names. There may be a million, so they stay in Arrow."""
+"""Lists segments and completes their names. There may be a million segments, so they are kept in Arrow tables."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from sketchlake.web.routes.parameters import Days, Opened
 
 router = APIRouter()
 
-_MOST_MEASURED = 500  # of a longer list, only the rows of one page are counted
+_MOST_MEASURED = 500  # In a longer list, only the segments on the current page are counted.
 _COMPLETIONS = 8
 _SCANNED_AT_ONCE = 50_000
 _KEYWORDS = ("AND", "OR", "NOT", "THEN", "DURING", "WITHIN", "LIKE", "EVENT(", "LAST", "DAYS", "TIMES", "ON")
@@ -47,14 +47,14 @@ def segments_of(lake: Lake, state: PageState, days: dict[str, Any]) -> Segments:
 
 @router.get("/dimensions")
 def dimensions(lake: Opened, state: State, days: Days) -> dict[str, int]:
-    """With the number of values of each."""
+    """The dimensions, each with its number of values."""
     clusters = {CLUSTERS: len(lake.clusters())} if lake.clusters() else {}
     return segments_of(lake, state, days).sizes | clusters
 
 
 @router.get("/segments")
 def browse(lake: Opened, state: State, paging: Paging, days: Days, dimension: str = "", words: str = "") -> Any:
-    """Largest first. A long list goes by the sum of each day's users, which needs no sketch to be read."""
+    """The segments, largest first. A long list is sorted by the sum of daily users, which needs no sketches."""
     if dimension == CLUSTERS:
         found = [each for each in lake.clusters() if words.casefold() in f"{each.segment} {each.name}".casefold()]
         counted = [vars(each) | vars(lake.count(each.segment, **days)) | {"dimension": CLUSTERS} for each in found]
@@ -70,7 +70,7 @@ def browse(lake: Opened, state: State, paging: Paging, days: Days, dimension: st
 
 @router.get("/completions")
 def completions(lake: Opened, state: State, days: Days, typed: str = "", keywords: bool = False) -> list[str]:
-    """What the word that is being typed may become."""
+    """Completions for the word that the user is typing."""
     sought = typed.replace('"', "").casefold()
     others = [*(str(Term(RULES, saved.name)) for saved in lake.saved()), *(each.segment for each in lake.clusters())]
     words = [word for word in _KEYWORDS if keywords and word.casefold().startswith(sought)]

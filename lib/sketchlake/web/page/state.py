@@ -1,4 +1,4 @@
-"""What the server keeps between requests. All of it is bounded, and none of it outlives the server."""
+"""What the server keeps in memory between requests. Nothing here is written to disk."""
 
 import hashlib
 import threading
@@ -18,11 +18,11 @@ Value = TypeVar("Value")
 
 _UPLOAD_BYTES = 32 << 20
 _LIST_BYTES = 256 << 20
-_BYTES_AN_ENTRY = 10_000  # for its key, and the objects round its data
+_BYTES_AN_ENTRY = 10_000  # an allowance for an entry's key and its Python objects
 
 
 def version_of(*tables: Snapshot | None) -> tuple[object, ...]:
-    """It differs whenever their rows may, even if a table was deleted and made again."""
+    """Return a value that changes whenever the tables' rows may have changed, even if a table was recreated."""
     return tuple(table and frozenset(table.files) for table in tables)
 
 
@@ -38,10 +38,13 @@ class PageState:
         return self._locks[name]
 
     def index(self, name: str, version: object, make: Callable[[], Value]) -> Value:
-        """One for each name. Requests that need it at the same time wait for one of them to make it."""
+        """Return the index with this name, and rebuild it if the version has changed.
+
+        Concurrent requests wait for it.
+        """
         with self.lock(name):
             if name not in self._indexes or self._indexes[name][0] != version:
-                self._indexes.pop(name, None)  # frees the old one first
+                self._indexes.pop(name, None)  # Free the old index's memory first.
                 self._indexes[name] = version, make()
                 pa.default_memory_pool().release_unused()
             return self._indexes[name][1]
@@ -53,19 +56,22 @@ class PageState:
         make: Callable[[], pa.Table],
         is_current: Callable[[pa.Table], bool] = lambda _: True,
     ) -> pa.Table:
-        """A list that someone is paging through. Of the lists under one name, one is made at a time."""
+        """Return a cached list for paging, and build it if necessary.
+
+        Lists of the same name are built one at a time.
+        """
         rows = self._lists.find((name, *key))
         if rows is not None and is_current(rows):
             return rows
         with self.lock(name):
-            rows = self._lists.find((name, *key))  # the request before this one may have made it
+            rows = self._lists.find((name, *key))  # Another request may have built it while we waited.
             if rows is None or not is_current(rows):
                 rows = make()
                 self._lists.put((name, *key), rows, rows.nbytes + _BYTES_AN_ENTRY)
             return rows
 
     def keep_upload(self, content: bytes, value: object, size: int) -> str:
-        """Returns a key that is short enough for an address."""
+        """Keep an upload in memory, and return a key that is short enough for a URL."""
         key = hashlib.sha256(content).hexdigest()[:20]
         self._uploads.put(key, value, size + _BYTES_AN_ENTRY)
         return key

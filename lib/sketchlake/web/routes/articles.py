@@ -17,13 +17,13 @@ class NewText(BaseModel):
 
 @router.get("/articles")
 def some_articles(lake: Opened, pattern: str = "", limit: Limit = 30) -> list[str]:
-    """Ids that contain the pattern, those with duplicates first."""
+    """The article ids that contain the pattern. Articles with duplicates come first."""
     return articles.find_ids(lake.config, pattern, limit)
 
 
 @router.get("/article")
 def article(lake: Opened, id: str) -> dict[str, Any]:
-    """An article's duplicates and its related list."""
+    """An article's duplicates and its related articles."""
     return articles.neighbours(lake, id)
 
 
@@ -35,7 +35,7 @@ def article_texts(lake: Opened, id: Annotated[list[str], Query(max_length=200)])
 
 @router.post("/duplicates")
 def duplicates_of_text(lake: Opened, body: NewText) -> list[dict[str, Any]]:
-    """The stored articles that are near-duplicates of a text, hold it or stand within it."""
+    """The stored articles that are near-duplicates of a text, contain it, or are part of it."""
     return list(map(vars, lake.duplicates(text=body.text)))
 
 

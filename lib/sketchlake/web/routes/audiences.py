@@ -37,7 +37,7 @@ def days(lake: Opened) -> list[date]:
 def count(
     lake: Opened, expression: str, days: Days, by: Annotated[list[str] | None, Query()] = None, per: Per | None = None
 ) -> Any:
-    """An audience's users, with a 95% interval and any warnings. With `by` or `per`, a list of such rows."""
+    """The number of users in an audience, with a 95% interval. With `by` or `per`, a list of such counts."""
     return lake.count(expression, by=by, per=per, **days) if by or per else vars(lake.count(expression, **days))
 
 
@@ -45,7 +45,7 @@ def count(
 def retention(
     lake: Opened, expression: str, days: Days, returning: str | None = None, per: Per = "week"
 ) -> list[Retention]:
-    """For the users who were first in an audience in each period, how many come back in each later one."""
+    """For each cohort of an audience, the number of users who return in each later period."""
     return lake.retention(expression, returning=returning, per=per, **days)
 
 
@@ -57,13 +57,13 @@ def reach(
     within: str | None = None,
     best: int | None = None,
 ) -> list[Reach]:
-    """What each audience adds to those before it."""
+    """How many new users each audience adds to the audiences before it."""
     return lake.reach(expression, within=within, best=best, **days)
 
 
 @router.get("/trend")
 def trend(lake: Opened, expression: str, days: Days) -> list[dict[str, Any]]:
-    """The same for each day by itself."""
+    """The number of users in an audience on each day, for the last 92 days of the range."""
     return [vars(counted) | {"day": day} for day, counted in lake.trend(expression, **days).items()]
 
 
@@ -81,7 +81,10 @@ def segments(lake: Opened, days: Days, pattern: str = "", limit: Limit = 20) -> 
 
 @router.get("/overlaps")
 def overlaps(lake: Opened, segment: str, days: Days, fresh: bool = False, limit: Limit | None = None) -> list[Overlap]:
-    """The segments that overlap with any expression. Without `fresh` or dates, one segment gets the stored ones."""
+    """The segments that share users with an expression.
+
+    For a single segment without `fresh` or dates, the result of the `overlap` job is returned if there is one.
+    """
     return lake.overlaps(segment, fresh=fresh, limit=limit, **days)
 
 
@@ -99,8 +102,8 @@ def saved(lake: Opened) -> list[Saved]:
 
 @router.post("/saved")
 def save(lake: Opened, body: Saving) -> list[Saved]:
-    """Saves an expression or a list of users under a name, or forgets the name if the expression is null."""
+    """Saves an expression or a list of users under a name. A null expression deletes the saved segment."""
     if body.ids is None and "expression" not in body.model_fields_set:
-        raise UserError("Give `expression` or `ids`. A null `expression` forgets the name.")
+        raise UserError("Give `expression` or `ids`. A null `expression` deletes the saved segment.")
     lake.save(body.name, body.expression, body.who, ids=body.ids)
     return lake.saved()

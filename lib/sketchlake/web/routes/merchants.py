@@ -24,13 +24,13 @@ class Deciding(BaseModel):
 
 @router.get("/review")
 def review(lake: Opened, limit: Limit = 50, area: str | None = None) -> list[dict[str, Any]]:
-    """The doubtful pairs and merges, most useful first."""
+    """The uncertain pairs and merges, most useful first."""
     return [vars(doubt) | doubt.records() for doubt in lake.review(limit, area)]
 
 
 @router.get("/explain")
 def explain(lake: Opened, a: str, b: str) -> dict[str, Any]:
-    """Why two records, each as SOURCE:ID, do or do not match."""
+    """Why two records match or do not match. Each record is written as SOURCE:ID."""
     return vars(lake.explain(a, b))
 
 
@@ -53,7 +53,7 @@ def lookup(
     brand: str | None = None,
     postcode: str | None = None,
 ) -> list[dict[str, Any]]:
-    """The known merchants that a new shop may be."""
+    """The known merchants that match a new shop."""
     evidence = {"category": category, "website": website, "brand": brand, "postcode": postcode}
     return list(map(vars, lake.lookup(name, address, phone, at, datum, **evidence)))
 
@@ -62,7 +62,7 @@ def lookup(
 def lookup_each(
     lake: Opened, shops: Annotated[list[dict[str, str | None]], Field(max_length=10_000)], datum: Datum = "wgs84"
 ) -> list[list[dict[str, Any]]]:
-    """The same for each of a list of shops, which have the same keys."""
+    """The known merchants that match each shop of a list. A shop has the same keys as the GET route."""
     given = [({key: text for key, text in shop.items() if key != "at"}, shop.get("at")) for shop in shops]
     return [list(map(vars, found)) for found in lake.merchant_queries().lookup_each(given, datum)]
 
@@ -81,7 +81,7 @@ def branches(lake: Opened, brand: str, area: str | None = None) -> list[dict[str
 
 @router.get("/parts")
 def parts(lake: Opened, merchant_id: str) -> list[dict[str, Any]]:
-    """The place that a merchant is a part of, and then its own parts."""
+    """The larger place that a merchant is part of, followed by the merchant's own parts."""
     return list(map(vars, lake.parts(merchant_id)))
 
 
@@ -93,26 +93,26 @@ def merchants(lake: Opened, pattern: str = "", limit: Limit = 30) -> list[dict[s
 
 @router.get("/coverage")
 def coverage(lake: Opened) -> list[dict[str, Any]]:
-    """The share of all merchants that each platform lists."""
+    """The share of all merchants that each source lists."""
     return lake.coverage()
 
 
 @router.get("/comparison")
 def comparison(lake: Opened, differing: bool = True, limit: Limit = 100) -> list[dict[str, Any]]:
-    """Merchants' `compare` fields by platform."""
+    """Each source's values of the `compare` fields."""
     return lake.merchant_queries().comparison(differing, limit)
 
 
 @router.get("/leads")
 def leads(lake: Opened, missing_from: str, limit: Limit = 100, area: str | None = None) -> list[dict[str, Any]]:
-    """The merchants that a platform lacks."""
+    """The merchants that one source does not have."""
     return lake.leads(missing_from, area, limit).to_pylist()
 
 
 @router.get("/leads.csv")
 def all_leads(lake: Opened, missing_from: str, area: str | None = None) -> StreamingResponse:
-    """All of them, for a spreadsheet."""
-    runs = runs_of(lake.leads(missing_from, area))
+    """All merchants that one source does not have, as a CSV file."""
+    batches = runs_of(lake.leads(missing_from, area))
     return StreamingResponse(
-        csv_lines(runs), headers={"Content-Disposition": "attachment; filename=leads.csv"}, media_type="text/csv"
+        csv_lines(batches), headers={"Content-Disposition": "attachment; filename=leads.csv"}, media_type="text/csv"
     )

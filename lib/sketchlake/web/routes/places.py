@@ -28,5 +28,5 @@ def nearby(
 
 @router.get("/nearby/example")
 def example_place(lake: Opened) -> dict[str, Any] | None:
-    """The table's first place, as somewhere to start."""
+    """One stored place, to use as a first stop."""
     return next(iter(result_table(lake.config.warehouse, PLACES, "places").first(None, 1).to_pylist()), None)

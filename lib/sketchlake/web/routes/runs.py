@@ -13,7 +13,7 @@ router = APIRouter()
 
 @router.get("/tables")
 def tables(lake: Opened) -> list[TableInfo]:
-    """Each table's rows and age."""
+    """The size and the age of each table."""
     return lake.tables()
 
 

@@ -1,4 +1,4 @@
-// Two texts, with the words marked that the other lacks. Without a choice, the other is the closest match.
+// Two texts side by side, with their differences marked. By default, the second text is the closest match.
 import { component, h, watch } from "../shared/dom.js";
 import { card, marked } from "../shared/parts.js";
 import { loaded, note, useRequest } from "../shared/requests.js";

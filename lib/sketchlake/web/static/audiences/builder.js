@@ -1,4 +1,4 @@
-// An expression as boxes that can be changed by pointing. It is drawn from the same tree that the text parses to.
+// An expression as boxes that the user edits with the mouse. The boxes show the parse tree of the text.
 import { component, h, shallowRef, watch } from "../shared/dom.js";
 import { button, select } from "../shared/parts.js";
 import { CompletingInput } from "./completing-input.js";
@@ -11,7 +11,7 @@ const GROUPS = [
   ["then", "In this order"],
 ];
 
-// Each of these asks for a term. It is given the node and that term, and returns the new node.
+// Each of these actions asks the user for a term. Its function takes the node and the term, and returns the new node.
 const ADDITIONS = {
   or: { label: "Or another…", make: (node, term) => joined(node, "or", term) },
   and: { label: "And another…", make: (node, term) => joined(node, "and", term) },

@@ -1,4 +1,4 @@
-// Of those who were first in the audience in some period, the share that came back in each later one.
+// The cohort table: for the users who entered the audience in one period, the share who returned in each later one.
 import { column, DataTable, numberColumn } from "../shared/data-table.js";
 import { h } from "../shared/dom.js";
 import { interval, percent, whole } from "../shared/format.js";

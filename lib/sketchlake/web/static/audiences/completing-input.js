@@ -1,4 +1,4 @@
-// A field for an expression or a term, which offers the names that the word at the cursor may become.
+// A field for an expression or a term. It suggests completions for the word at the cursor.
 import { component, h, isComposing, onMounted, onUnmounted, ref, useId, watch } from "../shared/dom.js";
 import { useRequest } from "../shared/requests.js";
 import { days } from "./audience.js";
@@ -7,7 +7,7 @@ const PAUSE_MILLISECONDS = 300;
 const LAST_WORD = /[^\s()"]*:"[^"]*$|[^\s()]*$/;
 
 // With `onSettle`, it reports the text whenever the typing pauses.
-// With `onChoose`, it is for one term, which it reports on a choice or on Enter.
+// With `onChoose`, the field takes one term, and reports it when the user picks a suggestion or presses Enter.
 export const CompletingInput = component(
   ["label", "value", "placeholder", "onSettle", "onChoose", "onCancel", "takesFocus"],
   (props) => {

@@ -1,4 +1,4 @@
-// The number of users, or the mistake that keeps them from being counted.
+// The number of users, or the mistake in the expression.
 import { downloads } from "../shared/data-table.js";
 import { h } from "../shared/dom.js";
 import { interval, whole } from "../shared/format.js";
@@ -33,7 +33,7 @@ export function runningCount({ count, expression }) {
   });
 }
 
-export function mistakeView({ problem, place, mended }) {
+export function mistakeView({ problem, place, corrected }) {
   return h(
     "div.note.error",
     { role: "alert" },
@@ -41,7 +41,7 @@ export function mistakeView({ problem, place, mended }) {
       "div",
       h("p", withCode(problem)),
       place && h("p", h("code.place-of-mistake", marked(place))),
-      mended && h("p", "Use ", h("a", { href: link({ q: mended }) }, mended)),
+      corrected && h("p", "Use ", h("a", { href: link({ q: corrected }) }, corrected)),
     ),
   );
 }

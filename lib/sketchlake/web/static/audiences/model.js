@@ -35,7 +35,7 @@ export function changedAt(node, [place, ...rest], change) {
   return { ...node, operands, within: node.within.toSpliced(Math.max(place - 1, 0), 1) };
 }
 
-// It extends a group of that kind, and makes one of any other node.
+// If the node is already a group of that kind, it is extended. Any other node is put into a new group.
 export function joined(node, kind, other) {
   const group = node.kind === kind ? node : { kind, operands: [node], within: [] };
   return { ...group, operands: [...group.operands, other], within: kind === "then" ? [...group.within, null] : [] };
@@ -51,7 +51,7 @@ function isOfDimension(node, dimension) {
     : node.dimension === dimension;
 }
 
-// Adds a term as people say it. In "news, and Tokyo, or Osaka", Osaka is an alternative to Tokyo and not to the whole.
+// Adds a term as a speaker would mean it. In "news, and Tokyo, or Osaka", Osaka is an alternative to Tokyo only.
 export function withTerm(tree, word, term) {
   const added = word === "not" ? wrapped(term, "not") : term;
   if (isAll(tree)) {
@@ -61,7 +61,7 @@ export function withTerm(tree, word, term) {
     return joined(tree, "and", added);
   }
   const conditions = tree.kind === "and" ? tree.operands : [];
-  const alike = conditions.findLastIndex((node) => isOfDimension(node, term.dimension));
-  const place = alike >= 0 ? alike : conditions.findLastIndex((node) => node.kind !== "not");
+  const sameDimension = conditions.findLastIndex((node) => isOfDimension(node, term.dimension));
+  const place = sameDimension >= 0 ? sameDimension : conditions.findLastIndex((node) => node.kind !== "not");
   return changedAt(tree, place >= 0 ? [place] : [], (node) => joined(node, "or", term));
 }

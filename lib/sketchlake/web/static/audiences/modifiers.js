@@ -1,4 +1,4 @@
-// What can be said of one condition or group: NOT, DURING, ON N+ DAYS, EVENT and N+ TIMES.
+// The modifiers of a condition or group: NOT, DURING, ON N+ DAYS, EVENT and N+ TIMES.
 import { h } from "../shared/dom.js";
 import { select } from "../shared/parts.js";
 import { days } from "./audience.js";

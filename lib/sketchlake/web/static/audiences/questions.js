@@ -1,4 +1,4 @@
-// The tables beside the count. Only the one that is open is asked for.
+// The tables beside the count. Only the open table is requested from the server.
 import { column, DataTable, numberColumn } from "../shared/data-table.js";
 import { component, h } from "../shared/dom.js";
 import { decimal, heading, interval, percent, users, whole } from "../shared/format.js";

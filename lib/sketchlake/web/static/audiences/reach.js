@@ -1,4 +1,4 @@
-// How many of the audience some segments reach together, and what each adds to those before it.
+// How many users of the audience some segments reach together, and how many each segment adds.
 import { column, DataTable, numberColumn } from "../shared/data-table.js";
 import { h } from "../shared/dom.js";
 import { users, whole } from "../shared/format.js";

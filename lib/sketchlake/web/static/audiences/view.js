@@ -1,4 +1,4 @@
-// An audience: built by pointing or typed, with its count and all that can be asked about it.
+// The Audiences view: an expression that the user types or builds, with its count and its other tables.
 import { component, h, onUnmounted, useWindowEvent, watchEffect } from "../shared/dom.js";
 import { card } from "../shared/parts.js";
 import { errorNote, loaded, note, outcomeOf, useAction, useRequest } from "../shared/requests.js";
@@ -22,7 +22,7 @@ const Audience = component(["sketched"], (props) => {
   const dimensions = useRequest(() => isAsked() && ["page/dimensions", days()]);
   const editing = useAction();
 
-  // A tree may be changed only while it is that of the text on the screen.
+  // The tree can be edited only while it matches the text on the screen.
   const canEdit = () => !editing.isBusy && Boolean(request.data?.tree) && request.data.expression === expression();
   const edit = (change) => canEdit() && editing.run(() => showTree(change(request.data.tree)));
   const addTerm = (word, { segment, dimension }) => edit((tree) => withTerm(tree, word, textNode(segment, dimension)));
@@ -48,7 +48,7 @@ const Audience = component(["sketched"], (props) => {
 
   return () => {
     const isCounted = Boolean(request.data?.count);
-    // The other questions follow the count, so that none is asked of an expression with a mistake in it.
+    // The other tables wait for the count, so that they are never requested for a wrong expression.
     const query = { ...days(), expression: request.data?.expression };
     return h(
       "div.sided.result-first",
@@ -80,7 +80,7 @@ export const AudiencesView = component([], () => {
   onUnmounted(() => clearInterval(timer));
   useWindowEvent("focus", sketched.reload);
 
-  // Both days go into the address, so that the count and its link hold when another day is sketched.
+  // The URL gets both days, so that a link gives the same count after another day is sketched.
   watchEffect(() => {
     if (sketched.data?.length && !(param("from") && param("to")) && route.view === "audiences") {
       replace({ from: param("from") || sketched.data[0], to: param("to") || sketched.data.at(-1) });

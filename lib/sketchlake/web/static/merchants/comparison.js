@@ -1,4 +1,4 @@
-// How many merchants each platform lists, and where the platforms say different things of one merchant.
+// How many merchants each source lists, and the fields on which the sources disagree.
 import { column, DataTable, numberColumn } from "../shared/data-table.js";
 import { component, h } from "../shared/dom.js";
 import { facetPickers } from "../shared/facets.js";

@@ -8,7 +8,7 @@ import { param } from "../shared/router.js";
 import { signed } from "../shared/settings.js";
 import { nameField, pairLink } from "./links.js";
 
-// It names the decisions by their numbers, so it cannot withdraw one that someone has made since.
+// The request names the decisions by number, so it cannot withdraw a newer decision by someone else.
 export async function undo(sequences) {
   const { withdrawn } = await post("page/undo", signed({ sequences }));
   refreshAll();

@@ -1,4 +1,4 @@
-// Two records side by side, with what speaks for and against them, and what a bind would do to other records.
+// Two records side by side, with the evidence for and against a match, and the effect of a bind on other records.
 import { h } from "../shared/dom.js";
 import { decimal, heading, metres } from "../shared/format.js";
 import { MapView } from "../shared/map-view.js";

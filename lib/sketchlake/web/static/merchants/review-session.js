@@ -1,10 +1,10 @@
-// What this browser tab has reviewed. It outlasts a reload, and no other tab shares it.
+// What this browser tab has reviewed. It survives a reload, and is not shared with other tabs.
 import { reactive, watch } from "../shared/dom.js";
 
 const KEY = "review";
 
 const stored = JSON.parse(sessionStorage.getItem(KEY));
-// A duplicated tab starts with a copy of the storage. The first tab has then not left, so the copy is a new reviewer.
+// A duplicated tab starts with a copy of the storage. The first tab is still open, so the copy must be a new reviewer.
 const isOwn = stored?.hasLeft;
 
 export const session = reactive(

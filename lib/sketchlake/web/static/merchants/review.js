@@ -31,7 +31,7 @@ export const Review = component([], () => {
   const action = useAction();
   let latest = 0;
 
-  // Nothing is shown meanwhile, so that a failure leaves nothing to decide.
+  // No pair is shown while the next one loads. So if loading fails, the user cannot decide on an old pair.
   async function showNext(wanted = null) {
     const own = ++latest;
     session.current = wanted;

@@ -64,7 +64,7 @@ export const NearbyView = component([], () => {
     const points = stops.data?.stops ?? [];
     const isAlong = Boolean(param("along"));
     return h(MapView, {
-      // Another file is another map, which starts by showing all of it.
+      // A new file gets a new map, which first shows the whole route.
       key: param("route"),
       places: places.value,
       pins: points.length <= MOST_PINS ? points.map(([lat, lng], place) => ({ lat, lng, text: place + 1 })) : [],

@@ -69,7 +69,7 @@ function pager(name, size, { start, total, rows }) {
   );
 }
 
-// `name` tells this list's page from those of other lists in the address.
+// `name` distinguishes this list's page number from those of other lists in the URL.
 // `columns` and `empty` may be functions of the answer, and `above` draws whatever else the answer holds.
 export const DataTable = component(["name", "path", "query", "size", "columns", "empty", "above"], (props) => {
   const size = props.size ?? 20;

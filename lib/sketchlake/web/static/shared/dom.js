@@ -24,7 +24,7 @@ export function h(kind, ...rest) {
   }
   const [tag, ...classes] = kind.split(".");
   const attributes = isAttributes(rest[0]) ? rest.shift() : {};
-  // A child that is left out keeps its place, so that the children after it keep their state.
+  // A missing child still takes a position, so that the children after it keep their state.
   const children = rest.map((child) => (child === "" ? null : child));
   return Vue.h(tag, { ...attributes, class: [classes, attributes.class] }, children);
 }
@@ -39,7 +39,7 @@ export function useWindowEvent(name, listener) {
   onUnmounted(() => removeEventListener(name, listener));
 }
 
-// An input method sends keys while it composes text, and those keys are meant for it alone.
+// An input method (IME) sends key events while it composes text. The page must ignore those events.
 export function isComposing(event) {
   return event.isComposing || event.keyCode === 229;
 }

@@ -1,4 +1,4 @@
-// Filters that are picked from a list's own values. The address holds each as `pick=COLUMN=VALUE`.
+// Filters whose choices are the values in a list. The URL holds each choice as `pick=COLUMN=VALUE`.
 import { h } from "./dom.js";
 import { heading, whole } from "./format.js";
 import { select } from "./parts.js";

@@ -34,7 +34,7 @@ export function bytes(size) {
   return size < 1e6 ? `${whole(size / 1e3)} kB` : `${whole(size / 1e6)} MB`;
 }
 
-// An estimate is marked as one.
+// An estimate gets the sign ≈.
 export function users(count) {
   return count.exact === false
     ? h("span", { title: `95%: ${interval(count)}` }, `≈ ${whole(count.users)}`)

@@ -6,7 +6,7 @@ import { settings } from "./settings.js";
 const CLOSEST_ZOOM = 19;
 const FITTED_ZOOM = 17;
 
-// Leaflet takes a string for HTML, so it is only ever given elements.
+// Leaflet treats a string as HTML, so we give it only DOM elements.
 function element(text) {
   const span = document.createElement("span");
   span.textContent = text;
@@ -31,7 +31,7 @@ function createMap(container) {
   }).fitWorld();
   map.attributionControl.setPrefix(false);
   L.control.scale({ imperial: false }).addTo(map);
-  // Pins lie under the places, so that they hide none.
+  // Pins are drawn under the places, so that they do not hide any place.
   map.createPane("pins").style.zIndex = 550;
   if (settings.tiles) {
     const attribution = element(settings.attribution).innerHTML;
@@ -40,7 +40,7 @@ function createMap(container) {
   return map;
 }
 
-// `focus` is a point to show closely, or `{ isAll: true }`. `onPick` is given the point of a click, or the centre.
+// `focus` is a point to zoom to, or `{ isAll: true }`. `onPick` receives the clicked point, or the map's centre.
 export const MapView = component(["places", "pins", "lines", "radius", "focus", "onPick"], (props) => {
   const container = ref(null);
   const clusters = L.markerClusterGroup({
@@ -99,7 +99,7 @@ export const MapView = component(["places", "pins", "lines", "radius", "focus", 
     props.onPick?.(point.wrap());
   }
 
-  // The plugin opens a cluster on a click alone.
+  // The plugin opens a cluster only on a click, so the keyboard needs its own handler.
   function openByKey({ originalEvent, layer }) {
     if (originalEvent.key === "Enter") {
       clusters.fire("click", { layer });

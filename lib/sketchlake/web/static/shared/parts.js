@@ -1,4 +1,4 @@
-// The small pieces that every view is made of. None has a state of its own.
+// Small components that all views use. They have no state of their own.
 import { h } from "./dom.js";
 import { heading, percent, plain } from "./format.js";
 import { go, param, replace } from "./router.js";
@@ -42,7 +42,7 @@ export function select(label, options, chosen, onChange) {
   );
 }
 
-// The next three keep their value in the address, under `name`.
+// The next three components keep their value in the URL, under `name`.
 export function textField(label, name, attributes = {}) {
   return field(
     label,
@@ -61,7 +61,7 @@ export function checkField(label, name) {
   return checkbox(label, Boolean(param(name)), (checked) => go({ [name]: checked && "1" }));
 }
 
-// `titles` has each tab's title under its name.
+// `titles` maps each tab's name to its title.
 export function tabs(titles, current, addressOf) {
   const tab = ([name, title]) =>
     h("a", { href: addressOf(name), "aria-current": name === current ? "true" : null }, title);
@@ -84,7 +84,7 @@ export function facts(values) {
   );
 }
 
-// Takes the runs of a text, each with whether it is marked.
+// Takes the pieces of a text, each with whether it is highlighted.
 export function marked(runs) {
   return runs.map(([text, isMarked]) => (isMarked ? h("mark", text) : text));
 }

@@ -1,4 +1,4 @@
-// Asking the server, and showing that an answer is loading or has failed.
+// Sends requests to the server, and shows whether an answer is loading or has failed.
 import { h, ref, shallowReactive, watch } from "./dom.js";
 import { withValues } from "./router.js";
 
@@ -38,7 +38,7 @@ export function refreshAll() {
   changes.value += 1;
 }
 
-// Follows `[path, values]` as they change. Only the answer to the latest request is ever kept.
+// Sends a new request whenever `[path, values]` changes. Only the answer to the latest request is kept.
 export function useRequest(describe) {
   const attempts = ref(0);
   const request = shallowReactive({
@@ -69,7 +69,7 @@ export function useRequest(describe) {
   return request;
 }
 
-// Runs one change at a time, and keeps what it said or why it failed.
+// Runs one change at a time, and keeps its result message or its error.
 export function useAction() {
   const action = shallowReactive({ isBusy: false, said: null, error: null, run });
 
@@ -113,7 +113,7 @@ export function outcomeOf(action) {
     : action.said && h("p.note.done", { role: "status" }, withCode(action.said));
 }
 
-// An earlier answer stays, dimmed, until the next one has come.
+// The previous answer stays visible, but dimmed, until the next one arrives.
 export function loaded(request, draw) {
   let content = request.isLoading && h("p.detail", "Loading…");
   if (request.error && !request.isLoading) {

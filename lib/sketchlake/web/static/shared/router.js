@@ -1,4 +1,4 @@
-// The address holds the state of the view, as `#view?name=value`. So links, Back and reloading all keep the work.
+// The URL holds the state of the view, as `#view?name=value`. So links, Back and reload all restore that state.
 import { shallowReactive } from "./dom.js";
 
 const PAGE_PREFIX = "page.";
@@ -22,7 +22,7 @@ export function params(name) {
   return route.params.getAll(name);
 }
 
-// A list repeats its name, and an empty value is left out.
+// A list becomes a repeated parameter. An empty value is left out.
 export function withValues(values, base = undefined) {
   const query = new URLSearchParams(base);
   for (const [name, value] of Object.entries(values)) {
@@ -44,7 +44,7 @@ export function linkTo(view, values = {}) {
   return address(view, withValues(values));
 }
 
-// This view with some values changed. Its lists are then other lists, so they start at their first pages.
+// The current view with some values changed. The view's lists change too, so they start again at page one.
 export function link(changes) {
   const kept = [...route.params].filter(([name]) => !name.startsWith(PAGE_PREFIX));
   return address(route.view, withValues(changes, kept));
@@ -58,7 +58,7 @@ export function pageLink(list, page) {
   return address(route.view, withValues({ [PAGE_PREFIX + list]: page }, route.params));
 }
 
-// Where a view, or one of its tabs, was left.
+// The last URL of a view, or of one of its tabs.
 export function lastAddressOf(view, tab = undefined) {
   if (view === route.view && (tab === undefined || tab === param("tab"))) {
     return address(view, route.params);
@@ -66,13 +66,13 @@ export function lastAddressOf(view, tab = undefined) {
   return sessionStorage.getItem(`address:${tab === undefined ? view : `${view}/${tab}`}`) ?? linkTo(view, { tab });
 }
 
-// A step that Back takes back.
+// Adds an entry to the browser's history, so that Back undoes the change.
 export function go(changes) {
   history.pushState(null, "", link(changes));
   readAddress();
 }
 
-// A change that is no step of its own, such as one more letter in a search.
+// Changes the URL without a history entry, for small changes such as one more letter in a search.
 export function replace(changes) {
   history.replaceState(null, "", link(changes));
   readAddress();

@@ -1,4 +1,4 @@
-// What the page needs of the config, and the name that this browser signs its changes with.
+// The parts of the config that the page needs, and the user's name, which is recorded with each change.
 import { reactive, ref, watch } from "./dom.js";
 
 export const settings = reactive({ tiles: null, attribution: "", sources: [] });
