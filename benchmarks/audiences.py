@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 
 import sketchlake
-from harness import BIN, HERE, JOBS, Measured, main, measure, megabytes, report, submit, warm
+from harness import BIN, HERE, JOBS, Measured, command, main, measure, megabytes, report, submit, warm
 from logs import DIMENSIONS, write_log
 from sketchlake.audiences.evaluation import meets
 from sketchlake.audiences.expression import ALL, And, Expression, Not, Term, terms
@@ -51,10 +51,18 @@ def warehouse_of(log: Path) -> Path:
     return log.with_name(f"{log.name}-warehouse")
 
 
-def run_sketch(log: Path, dimensions=DIMENSIONS, memory: str = "4g") -> Measured:
+def run_sketch(log: Path, dimensions=DIMENSIONS, on_spark: bool = False) -> Measured:
     shutil.rmtree(warehouse_of(log), ignore_errors=True)
     warm(log)
-    return submit(JOBS / "sketch_segments.py", "-c", config_for(log, dimensions), memory=memory)
+    config = config_for(log, dimensions)
+    return submit(JOBS / "sketch_segments.py", "-c", config) if on_spark else command("sketch", "-c", config)
+
+
+def report_race(name: str, by_default: Measured, on_spark: Measured, peer: Measured, least: float) -> None:
+    for how, ours in (("the default command", by_default), ("spark-submit", on_spark)):
+        ratio = peer.seconds / ours.seconds
+        figure = f"{ours.seconds:.1f} s against {peer.seconds:.1f} s, {ratio:.2f}x, in {ours.total_mb} MB"
+        report(f"{name}, {how}", figure, f"{least}x", ratio >= least)
 
 
 def sketched(log: Path) -> Path:
@@ -64,20 +72,20 @@ def sketched(log: Path) -> Path:
 
 
 def race(name: str, log: Path, kind: str, least: float) -> None:
-    ours = run_sketch(log)
+    by_default = run_sketch(log)
+    on_spark = run_sketch(log, on_spark=True)
     output = log.with_name("peer-table")
     shutil.rmtree(output, ignore_errors=True)
     warm(log)
     peer = submit(HERE / "peer_sketch.py", kind, log, output, *DIMENSIONS)
-    ratio = peer.seconds / ours.seconds
-    report(name, f"{ours.seconds:.1f} s against {peer.seconds:.1f} s, {ratio:.2f}x", f"{least}x", ratio >= least)
+    report_race(name, by_default, on_spark, peer, least)
     size, peer_size = megabytes(warehouse_of(log)), megabytes(output)
     figure = f"{size:.0f} MB, of which {megabytes(warehouse_of(log) / 'sampled_events'):.0f} MB are single events"
     report("  warehouse", f"{figure}, against {peer_size:.0f} MB", "at most 3x", size <= 3 * peer_size)
 
 
 def parquet(options: Namespace) -> None:
-    race("sketch, Parquet in time order", large_log(options), "parquet", 4.5)
+    race("sketch, Parquet in time order", large_log(options), "parquet", 7)
 
 
 def random_order(options: Namespace) -> None:
@@ -103,43 +111,6 @@ def json_lines(options: Namespace) -> None:
             rows = f"SELECT * REPLACE ({iso_time} AS ts) FROM '{part}'"
             duckdb.sql(f"COPY ({rows}) TO '{log / part.stem}.json'")
     race("sketch, JSON Lines", log, "json", 1)
-
-
-def sizing(options: Namespace) -> None:
-    events = options.work / "spark-events"
-    logging = [
-        "--conf=spark.eventLog.enabled=true",
-        f"--conf=spark.eventLog.dir={events}",
-        "--conf=spark.eventLog.compress=false",
-        "--conf=spark.sketchlake.directSenders=0",  # as on a cluster
-    ]
-    for log in (large_log(options, 0.1), large_log(options)):
-        for folder in (events, warehouse_of(log)):
-            shutil.rmtree(folder, ignore_errors=True)
-        events.mkdir()
-        warm(log)
-        measure(
-            BIN / "spark-submit", "--driver-memory=4g", *logging, JOBS / "sketch_segments.py", "-c", config_for(log)
-        )
-        lines = (json.loads(line) for file in events.glob("*/events*") for line in file.read_text().splitlines())
-        tasks = [line["Task Metrics"] for line in lines if line["Event"] == "SparkListenerTaskEnd"]
-        shuffled = sum(task["Shuffle Write Metrics"]["Shuffle Bytes Written"] for task in tasks) / 1e6
-        seconds = sum(task["Executor Run Time"] for task in tasks) / 1000
-        figure = f"{seconds:.0f} s in tasks, {shuffled:.0f} MB shuffled, {megabytes(warehouse_of(log)):.0f} MB stored"
-        report(f"{log.name}, {megabytes(log):.0f} MB", figure)
-
-
-def memory(options: Namespace) -> None:
-    wide = DIMENSIONS | {"site": int(1e6 * options.scale)}
-    for name, log, heap in [
-        ("a tenth of the events", large_log(options, 0.1), "4g"),
-        ("all events", large_log(options), "4g"),
-        ("all events, 1 GB heap", large_log(options), "1g"),
-        ("all events, a million sites", large_log(options, name="wide", dimensions=wide), "4g"),
-    ]:
-        used = run_sketch(log, memory=heap)
-        figure = f"largest worker {used.worker_mb} MB, all processes {used.total_mb} MB, {used.seconds:.1f} s"
-        report(f"memory, {name}", figure)
 
 
 def check_errors(name: str, counts: list, truths: list[int], limit: float) -> None:
@@ -255,6 +226,33 @@ def count(options: Namespace) -> None:
         report(f"count, {name}", figure, f"{least}x", min(ratios) >= least)
 
 
+def exact(options: Namespace) -> None:
+    """`count --exact` and `export` against DuckDB's faster query. Each time is the median of three whole processes."""
+    for log in (large_log(options, 0.1), large_log(options)):
+        config = sketched(log)
+        out = options.work / "exported.parquet"
+        out.unlink(missing_ok=True)
+        warm(log)
+        text = QUERIES[-1]
+        sql = min(exact_queries(text, log), key=lambda sql: duckdb_process(sql).seconds)
+        export = f"COPY ({sql.replace('count(*)', 'uid', 1)} ORDER BY uid) TO '{options.work / 'peer.parquet'}'"
+        for arguments, query in ((["count", "--exact", text], sql), (["export", text, "--out", out], export)):
+            turns = [(command(*arguments, "-c", config).seconds, duckdb_process(query).seconds) for _ in range(3)]
+            ours, peer = map(statistics.median, zip(*turns, strict=True))
+            figure = f"{ours:.1f} s against {peer:.1f} s, {peer / ours:.2f}x"
+            report(f"{log.name}, {arguments[0]}", figure, "1x", ours <= peer)
+        on_spark = submit(JOBS / "export_segment.py", text, "--out", out, "-c", config)
+        report("  export through spark-submit", f"{on_spark.seconds:.1f} s")
+        same = (
+            duckdb.read_parquet(str(out)).fetchall() == duckdb.read_parquet(f"{options.work}/peer.parquet").fetchall()
+        )
+        report("  the exported ids", "equal DuckDB's" if same else "differ", "equal", same)
+
+
+def duckdb_process(sql: str) -> Measured:
+    return measure(sys.executable, "-c", f"import duckdb; duckdb.execute({sql!r}).fetchall()")
+
+
 REAL_LOGS = {
     "online-retail": (
         'user = "CustomerID"\ntime = "InvoiceDate"\ndimensions = { country = "Country", item = "StockCode" }\n'
@@ -283,12 +281,12 @@ def real_config(options: Namespace, name: str, keys: str) -> Path:
 def real(options: Namespace) -> None:
     for name, (keys, expressions) in REAL_LOGS.items() if options.data else ():
         config = real_config(options, name, keys)
-        seconds = submit(JOBS / "sketch_segments.py", "-c", config).seconds
-        command = [BIN / "sketchlake", "count", *expressions, "-c", config, "--json"]
+        seconds = command("sketch", "-c", config).seconds
+        asking = [BIN / "sketchlake", "count", *expressions, "-c", config, "--json"]
         ours, exact = (
             [
                 json.loads(line)
-                for line in subprocess.run(command + more, capture_output=True, check=True).stdout.splitlines()
+                for line in subprocess.run(asking + more, capture_output=True, check=True).stdout.splitlines()
             ]
             for more in ([], ["--exact"])
         )
@@ -300,5 +298,5 @@ def real(options: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = (parquet, random_order, delta, json_lines, memory, sizing, accuracy, count, real)
+    parts = (parquet, random_order, delta, json_lines, accuracy, count, exact, real)
     main({part.__name__: part for part in parts}, __doc__)

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 import sketchlake
-from audiences import QUERIES, exact_queries, large_log, sketched, timed
-from harness import HERE, JOBS, main, report, submit, warm
+from audiences import QUERIES, exact_queries, large_log, report_race, sketched, timed
+from harness import HERE, JOBS, command, main, report, submit, warm
 from questions import served
 
 GROUPS, SITES = 12, 2000
@@ -26,9 +26,13 @@ def purity_and_completeness(table, group):
     return counts.max(0).sum() / len(found), counts.max(1).sum() / len(found), counts.shape[1]
 
 
-def planted(options):
-    """Groups of uneven sizes with 40 sites each. Users make 4 to 20 visits, and 40% of those go anywhere."""
-    rng, users, log = np.random.default_rng(1), int(1e6 * options.scale), options.work / "planted.parquet"
+def planted_log(options, users):
+    """Groups of uneven sizes with 40 sites each. Users make 4 to 20 visits, and 40% of those go anywhere.
+
+    It returns the log, its config, and each user's group.
+    """
+    rng = np.random.default_rng(1)
+    log = options.work / "planted.parquet"
 
     def zipf(values, count):
         odds = 1 / np.arange(2, values + 2)
@@ -43,18 +47,26 @@ def planted(options):
         ),
         log,
     )
-    config, out = options.work / "planted.toml", options.work / "peer-clusters"
+    config = options.work / "planted.toml"
     config.write_text(
         f'warehouse = "planted"\n[events]\npath = "{log.name}"\nuser = "uid"\ndimensions = ["site"]\n[cluster]'
     )
+    shutil.rmtree(options.work / "planted", ignore_errors=True)
+    return log, config, group
+
+
+def planted(options):
+    log, config, group = planted_log(options, int(1e6 * options.scale))
+    out = options.work / "peer-clusters"
     shutil.rmtree(out, ignore_errors=True)
     warm(log)
-    ours, peer = submit(JOBS / "cluster_users.py", "-c", config), submit(HERE / "peer_clusters.py", log, out, GROUPS)
+    by_default = command("cluster", "-c", config)
+    on_spark = submit(JOBS / "cluster_users.py", "-c", config)
+    peer = submit(HERE / "peer_clusters.py", log, out, GROUPS)
     found, theirs = (purity_and_completeness(table, group) for table in (options.work / "planted/user_clusters", out))
     figure = "purity {:.3f}, completeness {:.3f}, {} clusters"
     report("planted groups", f"{figure.format(*found)}; MLlib {figure.format(*theirs)}", "0.95", min(found[:2]) >= 0.95)
-    ratio = peer.seconds / ours.seconds
-    report("cluster", f"{ours.seconds:.1f} s against {peer.seconds:.1f} s, {ratio:.1f}x", "2x", ratio >= 2)
+    report_race("cluster", by_default, on_spark, peer, 2)
 
 
 def real(options):
@@ -67,7 +79,7 @@ def real(options):
         config, log = options.work / f"clusters-{name}.toml", options.data.absolute() / f"logs/{name}.parquet"
         events = f'path = "{log}"\nuser = {user}\ndimensions = ["{feature}"]'
         config.write_text(f'warehouse = "{config.stem}"\n[events]\n{events}\n[cluster]')
-        report(name, f"{submit(JOBS / 'cluster_users.py', '-c', config).seconds:.1f} s")
+        report(name, f"{command('cluster', '-c', config).seconds:.1f} s")
         for cluster in sketchlake.open(config).clusters():
             print(f"  {cluster.users:6,}  {cluster.name}")
 

@@ -33,12 +33,15 @@ class Measured:
     total_mb: int  # every process together
 
 
+def environment() -> dict[str, str]:
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
 def measure(*command: object) -> Measured:
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     worker = total = 0
     with Path(os.devnull).open("w") as nowhere:
         started = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), env=environment, stdout=nowhere, stderr=nowhere)
+        process = psutil.Popen(list(map(str, command)), env=environment(), stdout=nowhere, stderr=nowhere)
         while True:
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 status = process.wait(0.25)
@@ -51,6 +54,11 @@ def measure(*command: object) -> Measured:
     if status:
         sys.exit(f"Failed with status {status}: {' '.join(map(str, command))}")
     return Measured(seconds, worker >> 20, total >> 20)
+
+
+def command(*arguments: object) -> Measured:
+    """`sketchlake JOB`, which chooses its own engine."""
+    return measure(BIN / "sketchlake", *arguments)
 
 
 def submit(script: Path, *arguments: object, memory: str = "4g") -> Measured:
@@ -101,9 +109,8 @@ def main(parts: dict[str, Callable[[argparse.Namespace], None]], description: st
         parser.error(f"no such part: {', '.join(unknown)}")
     options.work = options.work.absolute()
     options.work.mkdir(parents=True, exist_ok=True)
-    compileall.compile_dir(
-        HERE.parent / "lib", quiet=1
-    )  # as pip does when it installs a package, and did for the peers
+    # pip compiles a package when it installs it, and has done so for the peers.
+    compileall.compile_dir(HERE.parent / "lib", quiet=1)
     if not (options.work / "demo").exists():  # compiles the kernels
         measure(BIN / "sketchlake", "demo", options.work / "demo")
     for name in options.parts or parts:

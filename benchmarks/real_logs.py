@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 import sketchlake
-from harness import HERE, JOBS, main, report, submit, warm
+from audiences import report_race
+from harness import HERE, JOBS, command, main, report, submit, warm
 from logs import DAYS, FILES, FIRST_SECOND, user_ids, zipf_column
 
 EXAMPLES = HERE.parent / "conf" / "examples"
@@ -136,18 +137,18 @@ def race(options: Namespace, vendor: str, shape: Shape, kind: str) -> None:
     write_log(log, shape, kind, events)
     config = home / "sketchlake.toml"
     shutil.copy(EXAMPLES / f"{vendor}.toml", config)
-    for output in ("warehouse", "peer-table"):
-        shutil.rmtree(home / output, ignore_errors=True)
+    shutil.rmtree(home / "peer-table", ignore_errors=True)
     warm(log)
-    ours = submit(JOBS / "sketch_segments.py", "-c", config)
+    shutil.rmtree(home / "warehouse", ignore_errors=True)
+    by_default = command("sketch", "-c", config)
+    shutil.rmtree(home / "warehouse")
+    on_spark = submit(JOBS / "sketch_segments.py", "-c", config)
     name = f"sketch, {events:,} events of {vendor} as {'Parquet' if kind == 'parquet' else 'gzipped JSON Lines'}"
     if options.alone:
-        report(name, f"{ours.seconds:.1f} s")
+        report(name, f"{by_default.seconds:.1f} s, and {on_spark.seconds:.1f} s through spark-submit")
         return
     peer = submit(HERE / "peer_real_logs.py", vendor, kind, log, home / "peer-table")
-    ratio = peer.seconds / ours.seconds
-    least = 3 if kind == "parquet" else 2
-    report(name, f"{ours.seconds:.1f} s against {peer.seconds:.1f} s, {ratio:.2f}x", f"{least}x", ratio >= least)
+    report_race(name, by_default, on_spark, peer, 3 if kind == "parquet" else 2)
     compare(config, home / "peer-table")
 
 

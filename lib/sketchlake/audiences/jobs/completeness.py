@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, Mask
-from sketchlake.arrays.keys import is_among, numbers, unique
+from sketchlake.arrays.keys import find, numbers, unique
 from sketchlake.audiences.erased_users import theta_hashes
 from sketchlake.audiences.events import EventParser, Events, open_events
 from sketchlake.audiences.store import SketchStore
@@ -83,7 +83,9 @@ class Completeness:
         for seen in inbox.stream(_SEEN, 1 << 22):
             days = numbers(seen["day"], np.int32)
             hashes = numbers(seen["hash"])
-            missing = {day: own[~is_among(hashes[days == day], own)] for day, own in missing.items()}
+            for day, own in missing.items():
+                places = find(own, hashes[days == day])
+                missing[day] = np.delete(own, places[places >= 0])
         yield from count(**{f"missing on {day}": len(own) for day, own in missing.items()})
 
 
