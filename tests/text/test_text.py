@@ -61,6 +61,17 @@ def test_different_words_have_different_hashes():
     assert len(set(tokens_of(" ".join(words))[0])) == len(words)
 
 
+def test_a_word_has_one_hash_wherever_it_stands():
+    """Long runs of ASCII and other characters take different loops, and a word can pass from one to the other."""
+    rng = np.random.default_rng(0)
+    words = ["a", "Be", "x9", "naïve", "ördinary", "internationalisé", "語", "w" * 700, "ﬁnancially"]
+    alone = [hashes for (hashes,) in tokens_of(*words)]
+    texts = [rng.choice(len(words), size) for size in rng.integers(1, 300, 50)]
+    written = ["".join(words[word] + rng.choice([" ", ", ", "—"]) for word in text) for text in texts]
+    assert tokens_of(*written) == [[alone[word] for word in text] for text in texts]
+    assert tokens_of("financially")[0] == tokens_of("ｆｉｎａｎｃｉａｌｌｙ")[0]  # noqa: RUF001
+
+
 @pytest.mark.parametrize("length", [1, 2, 5])
 def test_shingle_sets_overlap_as_plain_pythons_do(length):
     rng = np.random.default_rng(length)

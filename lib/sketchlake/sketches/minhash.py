@@ -14,6 +14,7 @@ from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.formats import MINHASH_BINS
 
 RECALL = 0.995
+_LANES = 16  # permutations that fit one vector register
 
 
 class Banding(NamedTuple):
@@ -45,27 +46,36 @@ def sign(offsets: Array, tokens: Array, banding: Banding) -> tuple[pa.Array, Arr
     short texts, and these loops run in vector registers.
     """
     used = banding.bands * banding.rows
-    multipliers = (scramble(np.arange(used + 1), 1) | 1).astype(np.uint32)
-    minima = _minima(numbers(offsets), numbers(tokens), multipliers)
+    multipliers = (scramble(np.arange((used // _LANES + 1) * _LANES), 1) | 1).astype(np.uint32)
+    minima = np.full((len(offsets) - 1, len(multipliers)), np.iinfo(np.uint32).max, np.uint32)
+    _lower_minima(numbers(offsets), numbers(tokens), multipliers, minima)
     return band_keys(minima, banding), scramble(minima[:, used])
 
 
-@compiled
-def _minima(offsets: Array, tokens: Array, multipliers: Array) -> Array:
-    minima = np.empty((len(offsets) - 1, len(multipliers)), np.uint32)
-    words = np.empty(np.diff(offsets).max() + 64 if len(minima) else 0, np.uint32)
+@compiled(_nrt=False)
+def _lower_minima(offsets: Array, tokens: Array, multipliers: Array, minima: Array) -> None:
+    """It takes eight tokens at a time, so that each minimum is loaded and stored less often."""
     for row in range(len(minima)):
-        size = offsets[row + 1] - offsets[row]
-        for i in range(size):
-            words[i] = tokens[uint64(offsets[row] + i)] | 1
-        padded = -(-size // 64) * 64
-        words[size:padded] = words[0]
-        for column in range(len(multipliers)):
-            multiplier, least = multipliers[column], uint32(0xFFFFFFFF)
-            for i in range(padded):
-                least = min(least, uint32(words[i] * multiplier))
-            minima[row, column] = least
-    return minima
+        least = minima[row]
+        last = offsets[row + 1] - 1
+        for at in range(offsets[row], last + 1, 8):
+            words = _four_words(tokens, at, last) + _four_words(tokens, at + 4, last)
+            for column in range(len(multipliers)):
+                value = least[column]
+                for word in words:
+                    value = min(value, uint32(word * multipliers[column]))
+                least[column] = value
+
+
+@compiled(_nrt=False)
+def _four_words(tokens: Array, at: int, last: int) -> tuple[int, int, int, int]:
+    """The last token of the set repeats to fill them, which changes no minimum."""
+    return (
+        uint32(tokens[uint64(min(at, last))] | 1),
+        uint32(tokens[uint64(min(at + 1, last))] | 1),
+        uint32(tokens[uint64(min(at + 2, last))] | 1),
+        uint32(tokens[uint64(min(at + 3, last))] | 1),
+    )
 
 
 def band_keys(minima: Array, banding: Banding) -> pa.Array:

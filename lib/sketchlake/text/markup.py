@@ -6,8 +6,12 @@ A parser would eat `<ann@example.org>` and `a<b and c>d`. So only a text with a 
 import html.entities
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from sketchlake.arrays.buffers import Array, unpack
+from sketchlake.arrays.processor import kernel
 
 _BLOCKS = (
     "address|article|aside|blockquote|body|br|button|caption|center|dd|details|div|dl|dt|figcaption|figure|footer|form|"
@@ -20,10 +24,33 @@ _BLOCK_TAG = rf"<(?i:/?(?:{_BLOCKS})[\s/>])"
 _UNSEEN = ["head", "script", "style", "noscript", "template", "iframe", "rt", "rp"]
 # Without its semicolon, `&copy` may be part of a URL. Scrapers often leave a bare `&nbsp`.
 _ENTITY = r"&(?:#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[a-zA-Z][a-zA-Z0-9]{1,31};|nbsp)"
+_TAG_START, _ENTITY_START = b"<&"
 
 
 def without_markup(texts: pa.Array) -> pa.Array:
     """The texts must have no nulls."""
+    may_have_markup = np.zeros(len(texts), bool)
+    _find_markup_signs(*unpack(texts), may_have_markup)
+    if not may_have_markup.any():
+        return texts
+    if may_have_markup.mean() > 0.25:  # To copy so many texts would cost more than to search the others too.
+        return _cleaned(texts)
+    suspects = texts.filter(may_have_markup)
+    cleaned = _cleaned(suspects)
+    return texts if cleaned is suspects else pc.replace_with_mask(texts, may_have_markup, cleaned)
+
+
+@kernel
+def _find_markup_signs(offsets: Array, data: Array, has_sign: Array) -> None:
+    """Most texts have no `<` and no `&`. This loop tells that several times as fast as a regular expression."""
+    for row in range(len(has_sign)):
+        found = False
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            found |= (data[at] == _TAG_START) | (data[at] == _ENTITY_START)
+        has_sign[row] = found
+
+
+def _cleaned(texts: pa.Array) -> pa.Array:
     has_tags = pc.match_substring_regex(texts, _TAG)
     has_entities = pc.and_not(pc.match_substring_regex(texts, _ENTITY), has_tags)
     if has_tags.true_count:

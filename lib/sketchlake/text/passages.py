@@ -9,75 +9,97 @@ from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import numbers, owners
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.processor import kernel
 from sketchlake.text.tokens import Tokens
 
 PHRASE = 8
 WINDOW = 24
 _ANCHORS_A_TOKEN = 2 / (WINDOW + 1)
 
-_BASE = 0x9E3779B97F4A7C15
-_FIRST_PLACE = pow(_BASE, PHRASE, 1 << 64)  # the weight of a token that has just left the phrase
-_ORDER = 0x2545F4914F6CDD1D
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_ORDER = 0x2545F4914F6CDD1D  # A phrase's rank is its hash times this number.
+_UNORDER = np.uint64(pow(_ORDER, -1, 1 << 64))  # It turns a rank back into the hash.
+_GROUP = 4  # The least rank of a window is found from those of its groups of so many phrases.
 
 
 def phrases(tokens: Tokens) -> Array:
     """For each token, the hash of the phrase that it ends. It is 0 for a text's first tokens, which end none."""
-    hashes = np.empty(len(tokens.hashes), np.int64)
+    hashes = np.zeros(len(tokens.hashes), np.int64)
     _phrases(numbers(tokens.offsets), numbers(tokens.hashes), hashes)
     return hashes
 
 
-@compiled(_nrt=False)
+@kernel
 def _phrases(offsets: Array, tokens: Array, hashes: Array) -> None:
     for row in range(len(offsets) - 1):
+        text = slice(offsets[row], offsets[row + 1])
+        _hash_phrases(tokens[text], 1, hashes[text][PHRASE - 1 :])
+
+
+@kernel
+def _hash_phrases(text: Array, factor: int, hashes: Array) -> None:
+    """No phrase depends on the one before, so the processor hashes several at once."""
+    for start in range(len(text) - PHRASE + 1):
         phrase = uint64(0)
-        first_end = min(offsets[row] + PHRASE - 1, offsets[row + 1])
-        for at in range(uint64(offsets[row]), uint64(first_end)):
-            phrase = phrase * uint64(_BASE) + uint64(tokens[at])
-            hashes[at] = 0
-        leaving = uint64(0)
-        for at in range(uint64(first_end), uint64(offsets[row + 1])):
-            phrase = phrase * uint64(_BASE) + (uint64(tokens[at]) - leaving)
-            leaving = uint64(tokens[at - uint64(PHRASE - 1)]) * uint64(_FIRST_PLACE)
-            hashes[at] = phrase ^ phrase >> uint64(32)
-
-
-def anchor_places(offsets: Array, hashes: Array) -> tuple[Array, Array]:
-    """Where each text's anchors start, and their places among the `phrases`. A text under 31 tokens has none."""
-    ends = np.zeros(len(offsets), np.int64)
-    places = np.empty(len(hashes), np.int64)
-    _anchor_places(numbers(offsets), numbers(hashes), ends, places)
-    return ends, places[: ends[-1]]
-
-
-@compiled(_nrt=False)
-def _anchor_places(offsets: Array, hashes: Array, ends: Array, places: Array) -> None:
-    count = 0
-    for row in range(len(offsets) - 1):
-        chosen = -1
-        least = 0
-        for last in range(offsets[row] + PHRASE + WINDOW - 2, offsets[row + 1]):
-            rank = hashes[uint64(last)] * _ORDER
-            if chosen > last - WINDOW and rank >= least:
-                continue
-            has_left = chosen <= last - WINDOW
-            chosen = last
-            least = rank
-            for place in range(last - 1, last - WINDOW if has_left else last - 1, -1):
-                rank = hashes[uint64(place)] * _ORDER
-                chosen = place if rank < least else chosen
-                least = min(rank, least)
-            places[count] = chosen
-            count += 1
-        ends[row + 1] = count
+        for step in range(PHRASE):
+            phrase = phrase * _BASE + uint64(text[uint64(start + step)])
+        hashes[start] = (phrase ^ phrase >> uint64(32)) * uint64(factor)
 
 
 def anchors(tokens: Tokens) -> tuple[Array, Array]:
-    """Offsets, and each text's anchors in their order."""
-    hashes = phrases(tokens)
-    offsets, places = anchor_places(tokens.offsets, hashes)
-    return offsets, hashes[places]
+    """Offsets, and each text's anchors in their order. A text under 31 tokens has none."""
+    ends = np.zeros(len(tokens.offsets), np.int64)
+    found = np.empty(len(tokens.hashes), np.int64)
+    room = np.empty((2, np.diff(tokens.offsets).max(initial=0)), np.int64)
+    _anchors(numbers(tokens.offsets), numbers(tokens.hashes), room, ends, found)
+    return ends, found[: ends[-1]].copy()
+
+
+@kernel
+def _anchors(offsets: Array, tokens: Array, room: Array, ends: Array, found: Array) -> None:
+    count = 0
+    for row in range(len(offsets) - 1):
+        text = tokens[offsets[row] : offsets[row + 1]]
+        windows = len(text) - PHRASE - WINDOW + 2
+        if windows > 0:
+            _hash_phrases(text, _ORDER, room[0])
+            _least_of_windows(room[0], room[1], windows)
+            count += _list_changes(room[0][:windows], room[1], found[count:])
+        ends[row + 1] = count
+
+
+@kernel
+def _least_of_windows(ranks: Array, of_groups: Array, windows: int) -> None:
+    """Replaces each of the first ranks by the least rank of the window that starts there."""
+    for start in range(windows + WINDOW - _GROUP):
+        least = ranks[start]
+        for step in range(1, _GROUP):
+            least = min(least, ranks[uint64(start + step)])
+        of_groups[start] = least
+    for start in range(windows):
+        least = of_groups[start]
+        for step in range(1, WINDOW // _GROUP):
+            least = min(least, of_groups[uint64(start + step * _GROUP)])
+        ranks[start] = least
+
+
+@kernel
+def _list_changes(least: Array, starts: Array, found: Array) -> int:
+    """Lists a phrase where it becomes the least. A phrase that repeats is listed again after every 24 windows."""
+    starts[0] = 0
+    changes = uint64(1)
+    for window in range(uint64(1), uint64(len(least))):
+        starts[changes] = window
+        changes += uint64(least[window] != least[window - uint64(1)])
+    starts[changes] = len(least)
+    count = 0
+    for change in range(changes):
+        window = starts[change]
+        while window < starts[change + uint64(1)]:
+            found[count] = uint64(least[uint64(window)]) * _UNORDER
+            count += 1
+            window += WINDOW
+    return count
 
 
 def in_runs(flags: Array, offsets: Array, length: int) -> Array:

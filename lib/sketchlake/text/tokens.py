@@ -15,7 +15,7 @@ from numba import njit, uint64
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.keys import hash_texts, numbers, scramble
 from sketchlake.arrays.murmur import avalanche
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.processor import compiled, kernel, load_word
 
 VERSION = f"3, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 
@@ -35,6 +35,13 @@ _VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
 _UNSPACED_CLASS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _UNSPACED)
 PIECE = rf"[{_UNSPACED_CLASS}]|[^\s{_UNSPACED_CLASS}]+"  # no token starts in one piece of a text and ends in another
 _BLOCK = 256  # code points are looked up in unicodedata a block at a time, when first met
+
+# The hash of a word is a polynomial: each letter multiplies the hash by the base, and adds its own hash.
+_BASE = 9
+_ASCII_RUN = 512  # the most bytes that `_read_ascii` takes in one call
+_POWERS = np.array([pow(_BASE, place - 1, 1 << 64) for place in range(_ASCII_RUN + 1)], np.uint64)
+_INVERSE_POWERS = np.array([pow(_BASE, -place, 1 << 64) for place in range(_ASCII_RUN)], np.uint64)
+_HIGH_BITS = np.uint64(0x8080808080808080)  # none is set in eight bytes of ASCII
 
 
 class Tokens(NamedTuple):
@@ -98,12 +105,24 @@ def _block(number: int) -> tuple[Array, Array]:
     return np.array(list(map(len, folded))), np.array([part for parts in folded for part in parts], np.int32)
 
 
-def _table(blocks: Array) -> tuple[Array, Array, Array]:
-    """Where each block's code points start, where each of those starts in the last array, and their meanings."""
+class _Alphabet(NamedTuple):
+    """What `_folded` gives for each code point of some blocks, as arrays that a kernel can search."""
+
+    block_starts: Array  # for each block, the place of its first code point in `part_starts`
+    part_starts: Array  # for each code point, the place of its first part in `parts`
+    parts: Array
+    ascii_letters: Array  # the hash of each ASCII letter or digit, and 0 for the other ASCII characters
+
+
+@functools.lru_cache(maxsize=16)
+def _alphabet(blocks: tuple[int, ...]) -> _Alphabet:
+    """The first block must be block 0, which has ASCII."""
     starts = np.zeros(0x200000 // _BLOCK, np.int64)
-    starts[blocks] = np.arange(len(blocks)) * _BLOCK
-    lengths, parts = zip(*(_block(min(number, 0x10FF)) for number in blocks.tolist()), strict=True)
-    return starts, offsets_of(np.concatenate(lengths)), np.concatenate(parts)
+    starts[list(blocks)] = np.arange(len(blocks)) * _BLOCK
+    lengths, parts = zip(*(_block(min(number, 0x10FF)) for number in blocks), strict=True)
+    ascii_parts = parts[0][:128]
+    letters = np.where(ascii_parts & 3 == _LETTER, scramble(ascii_parts) & ~1, 0).view(np.uint64)
+    return _Alphabet(starts, offsets_of(np.concatenate(lengths)), np.concatenate(parts), letters)
 
 
 @njit(inline="always")
@@ -119,8 +138,10 @@ def _decode(data: Array, at: int, end: int) -> tuple[int, int]:
     return code, at + length
 
 
-def _blocks_used(data: Array) -> Array:
+def _blocks_used(data: Array) -> tuple[int, ...]:
     """The first two bytes of a character tell its block or, if it has four bytes, a run of 16 blocks."""
+    if data.max(initial=0) < 0x80:
+        return (0,)
     is_seen = np.zeros(1 << 16, bool)
     _mark_byte_pairs(data, is_seen)
     leads, seconds = np.nonzero(is_seen.reshape(256, 256)[0xC0:])
@@ -128,7 +149,7 @@ def _blocks_used(data: Array) -> Array:
     top_bits = (leads & 0xF) << 6 | seconds & 0x3F
     of_four = (top_bits[leads >= 0xF0] & 0x1FF)[:, None] * 16 + np.arange(16)
     of_fewer = np.where(leads < 0xE0, (leads & 0x1F) >> 2, top_bits >> 2)[leads < 0xF0]
-    return np.unique(np.concatenate([[0], of_fewer, of_four.ravel()]))
+    return tuple(np.unique(np.concatenate([[0], of_fewer, of_four.ravel()])).tolist())
 
 
 @compiled(_nrt=False)
@@ -144,65 +165,87 @@ def _mark_byte_pairs(data: Array, is_seen: Array) -> None:
 
 def tokenize(texts: pa.Array) -> Tokens:
     offsets, data = unpack(texts)
-    offsets, data = offsets - offsets[0], data[offsets[0] : offsets[-1]]
-    table = _table(_blocks_used(data))
-    ascii_letters = np.where(table[2][:128] & 3 == _LETTER, scramble(table[2][:128]) & ~1, 0).view(np.uint64)
-    # No code point gives more tokens than twice its bytes. Pages that stay unused cost nothing.
-    hashes = np.empty(
-        (len(data) // 2 if len(table[1]) == _BLOCK + 1 else 2 * len(data)) + len(data) // 2 + 2, np.uint64
-    )
-    ends = _tokenize(offsets, data, ascii_letters, *table, hashes)
+    data = data[offsets[0] : offsets[-1]]
+    blocks = _blocks_used(data)
+    # No code point gives more tokens than twice its bytes. Memory that is never written costs nothing.
+    most_tokens = (len(data) if blocks == (0,) else 5 * len(data) // 2) + 2
+    hashes = np.empty(most_tokens, np.uint64)
+    ends = np.zeros(len(offsets), np.int64)
+    room = np.empty((2, _ASCII_RUN), np.uint64)
+    _tokenize(offsets - offsets[0], data, _alphabet(blocks), room, hashes, ends)
     return Tokens(ends, hashes[: ends[-1]].view(np.int64))
 
 
-@compiled
-def _tokenize(
-    offsets: Array,
-    data: Array,
-    ascii_letters: Array,
-    block_starts: Array,
-    part_starts: Array,
-    parts: Array,
-    hashes: Array,
-) -> Array:
+@kernel
+def _tokenize(offsets: Array, data: Array, alphabet: _Alphabet, room: Array, hashes: Array, ends: Array) -> None:
     """`word` is the hash of the token being read, or 0. Its lowest bit says that it is a single character."""
-    ends = np.zeros(len(offsets), np.int64)
-    count, one = uint64(0), uint64(1)
+    count = uint64(0)
+    one = uint64(1)
     for row in range(len(offsets) - 1):
-        at, end, word, first = offsets[row], offsets[row + 1], uint64(0), count
+        at = offsets[row]
+        end = offsets[row + 1]
+        word = uint64(0)
+        first = count
         while at < end:
-            # No branch on where words end, which a processor cannot predict.
-            while at < end and data[uint64(at)] < 0x80 and not word & one:
-                letter = ascii_letters[data[uint64(at)]]
-                hashes[count] = word
-                count += uint64((letter == 0) & (word != 0))
-                word = _extend(word, letter) & (uint64(0) - uint64(letter != 0))
-                at += 1
-            if at == end:
-                break
+            if at + 8 <= end and not load_word(data, at) & _HIGH_BITS and not word & one:
+                run = data[at : _end_of_ascii(data, at, min(at + _ASCII_RUN, end))]
+                word, count = _read_ascii(run, alphabet.ascii_letters, room, word, hashes, count)
+                at += len(run)
+                continue
             code, at = (np.int64(data[at]), at + 1) if data[at] < 0x80 else _decode(data, at, end)
-            place = block_starts[code // _BLOCK] + code % _BLOCK
-            for index in range(part_starts[place], part_starts[place + 1]):
-                part = uint64(parts[index])
-                kind = parts[index] & 3
+            place = alphabet.block_starts[code // _BLOCK] + code % _BLOCK
+            for index in range(alphabet.part_starts[place], alphabet.part_starts[place + 1]):
+                part = alphabet.parts[index]
+                kind = part & 3
                 is_single = kind == _CHARACTER
                 if word and kind != _MARK and (kind == _SEPARATOR or is_single or word & one):
-                    hashes[count], word = word, uint64(0)
+                    hashes[count] = word
                     count += one
+                    word = uint64(0)
                 if kind != _SEPARATOR and (word or kind != _MARK):
-                    word = _extend(word & ~one, avalanche(part) & ~one) | uint64(is_single) | word & one
+                    extended = (word & ~one) * uint64(_BASE) + (avalanche(uint64(part)) & ~one)
+                    word = extended | uint64(is_single) | word & one
         hashes[count] = word
         count += uint64(word != 0)
         for i in range(first, count):
             hashes[i] = avalanche(hashes[i]) & ~one | hashes[i] & one
         ends[row + 1] = count
-    return ends
 
 
-@njit(inline="always")
-def _extend(word: int, letter: int) -> int:
-    """Both are even, and the letter is a hash. Each letter waits for this, and times 9 takes a processor one cycle."""
-    return word * uint64(9) + letter
+@kernel
+def _end_of_ascii(data: Array, at: int, end: int) -> int:
+    while at + 8 <= end and not load_word(data, at) & _HIGH_BITS:
+        at += 8
+    while at < end and data[uint64(at)] < 0x80:
+        at += 1
+    return at
+
+
+@kernel
+def _read_ascii(run: Array, letters: Array, room: Array, word: int, hashes: Array, count: int) -> tuple[int, int]:
+    """Adds the words of a run of ASCII to the hashes. Returns the new `word` and `count`.
+
+    It gives the same hashes as the general loop, and is several times as fast. It does not branch where a word ends,
+    which a processor cannot predict, and no letter waits for a multiplication by the letter before. Each letter is
+    divided by the power of its place and added to a running sum. The hash of a word is then the difference of the sums
+    at its two ends, multiplied by the power of its last place.
+    """
+    sums = room[0]
+    places = room[1]
+    total = word * uint64(_BASE)
+    separators = uint64(0)
+    for place in range(uint64(len(run))):
+        letter = letters[run[place]]
+        total += letter * _INVERSE_POWERS[place]
+        sums[separators] = total
+        places[separators] = place
+        separators += uint64(letter == 0)
+    before = uint64(0)
+    for i in range(separators):
+        hashes[count] = (sums[i] - before) * _POWERS[places[i]]
+        count += uint64(sums[i] != before)
+        before = sums[i]
+    return (total - before) * _POWERS[len(run)], count
 
 
 def given_tokens(token_lists: pa.Array) -> Tokens:
