@@ -1,10 +1,12 @@
 from collections import defaultdict
+from datetime import datetime
 
 import numpy as np
 import pytest
 
 import sketchlake
 from oracles import shared_counts
+from sketchlake.engine.channels import Inbox
 
 SECTION = '[recommend]\nitem = "sku"\ntop = 4\nmethod = "jaccard"'
 
@@ -50,6 +52,42 @@ def test_the_top_items_are_exact_with_stable_ties_and_no_bot(project, events, mo
     assert stored_rows(project) == expected
     found = sketchlake.open(project.config).recommendations(7)
     assert [("7", *vars(row).values())[:5] for row in found] == sorted(row for row in expected if row[0] == "7")
+
+
+@pytest.mark.parametrize("method", ["auto", "jaccard"])
+def test_an_item_that_most_users_have_brings_no_task_most_of_the_log(new_project, monkeypatch, method):
+    """A user has two or three items, so each of 20 parts needs about a tenth of the histories."""
+    rng = np.random.default_rng(0)
+    baskets = [[*[0] * (user % 10 > 0), *(1 + 4 * rng.integers(100) + rng.choice(4, 2))] for user in range(2000)]
+    events = [
+        {"uid": user, "sku": int(item), "ts": datetime(2026, 3, 1 + user % 9, int(rng.integers(24)))}
+        for user, items in enumerate(baskets)
+        for item in items
+    ]
+    events += [{"uid": -1, "sku": 999, "ts": datetime(2026, 3, 1)}] * 400  # dominant too, and without a pair
+    received = []
+
+    def noting_histories(inbox, channel, read=Inbox.__getitem__):
+        rows = read(inbox, channel)
+        if channel.name in ("sent histories", "lists"):
+            received.append(len(rows))
+        return rows
+
+    monkeypatch.setenv("SKETCHLAKE_ENGINE", "embedded")
+    monkeypatch.setattr(Inbox, "__getitem__", noting_histories)
+    tables = []
+    for parts in (1, 20):
+        monkeypatch.setattr("sketchlake.recommendations.jobs.recommend.parts_for", lambda *_, parts=parts: parts)
+        received.clear()
+        project = new_project(f"in {parts}")
+        project.write("logs/a.parquet", events)
+        project.configure(dimensions="[]", more=f'[recommend]\nitem = "sku"\nmethod = "{method}"')
+        project("recommend")
+        tables.append([project.table(name) for name in ("recommendations", "recommendation_reserves")])
+    assert tables[0] == tables[1]
+    assert sum(row["item"] == "0" for row in tables[1][0]) == 10
+    assert len(received) == 20
+    assert max(received) < 0.2 * len(baskets)
 
 
 def test_a_window_and_a_rule_choose_the_events(project, events):

@@ -1,5 +1,6 @@
 """Users' histories, and what they say about which items go together."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from sketchlake.arrays.processor import compiled
 # Weights are integers, so that no sum depends on the order of its terms, and so on the partitioning.
 _EVENT_UNIT = 1 << 20
 _STEP_UNIT = 1 << 10
+PAIR_UNIT = _EVENT_UNIT * _STEP_UNIT  # the weight of two new events that follow each other
 HOUR = 3_600_000  # times are in milliseconds
 
 
@@ -50,12 +52,23 @@ class Histories(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """A row for each item that was asked about. Its first columns are the fillers, and then come its best others."""
+    """A row for each item that was asked about, and a column for each item that its list may name.
+
+    The first columns are the fillers: the most popular items, which fill a list that has too few pairs. The columns
+    after them are the item's heaviest other pairs.
+    """
 
     others: Array  # -1 for none
     weights: Array  # of their pairs with the item, in events
     users: Array  # who have both, if they were counted
     totals: Array  # the weight of all the item's pairs
+
+    @classmethod
+    def empty(cls, rows: int, fillers: Array, best: int) -> "Evidence":
+        shape = rows, len(fillers) + best
+        others = np.full(shape, -1, np.int32)
+        others[:, : len(fillers)] = fillers
+        return cls(others, np.zeros(shape), np.zeros(shape, np.int32), np.zeros(rows))
 
 
 def recency(times: Array, now: int, half_life: float) -> Array:
@@ -68,97 +81,128 @@ def popularity(histories: Histories, weights: Array, items: int) -> Array:
     return np.bincount(histories.items, weights * histories.is_latest, items).astype(np.int64)
 
 
+class _Index(NamedTuple):
+    """The histories by item and by user, with the weights that a pair is made from."""
+
+    item_offsets: Array
+    events: Array  # sorted by item
+    users: Array  # of each event, as the next three
+    items: Array
+    weights: Array
+    is_latest: Array
+    user_offsets: Array
+    set_offsets: Array  # A user's set has the user's last event with each item.
+    set_items: Array
+    set_weights: Array
+    step_weights: Array  # from the most steps backwards to the most steps forwards
+    user_weights: Array
+
+
+class _Sums(NamedTuple):
+    """The pairs of one item, by the other item. They are all zero again before the next item is counted."""
+
+    weights: Array
+    users: Array
+    touched: Array  # the other items that have been met
+
+    @classmethod
+    def of(cls, items: int) -> "_Sums":
+        return cls(np.zeros(items, np.int64), np.zeros(items, np.int32), np.empty(items + 1, np.int32))
+
+
 class PairCounter:
+    """Its methods take the events' `weights`. The items of the histories must be numbers from 0."""
+
     def __init__(self, histories: Histories, items: int) -> None:
         self._histories = histories
+        self._items = items
         self._users = owners(histories.offsets)
-        self._events, self._starts = group(histories.items, items)
+        self._events, self._item_offsets = group(histories.items, items)
         self._set_offsets = offsets_of(histories.is_latest)[histories.offsets]
         self._set_items = histories.items[histories.is_latest]
 
     def count(
         self, asked: Array, fillers: Array, best: int, reach: Reach, weights: Array, least_users: int
     ) -> Evidence:
-        """`weights` are the events'. Users are counted unless `least_users` is 0, which is quicker."""
+        """Users are counted unless `least_users` is 0, which is quicker."""
+        found = Evidence.empty(len(asked), fillers, best)
+        _count(numbers(asked), self._index(reach, weights), _Sums.of(self._items), len(fillers), least_users, found)
+        return found
+
+    def all_pairs(self, asked: Array, reach: Reach, weights: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each item: all the items that it meets, the pairs' weights in PAIR_UNIT, and the users who have both."""
+        index = self._index(reach, weights)
+        sums = _Sums.of(self._items)
+        for item in asked.tolist():
+            others = sums.touched[: _sum_pairs(item, index, sums, 1)].copy()
+            yield others, sums.weights[others], sums.users[others]
+            sums.weights[others] = 0
+            sums.users[others] = 0
+
+    def _index(self, reach: Reach, weights: Array) -> _Index:
         histories = self._histories
         if reach.steps:
             forwards = _STEP_UNIT / np.arange(1, reach.steps + 1) ** reach.falloff
-            steps = np.concatenate([reach.backwards * forwards[::-1], [0], forwards])
+            step_weights = np.concatenate([reach.backwards * forwards[::-1], [0], forwards])
             user_weights = np.zeros(len(self._set_offsets) - 1)
         else:
-            steps = np.zeros(1)
+            step_weights = np.zeros(1)
             user_weights = _STEP_UNIT / np.maximum(np.diff(self._set_offsets) - 1, 1) ** reach.falloff
-        shape = len(asked), len(fillers) + best
-        found = Evidence(np.full(shape, -1, np.int32), np.zeros(shape), np.zeros(shape, np.int32), np.zeros(len(asked)))
-        found.others[:, : len(fillers)] = fillers
-        items = len(self._starts) - 1
-        _count(
-            numbers(asked),
-            (self._starts, self._events, self._users),
-            (numbers(histories.offsets), numbers(histories.items, np.int32), numbers(weights, np.int32)),
-            (
-                numbers(self._set_offsets),
-                numbers(self._set_items, np.int32),
-                numbers(weights[histories.is_latest], np.int32),
-            ),
-            numbers(histories.is_latest, np.bool_),
-            (numbers(np.rint(steps)), numbers(np.ceil(user_weights))),
-            (np.zeros(items, np.int64), np.zeros(items, np.int32), np.empty(items + 1, np.int32)),
-            len(fillers),
-            least_users,
-            found,
+        return _Index(
+            item_offsets=self._item_offsets,
+            events=self._events,
+            users=self._users,
+            items=numbers(histories.items, np.int32),
+            weights=numbers(weights, np.int32),
+            is_latest=numbers(histories.is_latest, np.bool_),
+            user_offsets=numbers(histories.offsets),
+            set_offsets=numbers(self._set_offsets),
+            set_items=numbers(self._set_items, np.int32),
+            set_weights=numbers(weights[histories.is_latest], np.int32),
+            step_weights=numbers(np.rint(step_weights)),
+            user_weights=numbers(np.ceil(user_weights)),
         )
-        return found
 
 
 @compiled(_nrt=False)
-def _count(
-    asked: Array,
-    by_item: tuple[Array, Array, Array],
-    histories: tuple[Array, Array, Array],
-    sets: tuple[Array, Array, Array],
-    is_latest: Array,
-    reach: tuple[Array, Array],
-    room: tuple[Array, Array, Array],
-    fillers: int,
-    least_users: int,
-    found: Evidence,
-) -> None:
-    """A pair is as old as the older of its events."""
-    starts, events, users = by_item
-    offsets, items, weights = histories
-    set_offsets, set_items, set_weights = sets
-    step_weights, user_weights = reach
-    sums, shared, touched = room
-    steps = len(step_weights) // 2
+def _count(asked: Array, index: _Index, sums: _Sums, fillers: int, least_users: int, found: Evidence) -> None:
     for row in range(len(asked)):
-        item = asked[row]
-        met = 0
-        for place in range(starts[item], starts[item + 1]):
-            event = events[place]
-            user = users[event]
-            weight = np.int64(weights[event])
-            if is_latest[event] and (least_users or (weight and not steps)):
-                for at in range(uint64(set_offsets[user]), uint64(set_offsets[user + 1])):
-                    other = uint64(set_items[at])
-                    touched[met] = other
-                    met += (shared[other] | sums[other]) == 0
-                    shared[other] += 1
-                    sums[other] += min(weight, set_weights[at]) * user_weights[user]
-            if steps and weight:
-                for near in range(max(offsets[user], event - steps), min(offsets[user + 1], event + steps + 1)):
-                    other = uint64(items[uint64(near)])
-                    added = min(weight, weights[uint64(near)]) * step_weights[uint64(near - event + steps)]
-                    touched[met] = other
-                    met += ((shared[other] | sums[other]) == 0) & (added > 0)
-                    sums[other] += added
-        sums[item] = 0
+        touched = sums.touched[: _sum_pairs(asked[row], index, sums, least_users)]
+        sums.weights[asked[row]] = 0
         total = 0
-        for place in range(met):
-            sums[touched[place]] *= shared[touched[place]] >= least_users
-            total += sums[touched[place]]
-        found.totals[row] = total / (_EVENT_UNIT * _STEP_UNIT)
-        _take_best(found, row, fillers, sums, shared, touched[:met])
+        for other in touched:
+            sums.weights[other] *= sums.users[other] >= least_users
+            total += sums.weights[other]
+        found.totals[row] = total / PAIR_UNIT
+        _take_best(found, row, fillers, sums.weights, sums.users, touched)
+
+
+@compiled(_nrt=False)
+def _sum_pairs(item: int, index: _Index, sums: _Sums, least_users: int) -> int:
+    """Returns the number of items that it has met. A pair is as old as the older of its two events."""
+    steps = len(index.step_weights) // 2
+    met = 0
+    for place in range(index.item_offsets[item], index.item_offsets[item + 1]):
+        event = index.events[place]
+        user = index.users[event]
+        weight = np.int64(index.weights[event])
+        if index.is_latest[event] and (least_users or (weight and not steps)):
+            user_weight = index.user_weights[user]
+            for at in range(uint64(index.set_offsets[user]), uint64(index.set_offsets[user + 1])):
+                other = uint64(index.set_items[at])
+                sums.touched[met] = other
+                met += (sums.users[other] | sums.weights[other]) == 0
+                sums.users[other] += 1
+                sums.weights[other] += min(weight, index.set_weights[at]) * user_weight
+        if steps and weight:
+            first = max(index.user_offsets[user], event - steps)
+            for near in range(first, min(index.user_offsets[user + 1], event + steps + 1)):
+                other = uint64(index.items[uint64(near)])
+                added = min(weight, index.weights[uint64(near)]) * index.step_weights[uint64(near - event + steps)]
+                sums.touched[met] = other
+                met += ((sums.users[other] | sums.weights[other]) == 0) & (added > 0)
+                sums.weights[other] += added
+    return met
 
 
 @compiled(_nrt=False)
@@ -168,11 +212,11 @@ def _take_best(found: Evidence, row: int, fillers: int, sums: Array, shared: Arr
     weights = found.weights[row]
     last = len(others) - 1
     for column in range(fillers):
-        weights[column] = sums[others[column]] / (_EVENT_UNIT * _STEP_UNIT)
+        weights[column] = sums[others[column]] / PAIR_UNIT
         sums[others[column]] = 0
     end = fillers
     for other in touched:
-        weight = sums[other] / (_EVENT_UNIT * _STEP_UNIT)
+        weight = sums[other] / PAIR_UNIT
         sums[other] = 0
         column = end
         while weight and column > fillers and (weight, -other) > (weights[column - 1], -others[column - 1]):

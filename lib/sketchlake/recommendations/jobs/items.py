@@ -1,4 +1,4 @@
-"""Each item's users and popularity, and the most popular items."""
+"""Each item's users and popularity, the most popular items, and the dominant ones."""
 
 import functools
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from sketchlake.recommendations.histories import popularity, recency
 from sketchlake.recommendations.jobs.visits import HISTORIES, NAMES, of_rows
 
 ITEMS = Channel("items", key=pa.int64(), name=pa.string(), users=pa.int64(), popularity=pa.int64())  # by key
-_COUNTED = Channel("counted", key=pa.int64(), users=pa.int64(), popularity=pa.int64())
+_COUNTED = Channel("counted", key=pa.int64(), users=pa.int64(), popularity=pa.int64(), events=pa.int64())
+_DOMINANT = Channel("dominant", **ITEMS.columns)
 _POPULAR = Channel("popular", **ITEMS.columns)
 
 
@@ -22,15 +23,17 @@ class Catalogue(NamedTuple):
     size: int
     popular: pa.RecordBatch  # the first of them, most popular first
     total_popularity: int
+    dominant: pa.RecordBatch  # the items whose users have more events together than one part should hold
 
     @classmethod
-    def of(cls, histories: Messages, now: int, half_life: float, length: int, parts: int) -> "Catalogue":
+    def of(cls, histories: Messages, now: int, half_life: float, length: int, events: int, parts: int) -> "Catalogue":
+        """`length` is the number of popular items, and `events` the number of events in the log."""
         counted = histories.map(HISTORIES, functools.partial(_count_items, now, half_life, parts), 1 << 20)
-        items = (counted + histories[NAMES]).gather(parts, functools.partial(_describe, length)).keep()
+        describe = functools.partial(_describe, length, events / parts)
+        items = (counted + histories[NAMES]).gather(parts, describe).keep()
         totals = items.totals()
-        return cls(
-            items[ITEMS], totals["items"], _first(items.collect(_POPULAR)[0], length), max(totals["popularity"], 1)
-        )
+        popular, dominant = items.collect(_POPULAR, _DOMINANT)
+        return cls(items[ITEMS], totals["items"], _first(popular, length), max(totals["popularity"], 1), dominant)
 
 
 def _first(items: pa.RecordBatch, length: int) -> pa.RecordBatch:
@@ -41,19 +44,28 @@ def _count_items(now: int, half_life: float, parts: int, rows: pa.RecordBatch) -
     histories = of_rows(rows)
     ids, firsts = dense_ids(histories.items)
     totals = popularity(histories._replace(items=ids), recency(histories.times, now, half_life), len(firsts))
-    users = np.bincount(ids[histories.is_latest], minlength=len(firsts))
-    return _COUNTED.by("key", parts, {"key": histories.items[firsts], "users": users, "popularity": totals})
+    latest = ids[histories.is_latest]
+    lengths = np.diff(histories.offsets)
+    counts = {
+        "key": histories.items[firsts],
+        "users": np.bincount(latest, minlength=len(firsts)),
+        "popularity": totals,
+        "events": np.bincount(latest, np.repeat(lengths, lengths)[histories.is_latest], len(firsts)).astype(np.int64),
+    }
+    return _COUNTED.by("key", parts, counts)
 
 
-def _describe(length: int, inbox: Inbox) -> Outbox:
+def _describe(length: int, most_events: float, inbox: Inbox) -> Outbox:
     names = distinct_rows(inbox[NAMES], "key")
     counted = inbox[_COUNTED]
     places = find(names["key"], counted["key"])
     totals = {
         name: np.bincount(places, numbers(counted[name]), len(names)).astype(np.int64)
-        for name in ("users", "popularity")
+        for name in ("users", "popularity", "events")
     }
-    items = ITEMS.batch(columns_of(names) | totals).filter(totals["users"] > 0)
+    items = ITEMS.batch(columns_of(names) | totals)
+    yield from _DOMINANT.to(0, items.filter(totals["events"] > most_events))
+    items = items.filter(totals["users"] > 0)
     yield from ITEMS.to(inbox.part, items)
     yield from _POPULAR.to(0, _first(items, length))
     yield from count(items=len(items), popularity=totals["popularity"].sum())

@@ -24,9 +24,9 @@ from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
-from sketchlake.recommendations.jobs import evaluation, listing
+from sketchlake.recommendations.jobs import dominant_items, evaluation, listing
 from sketchlake.recommendations.jobs.items import Catalogue
-from sketchlake.recommendations.jobs.listing import LISTS
+from sketchlake.recommendations.jobs.listing import LISTS, Ranker
 from sketchlake.recommendations.jobs.visits import HISTORIES, MADE_UP_TIMES, gather_histories, of_rows, send_visits
 from sketchlake.recommendations.tables import (
     POPULAR_ITEMS,
@@ -114,14 +114,16 @@ class _Log:
         settings = self.settings
         if settings.method == "jaccard":
             catalogue = self.catalogue(histories, tuned.now, tuned.popular_half_life)
-            return listing.by_jaccard(histories, catalogue, settings, self.parts), catalogue
-        length = max(settings.top, _LEAST_LENGTH)
+            lists = listing.by_jaccard(histories, catalogue, settings, self.parts)
+            return lists + dominant_items.by_jaccard(histories, catalogue, tuned, settings, self.parts), catalogue
         log.info("Ranking by %s.", tuned.ranking)
         catalogue = self.catalogue(histories, tuned.now, tuned.ranking.half_life)
-        return listing.by_histories(histories, catalogue, tuned, length, settings.min_users, self.parts), catalogue
+        ranker = Ranker.of(catalogue, tuned, max(settings.top, _LEAST_LENGTH), settings.min_users)
+        lists = listing.by_histories(histories, catalogue, ranker, self.parts)
+        return lists + dominant_items.by_histories(histories, catalogue, ranker, self.parts), catalogue
 
     def catalogue(self, histories: Messages, now: int, half_life: float) -> Catalogue:
-        return Catalogue.of(histories, now, half_life, _POPULAR_LENGTH, self.parts)
+        return Catalogue.of(histories, now, half_life, _POPULAR_LENGTH, self.scanned.tally.accepted, self.parts)
 
 
 def recommend(run: Run, asked: DayRange) -> dict[str, int]:
