@@ -5,14 +5,14 @@ import pyarrow as pa
 import pytest
 
 from oracles import pairs_over, union_find
-from sketchlake.arrays.keys import scramble
+from sketchlake.arrays.keys import scramble, unlist
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import EngineRequest, Workload
 from sketchlake.engine.session import open_engine
 from sketchlake.similarity import components
 from sketchlake.similarity.buckets import prefix_entries
-from sketchlake.similarity.compare import Criterion, all_pairs, brute_force, verify
+from sketchlake.similarity.compare import Criterion, all_pairs, as_tokens, brute_force, verify
 from sketchlake.sketches import minhash
 from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.minhash import Banding
@@ -31,7 +31,7 @@ def random_sets(seed):
 
 
 def as_batch(sets, bounds=None):
-    tokens = pa.array(map(sorted, sets), pa.large_list(pa.int64()))
+    tokens = as_tokens(*unlist(pa.array(map(sorted, sets), pa.large_list(pa.int64()))))
     count = len(sets)
     return pa.record_batch(
         {"key": range(count), "tokens": tokens, "bound": bounds or [FULL_THETA] * count, "fresh": [True] * count}

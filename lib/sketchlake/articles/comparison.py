@@ -88,7 +88,7 @@ class Comparison:
         offsets, hashes, _ = shingles(tokens, self.settings.shingle)
         if len(self.common):
             offsets, hashes = Tokens(offsets, hashes).where(~contains([self.common], hashes))
-        return Sets(offsets, hashes, np.diff(offsets_of(hashes)[offsets]))
+        return Sets(offsets, hashes, _sums(offsets, hashes))
 
     def signature(self, sets: Sets) -> dict[str, Any]:
         bands, audit = minhash.sign(sets.offsets, sets.hashes, self.banding)
@@ -107,6 +107,13 @@ class Comparison:
             tokens = tokens.where(~(is_furniture & np.repeat(drowns, sizes)))
         for rows, words in [(np.arange(len(texts)), tokens)] if self.settings.tokens else terms(texts, tokens):
             yield rows, shingles(words, 1)
+
+
+def _sums(offsets: Array, hashes: Array) -> Array:
+    sums = np.zeros(len(offsets) - 1, np.int64)
+    is_filled = np.diff(offsets) > 0
+    sums[is_filled] = np.add.reduceat(hashes, offsets[:-1][is_filled])
+    return sums
 
 
 def _tied_to_furniture(whole: Tokens, is_removed: Array, is_remnant: Array) -> Tokens:

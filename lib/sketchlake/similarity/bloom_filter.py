@@ -1,6 +1,8 @@
-"""A set of keys in bounded space, which every task can be sent. It lets a few other keys through."""
+"""Bloom filters: sets of keys in bounded space, which also let a few other keys through.
 
-import functools
+All the bits of a key are in one 64-bit word, so a test reads memory once. The keys must be hashes.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,42 +11,89 @@ from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.processor import kernel
 from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages
 
 FILTER_KEYS = Channel("filter keys", key=pa.int64())  # sent to part 0
-_BITS = Channel("bits", bits=pa.binary())
-_MOST_BYTES = 32 << 20
+_WORDS = Channel("words", words=pa.binary())
+_MOST_WORDS = 4 << 20  # Every task is sent the filter, so it has at most 32 MB.
+_BITS_PER_KEY = 4
+_BATCH_ROWS = 1 << 14  # A full message has more, and is then read without a copy.
 
 
 @dataclass(frozen=True)
 class BloomFilter:
-    bits: Array
+    words: Array
 
     @classmethod
-    def of(cls, messages: Messages, bits: int = 64) -> "BloomFilter":
-        """With so many bits a key, it lets one in so many others through, or fewer."""
-        (collected,) = messages.stream(FILTER_KEYS).gather(1, functools.partial(_fill, bits // 8)).collect(_BITS)
-        return cls(np.frombuffer(collected["bits"][0].as_py() if len(collected) else b"\0", np.uint8))
+    def of(cls, messages: Messages) -> "BloomFilter":
+        """Of the FILTER_KEYS. Up to 4 million keys, it lets about one other key in 5,000 through, or fewer."""
+        (collected,) = messages.stream(FILTER_KEYS).gather(1, _fill).collect(_WORDS)
+        return cls(np.frombuffer(collected["words"][0].as_py() if len(collected) else bytes(8), np.int64))
 
     def passes(self, keys: Array) -> Array:
-        return _passes(numbers(self.bits, np.uint8), numbers(keys))
+        passes = np.empty(len(keys), bool)
+        _test(numbers(self.words), numbers(keys), passes)
+        return passes
 
 
-@compiled
-def _passes(bits: Array, keys: Array) -> Array:
-    passes = np.empty(len(keys), np.bool_)
-    for place, key in enumerate(keys):
-        passes[place] = bits[uint64(key >> 3 & len(bits) - 1)] >> (key & 7) & 1
-    return passes
+def with_repeated_key(inbox: Inbox, channel: Channel, key: str) -> pa.RecordBatch:
+    """The channel's rows whose key occurs in another row too, and a few other rows.
+
+    The two filters fit the processor's cache, so this is several times as fast as a hash table of all the keys.
+    """
+    batches = list(inbox.stream(channel, _BATCH_ROWS))
+    seen = np.zeros(1 << (sum(map(len, batches)) // 6).bit_length(), np.int64)
+    seen_again = np.zeros_like(seen)
+    for batch in batches:
+        _add_twice(seen, seen_again, numbers(batch[key]))
+    repeated = BloomFilter(seen_again)
+    return channel.whole([batch.filter(repeated.passes(batch[key])) for batch in batches])
 
 
-def _fill(bytes_a_key: int, inbox: Inbox) -> Outbox:
-    bits, seen = np.zeros(_MOST_BYTES, np.uint8), 0
+def _fill(inbox: Inbox) -> Outbox:
+    """The number of keys is known only at the end. So the largest filter is filled, and then folded to its size."""
+    words = np.zeros(_MOST_WORDS, np.int64)
+    added = 0
     for batch in inbox.stream(FILTER_KEYS):
-        keys = numbers(batch["key"])
-        np.bitwise_or.at(bits, keys >> 3 & len(bits) - 1, (1 << (keys & 7)).astype(np.uint8))
-        seen += len(keys)
-    size = min(_MOST_BYTES, 1 << max(12, (bytes_a_key * seen).bit_length()))
-    yield from _BITS.to(0, {"bits": [np.bitwise_or.reduce(bits.reshape(-1, size)).tobytes()]})
+        _add(words, numbers(batch["key"]))
+        added += len(batch)
+    size = min(_MOST_WORDS, 1 << max(12, added.bit_length()))
+    yield from _WORDS.to(0, {"words": [np.bitwise_or.reduce(words.reshape(-1, size)).tobytes()]})
+
+
+@kernel
+def _word_of(words: Array, key: int) -> int:
+    return uint64(key & len(words) - 1)
+
+
+@kernel
+def _bits_of(key: int) -> int:
+    """The lowest bits of a key choose its word and the highest its part, so the bits between those are used here."""
+    bits = 0
+    for number in range(_BITS_PER_KEY):
+        bits |= 1 << (key >> 26 + 6 * number & 63)
+    return bits
+
+
+@kernel
+def _add(words: Array, keys: Array) -> None:
+    for key in keys:
+        words[_word_of(words, key)] |= _bits_of(key)
+
+
+@kernel
+def _add_twice(seen: Array, seen_again: Array, keys: Array) -> None:
+    for key in keys:
+        word = _word_of(seen, key)
+        bits = _bits_of(key)
+        seen_again[word] |= bits * (seen[word] & bits == bits)
+        seen[word] |= bits
+
+
+@kernel
+def _test(words: Array, keys: Array, passes: Array) -> None:
+    for place in range(len(keys)):
+        bits = _bits_of(keys[place])
+        passes[place] = words[_word_of(words, keys[place])] & bits == bits

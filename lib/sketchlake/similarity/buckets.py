@@ -4,19 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import (
-    dense_ids,
-    distinct_rows,
-    find,
-    group,
-    numbers,
-    owners,
-    positions,
-    scramble,
-    unique,
-    unlist,
-)
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, group, numbers, owners, positions, scramble, unique
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.similarity.bloom_filter import with_repeated_key
+from sketchlake.similarity.compare import tokens_of
 from sketchlake.sketches.minhash import band_matrix
 
 # A larger bucket is crowded. Its sets are compared in tiles, without listing their pairs.
@@ -48,7 +39,7 @@ def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[
 
     Here the `common` tokens come last, in the order given, so that boilerplate makes no bucket.
     """
-    offsets, tokens = unlist(sets["tokens"])
+    offsets, tokens = tokens_of(sets)
     rows, sizes = owners(offsets), np.diff(offsets)
     places = find(common, tokens).astype(np.int64)
     # Packed under the row, so that one sort orders every set. Tokens with equal ranks share a bucket, which is safe.
@@ -64,7 +55,7 @@ def _entries(sets: pa.RecordBatch, rows: Array, buckets: Array) -> dict[str, Arr
 
 def find_candidates(parts: int, inbox: Inbox) -> Outbox:
     """From the buckets that have a fresh set: the pairs of small ones, and the members of crowded ones."""
-    entries = inbox[ENTRIES]
+    entries = with_repeated_key(inbox, ENTRIES, "bucket")
     buckets, firsts = dense_ids(entries["bucket"])
     has_fresh = np.zeros(len(firsts), bool)
     has_fresh[buckets[as_mask(entries["fresh"])]] = True

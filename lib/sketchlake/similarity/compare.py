@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
-from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import dense_ids, group, numbers, owners, unlist
+from sketchlake.arrays.buffers import Array, items_of
+from sketchlake.arrays.keys import dense_ids, group, numbers, owners
 from sketchlake.arrays.processor import compiled, prefetch
 from sketchlake.sketches.estimate import FULL_THETA
 
+TOKENS = pa.large_binary()
 _BATCH_PAIRS = 1 << 20
 
 
@@ -37,6 +38,22 @@ class Matches(NamedTuple):
     size_b: Array
 
 
+def as_tokens(offsets: Array, hashes: Array) -> pa.Array:
+    """The `tokens` column. It holds each set's hashes as bytes, which Arrow copies much faster than a list."""
+    buffers = [None, pa.py_buffer(numbers(offsets) * 8), pa.py_buffer(numbers(hashes))]
+    return pa.Array.from_buffers(TOKENS, len(offsets) - 1, buffers)
+
+
+def tokens_of(sets: pa.RecordBatch) -> tuple[Array, Array]:
+    """The offsets, from zero, and the hashes."""
+    offsets, hashes = items_of(sets["tokens"], np.int64)
+    return numbers(offsets), numbers(hashes)
+
+
+def sizes_of(sets: pa.RecordBatch) -> Array:
+    return np.diff(tokens_of(sets)[0])
+
+
 class _Sets(NamedTuple):
     offsets: Array
     hashes: Array
@@ -46,7 +63,7 @@ class _Sets(NamedTuple):
 
     @classmethod
     def of(cls, sets: pa.RecordBatch) -> "_Sets":
-        offsets, hashes = unlist(sets["tokens"])
+        offsets, hashes = tokens_of(sets)
         ids, firsts = dense_ids(hashes)
         return cls(offsets, hashes, ids, len(firsts), numbers(sets["bound"]))
 
@@ -84,7 +101,7 @@ def _floats(criterion: Criterion) -> Criterion:
 def verify(sets: pa.RecordBatch, a: Array, b: Array, criterion: Criterion) -> Matches:
     """Those of the given pairs of rows that meet the criterion."""
     order, out = np.argsort(a, kind="stable"), np.empty((5, len(a)), np.int32)
-    unnumbered = _Sets(*unlist(sets["tokens"]), np.empty(0, np.int32), 0, numbers(sets["bound"]))
+    unnumbered = _Sets(*tokens_of(sets), np.empty(0, np.int32), 0, numbers(sets["bound"]))
     return Matches(*out[:, : _verify(unnumbered, numbers(a[order]), numbers(b[order]), _floats(criterion), out)])
 
 
@@ -219,6 +236,25 @@ def _longest_list_to_read(lengths: Array, jaccard: float, sets: int) -> int:
     if everything < 8 * size:
         return sets
     needed = max(1, int(np.ceil(2 * jaccard / (1 + jaccard) * size - 1e-6)))
-    longest = np.partition(lengths, size - needed)[size - needed]
-    rare = (lengths * (lengths <= longest)).sum()
+    longest = _value_at_rank(lengths, size - needed, sets)
+    rare = 0
+    for length in lengths:
+        rare += length * (length <= longest)
     return longest if rare + min(rare, sets) * size // 2 < everything else sets
+
+
+@compiled
+def _value_at_rank(values: Array, rank: int, most: int) -> int:
+    """The value at this place if they were sorted, by bisection. `np.partition` takes seconds to compile."""
+    low = 0
+    high = most
+    while low < high:
+        middle = (low + high) // 2
+        at_most_middle = 0
+        for place in range(len(values)):
+            at_most_middle += values[place] <= middle
+        if at_most_middle > rank:
+            high = middle
+        else:
+            low = middle + 1
+    return low

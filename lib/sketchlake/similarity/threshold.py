@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import as_mask
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, is_among, numbers, part_of, scramble, unlist
-from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, group, is_among, numbers, part_of, scramble
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
@@ -32,6 +32,7 @@ _SAMPLED_SETS, _SAMPLED_TOKENS = 500, 500_000
 
 _MEASURES = {"jaccard": pa.float64(), "is_known": pa.bool_()} | dict.fromkeys(Matches._fields[2:], pa.int32())
 _COMMON = Channel("common", token=pa.int64())
+_CROWDED_PARTNERS = Channel("crowded partners", key=pa.int64())  # the moved sets that are crowded
 _AUDITED = Channel("audited", key_a=pa.int64(), key_b=pa.int64())
 
 
@@ -41,7 +42,7 @@ class Layout:
 
     sets: Channel
     crowded: Channel
-    moved: Channel
+    second_block: Channel
     sample: Channel
     pairs: Channel
     carried: tuple[str, ...]
@@ -49,13 +50,12 @@ class Layout:
     @classmethod
     def carrying(cls, measures: tuple[str, ...], **own: pa.DataType) -> "Layout":
         carried = {"key": pa.int64(), **own}
-        columns = carried | {"tokens": pa.large_list(pa.int64()), "bound": pa.int64(), "bands": pa.binary()}
-        marks = {"fresh": pa.bool_(), "crowded": pa.bool_()}
+        columns = carried | {"tokens": compare.TOKENS, "bound": pa.int64(), "bands": pa.binary()}
         sides = {f"{name}_{side}": kind for side in "ab" for name, kind in carried.items()}
         return cls(
             Channel("sets", **columns),
-            Channel("crowded sets", **columns, **marks),
-            Channel("moved", **columns, **marks),
+            Channel("crowded sets", **columns, fresh=pa.bool_()),
+            Channel("second block", **columns, fresh=pa.bool_()),
             Channel("sample", **columns),
             Channel("pairs", **sides, **{name: _MEASURES[name] for name in measures}),
             tuple(carried),
@@ -92,13 +92,15 @@ class ThresholdJoin:
         else:
             routed = signatures.map(SIGNATURES, self._everyone).keep()
         wanted = routed[WANTED] + survey.sample.map(WANTED, lambda batch: WANTED.by("key", self.parts, batch))
-        verified = self.verify(fetch(wanted) + wanted, routed, survey.sample_keys)
+        wanted = wanted.keep()
+        verified = self.verify(fetch(wanted), routed.without(WANTED) + wanted, survey.sample_keys)
         counts, sample = routed.totals() + verified.totals(), verified[self.layout.sample]
         self._check(counts)
         found = verified[self.layout.pairs] + (known or Messages(signatures.engine))
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
             routed = self._prefix_candidates(verified, counts["crowded_tokens"])
-            verified = self.verify(verified[self.layout.crowded] + routed[WANTED], routed, survey.sample_keys[:0])
+            crowd = verified.map(self.layout.crowded, functools.partial(self.layout.sets.by, "key", self.parts), 4096)
+            verified = self.verify(crowd, routed, survey.sample_keys[:0])
             counts = Counter(candidates=counts["candidates"]) + routed.totals() + verified.totals()
             found += verified[self.layout.pairs]
         pairs = found + self._tiles(verified, counts).keep() if counts["crowded_fresh_tokens"] else found
@@ -139,49 +141,63 @@ class ThresholdJoin:
         parts = max(self.parts, -(-size // _PART_ENTRIES))
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
-    def verify(self, sets: Messages, routed: Messages, sample_keys: np.ndarray) -> Messages:
-        """The candidates that meet the criterion, and the crowded sets, which are left to a later step."""
-        route = functools.partial(self._route_sets, sample_keys)
-        placed = (sets + routed[CANDIDATES, PARTNERS, CROWDED]).gather(self.parts, route)
-        return placed.gather(self.parts, self._compare).keep()
+    def verify(self, sets: Messages, routed: Messages, sample_keys: Array) -> Messages:
+        """The candidates that meet the criterion, and the crowded sets, which are left to a later step.
 
-    def _route_sets(self, sample_keys: np.ndarray, inbox: Inbox) -> Outbox:
-        """A candidate is compared in the part of its first set. The second goes there, once however many need it."""
-        wanted, marks = inbox[WANTED]["key"], inbox[CROWDED]
-        sets = self.layout.sets.whole([inbox[self.layout.sets], self.layout.sets.batch(inbox[self.layout.crowded])])
-        sets = distinct_rows(sets, "key")
-        yield from count(missing=(find(sets["key"], wanted) < 0).sum())
-        yield from self.layout.sample.to(0, sets.filter(is_among(sample_keys, sets["key"])))
-        crowded = is_among(marks["key"], sets["key"])
-        fresh = is_among(marks.filter(marks["fresh"])["key"], sets["key"])
-        sets = pa.record_batch(columns_of(sets) | {"fresh": fresh, "crowded": crowded})
-        yield from self.layout.crowded.to(inbox.part, sets.filter(crowded))
-        yield from self._describe_crowd(sets.filter(crowded), inbox.part)
-        candidates, partners = distinct_rows(inbox[CANDIDATES], "a", "b"), inbox[PARTNERS]
-        yield from CANDIDATES.to(inbox.part, candidates)
-        keys = np.concatenate([numbers(candidates["a"]), numbers(partners["b"])])
-        homes = part_of(np.concatenate([numbers(candidates["a"]), numbers(partners["a"])]), self.parts)
-        rows = find(sets["key"], keys)
-        for home in np.unique(homes).tolist():
-            yield from self.layout.moved.to(home, sets.take(np.unique(rows[(homes == home) & (rows >= 0)])))
+        A candidate is compared in the part of its first set. So only the second sets move, and the first stay where
+        they were kept. `routed` must be kept.
+        """
+        sets = sets[self.layout.sets].keep()
+        if not routed[PARTNERS].is_empty:
+            sets += (sets + routed[PARTNERS, CROWDED]).gather(self.parts, self._send_partners)
+        compare_part = functools.partial(self._compare, sample_keys)
+        return (sets + routed[WANTED, CANDIDATES, CROWDED]).gather(self.parts, compare_part).keep()
 
-    def _compare(self, inbox: Inbox) -> Outbox:
-        sets, pairs = inbox[self.layout.moved], inbox[CANDIDATES]
-        a, b = find(sets["key"], pairs["a"]), find(sets["key"], pairs["b"])
-        a, b = a[(a >= 0) & (b >= 0)], b[(a >= 0) & (b >= 0)]  # a missing set stops the run
-        apart = ~(as_mask(sets["crowded"])[a] & as_mask(sets["crowded"])[b])
-        yield from self._send(sets, compare.verify(sets, a[apart], b[apart], self.criterion))
-        yield from inbox.pass_on()
+    def _send_partners(self, inbox: Inbox) -> Outbox:
+        """A set goes to a part once, however many candidates need it there."""
+        partners = inbox[PARTNERS]
+        homes = part_of(numbers(partners["a"]), self.parts)
+        moves = pa.record_batch({"key": partners["b"], "home": homes}).filter(homes != inbox.part)
+        moves = distinct_rows(moves, "key", "home")
+        sets = distinct_rows(inbox[self.layout.sets], "key")
+        rows = find(sets["key"], moves["key"])
+        is_crowded = is_among(inbox[CROWDED]["key"], moves["key"])
+        order, offsets = group(numbers(moves["home"]), self.parts)
+        for home in np.flatnonzero(np.diff(offsets)).tolist():
+            own = order[offsets[home] : offsets[home + 1]]
+            own = own[rows[own] >= 0]  # A missing set stops the run later.
+            yield from self.layout.sets.to(home, sets.take(rows[own]))
+            yield from _CROWDED_PARTNERS.to(home, moves.take(own[is_crowded[own]]))
+
+    def _compare(self, sample_keys: Array, inbox: Inbox) -> Outbox:
+        sets = distinct_rows(inbox[self.layout.sets], "key")
+        keys = numbers(sets["key"])
+        is_own = part_of(keys, self.parts) == inbox.part
+        yield from count(missing=(find(keys, inbox[WANTED]["key"]) < 0).sum())
+        yield from self.layout.sample.to(0, sets.filter(is_own & is_among(sample_keys, keys)))
+        marks = inbox[CROWDED]
+        is_crowded = is_among(marks["key"], keys)
+        crowd = sets.filter(is_crowded)
+        crowd = crowd.append_column("fresh", pa.array(is_among(marks.filter(marks["fresh"])["key"], crowd["key"])))
+        yield from self.layout.crowded.to(inbox.part, crowd)
+        yield from self._describe_crowd(crowd, inbox.part)
+        is_crowded |= is_among(inbox[_CROWDED_PARTNERS]["key"], keys)
+        pairs = distinct_rows(inbox[CANDIDATES], "a", "b")
+        a = find(keys, pairs["a"])
+        b = find(keys, pairs["b"])
+        is_due = (a >= 0) & (b >= 0)
+        is_due[is_due] = ~(is_crowded[a[is_due]] & is_crowded[b[is_due]])  # Two crowded sets meet in a tile.
+        yield from self._send(sets, compare.verify(sets, a[is_due], b[is_due], self.criterion))
 
     def _describe_crowd(self, sets: pa.RecordBatch, part: int) -> Outbox:
-        sizes = numbers(sets["tokens"].value_lengths())
+        sizes = compare.sizes_of(sets)
         fresh_tokens = sizes[as_mask(sets["fresh"])].sum()
         yield from count(crowded_sets=len(sets), crowded_tokens=sizes.sum(), crowded_fresh_tokens=fresh_tokens)
         if part == 0:  # a fair sample shows the crowd's boilerplate, and how many pairs it makes
             rows = np.argsort(scramble(numbers(sets["key"])))[:_SAMPLED_SETS]
             sample = sets.take(rows[np.cumsum(sizes[rows]) <= _SAMPLED_TOKENS])
             yield from count(sampled=len(sample), sampled_pairs=len(compare.brute_force(sample, self.criterion).a))
-            tokens = unlist(sample["tokens"])[1]
+            tokens = compare.tokens_of(sample)[1]
             ids, firsts = dense_ids(tokens)
             frequencies = np.bincount(ids)
             order = np.argsort(frequencies, kind="stable")
@@ -226,13 +242,13 @@ class ThresholdJoin:
             for number, (first, second) in enumerate(tiles):
                 yield from self.layout.crowded.to(number, dealt[first])
                 if second != first:
-                    yield from self.layout.moved.to(number, dealt[second])
+                    yield from self.layout.second_block.to(number, dealt[second])
 
         def meet(inbox: Inbox) -> Outbox:
-            first, second = inbox[self.layout.crowded], inbox[self.layout.moved]
+            first, second = inbox[self.layout.crowded], inbox[self.layout.second_block]
             both, in_first = pa.concat_batches([first, second]), len(first)
             del first, second
-            order = np.argsort(both["tokens"].value_lengths(), kind="stable")
+            order = np.argsort(compare.sizes_of(both), kind="stable")
             both = both.take(order)
             sides = None if len(set(tiles[inbox.part])) == 1 else order < in_first
             for matches in compare.all_pairs(both, sides, self.criterion):
@@ -261,6 +277,6 @@ class ThresholdJoin:
         return count(audit_pairs=len(is_found), audit_found=is_found.sum())
 
 
-def _pairs_among(keys: np.ndarray, pairs: pa.RecordBatch) -> Outbox:
+def _pairs_among(keys: Array, pairs: pa.RecordBatch) -> Outbox:
     pairs = pairs.filter(is_among(keys, pairs["key_a"]))
     return _AUDITED.to(0, pairs.filter(is_among(keys, pairs["key_b"])))

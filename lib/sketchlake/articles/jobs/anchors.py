@@ -10,6 +10,7 @@ from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.signing import CURRENT
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
+from sketchlake.similarity.bloom_filter import with_repeated_key
 
 SHARED = Channel("shared anchors", key=pa.int64(), anchor=pa.int64(), holders=pa.int32())  # by key
 _ENTRIES = Channel("anchors", anchor=pa.int64(), key=pa.int64())
@@ -32,13 +33,7 @@ def shared_anchors(current: Messages, key: str, comparison: Comparison, parts: i
 
 
 def _count_holders(parts: int, inbox: Inbox) -> Outbox:
-    entries = inbox[_ENTRIES]
-    ids, firsts = dense_ids(entries["anchor"])
-    is_repeated = np.zeros(len(firsts), bool)
-    is_later = np.ones(len(ids), bool)
-    is_later[firsts] = False
-    is_repeated[ids[is_later]] = True
-    entries = distinct_rows(entries.filter(is_repeated[ids]), "anchor", "key")
+    entries = distinct_rows(with_repeated_key(inbox, _ENTRIES, "anchor"), "anchor", "key")
     ids = dense_ids(entries["anchor"])[0]
     holders = np.bincount(ids).astype(np.int32)[ids]
     yield from count(frequent=(holders >= LEAST_STORIES).sum())

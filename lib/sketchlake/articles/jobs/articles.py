@@ -133,7 +133,7 @@ class _Job:
         files += previous[ARTICLE_TEXTS].files if previous and intake.has_only_additions else []
         texts = StoredTexts(self.corpus.engine, files, self.comparison, intake.parts)
         settings = self.comparison.settings
-        current = intake.deduplicated[signing.CURRENT]
+        current = intake.current
         shared = Messages(texts.engine)
         if settings.excerpts or settings.furniture == "remove":
             shared = shared_anchors(current, "whole_key", self.comparison, intake.parts)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
-from sketchlake.arrays.keys import dense_ids, find, is_among, lists, numbers, positions
+from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, positions
 from sketchlake.articles.jobs.signing import MEMBERS
 from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.articles.tables import ARTICLE_PAIRS
@@ -16,6 +16,7 @@ from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.buckets import WANTED
+from sketchlake.similarity.compare import as_tokens
 from sketchlake.similarity.components import send_edges
 from sketchlake.similarity.threshold import Layout
 from sketchlake.sketches.estimate import FULL_THETA
@@ -41,7 +42,7 @@ def fetch_sets(texts: StoredTexts, members: Messages, wanted: Messages) -> Messa
 
     def send(articles: pa.RecordBatch) -> Outbox:
         sets = comparison.sets(comparison.tokens(articles["text"]))
-        columns = {"tokens": lists(sets.offsets, sets.hashes), "bound": np.full(len(articles), FULL_THETA)}
+        columns = {"tokens": as_tokens(sets.offsets, sets.hashes), "bound": np.full(len(articles), FULL_THETA)}
         return LAYOUT.sets.by("key", parts, columns | comparison.signature(sets))
 
     return texts.read(send, BloomFilter.of((members[MEMBERS] + wanted).gather(parts, choose)))

@@ -40,7 +40,7 @@ def article_excerpts(texts: StoredTexts, members: Messages, shared: Messages, la
     if not candidates.totals()["candidates"]:
         return Messages(texts.engine)
     join = ThresholdJoin(_LAYOUT, Criterion(math.inf, settings.min_containment), parts, is_banded=False)
-    sets = fetch_sets(texts, members, candidates[WANTED]) + candidates[WANTED]
+    sets = fetch_sets(texts, members, candidates[WANTED])
     verified = join.verify(sets, candidates, np.empty(0, np.int64))
     half = members[MEMBERS].gather(parts, functools.partial(_name_excerpts, parts), verified.stream(_LAYOUT.pairs))
     return members[MEMBERS].gather(parts, _name_hosts, half.stream(_HALF_NAMED)).keep()

@@ -33,12 +33,10 @@ from sketchlake.warehouse.writer import FILES
 
 log = logging.getLogger(__name__)
 
-_FILTER_BITS = 512  # a key, since a signature passes if any of its bands or anchors does
-
 
 @dataclass(frozen=True)
 class Intake:
-    deduplicated: Messages  # CURRENT
+    current: Messages  # CURRENT
     parts: int
     totals: Counter[str]
     tally: Tally
@@ -65,7 +63,7 @@ def take_in(run: Run, corpus: Corpus, comparison: Comparison, previous: Previous
             engine, stored, list(signing.STORED.columns), functools.partial(_send_stored, bloom_filter, parts)
         )
         deduplicate = functools.partial(signing.deduplicate_ids, parts, bool(unread))
-        deduplicated = (scanned.messages.without(FILES) + known).gather(parts, deduplicate).keep()
+        deduplicated = (scanned.messages.without(FILES, signing.CURRENT) + known).gather(parts, deduplicate).keep()
         totals = deduplicated.totals()
     if previous and totals["rivals"]:
         log.info("A new file has the id of an earlier article, so every file is read.")
@@ -80,7 +78,8 @@ def take_in(run: Run, corpus: Corpus, comparison: Comparison, previous: Previous
     )
     run.reject(scanned.rejects + losers, unread.__contains__)
     tally.report(corpus.source)
-    return Intake(deduplicated, parts, totals, tally, is_narrowed, text_files, bool(unread))
+    current = signing.current_signatures(scanned.messages, deduplicated, parts)
+    return Intake(current, parts, totals, tally, is_narrowed, text_files, bool(unread))
 
 
 def _can_narrow(settings: ArticlesConfig, previous: PreviousRun) -> bool:
@@ -118,7 +117,7 @@ def _concerned(read: Messages, previous: PreviousRun) -> BloomFilter:
 
     grouped = read_files(read.engine, previous[ARTICLE_GROUPS].files, ["id"], send_ids)
     excerpts = read_files(read.engine, previous[ARTICLE_EXCERPTS].files, ["id", "within_id"], send_ids)
-    return BloomFilter.of(read.map(signing.READ, send_new) + grouped + excerpts, _FILTER_BITS)
+    return BloomFilter.of(read.map(signing.CURRENT, send_new) + grouped + excerpts)
 
 
 def _send_stored(concerned: BloomFilter | None, parts: int, rows: pa.RecordBatch) -> Outbox:

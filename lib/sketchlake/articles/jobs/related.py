@@ -33,7 +33,6 @@ _OFFERS = Channel("offers", **_MATCHES.columns)
 _OLD = Channel("old groups", key=pa.int64())
 _STANDING = Channel("standing", **ARTICLES.columns)
 
-_FILTER_BITS = 1024
 _OFFERS_A_PLACE = 5  # A new article is offered to so many times as many articles as its own list holds.
 
 
@@ -48,14 +47,12 @@ def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | 
 
     vectors = stored(ARTICLE_VECTORS, lambda rows: VECTORS.by(hash_texts(rows["id"]), parts, rows))
     compared = (placed[PLACED] + vectors).gather(parts, _compare_with_stored).keep()
-    send_lists = functools.partial(_send_sound_lists, BloomFilter.of(compared, _FILTER_BITS), parts)
+    send_lists = functools.partial(_send_sound_lists, BloomFilter.of(compared), parts)
     articles = (compared[_STANDING] + stored(RELATED_ARTICLES, send_lists)).gather(parts, _choose_askers).keep()
     terms = stored(ARTICLE_TERMS, lambda rows: TERMS.by("term", parts, rows))
     described = by_words.describe(texts, articles, compared[VECTORS], terms)
     length = settings.related * (_OFFERS_A_PLACE if previous else 1)
-    old_groups = (
-        BloomFilter.of(compared.map(_OLD, lambda rows: FILTER_KEYS.to(0, rows)), _FILTER_BITS) if previous else None
-    )
+    old_groups = BloomFilter.of(compared.map(_OLD, lambda rows: FILTER_KEYS.to(0, rows))) if previous else None
     send = functools.partial(_send_matches, settings.related, parts, old_groups)
     if settings.embedding:
         vectors = described

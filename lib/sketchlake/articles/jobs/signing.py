@@ -20,7 +20,7 @@ from sketchlake.arrays.keys import (
 )
 from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.reading import ArticleParser, Corpus
-from sketchlake.articles.jobs.texts import StoredTexts, pieces
+from sketchlake.articles.jobs.texts import StoredTexts, in_pieces
 from sketchlake.articles.tables import ARTICLE_SIGNATURES
 from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
@@ -36,9 +36,10 @@ from sketchlake.warehouse.writer import TableWriter
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
 STORED = Channel("stored", **_COLUMNS)  # by id, as the next two
-READ = Channel("read", **_COLUMNS, length=pa.int64())
 _RECOGNISED = Channel("recognised", id=pa.string(), digest=pa.int64(), length=pa.int64())
+_SIGNED = Channel("signed", **_RECOGNISED.columns, whole_key=pa.int64(), size=pa.int32())
 CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by `whole_key`, until the furniture is left out
+_WITHDRAWN = Channel("withdrawn", digest=pa.int64())  # by `whole_key`
 _DUE = Channel("due", **CURRENT.columns)
 _SIGNED_ANEW = Channel("signed anew", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")})
 # By key. `place` orders a set's articles by id. A set is fresh if the stored pairs do not cover it.
@@ -71,7 +72,11 @@ def sign_batches(
     batches: Iterator[Batch],
     account: RowAccount,
 ) -> Outbox:
-    """It also writes the texts, from which the later stages read them."""
+    """It also writes the texts, from which the later stages read them.
+
+    Few rows share an id. So a signature goes straight to the part of its set, and only a few bytes go to the part of
+    its id, which withdraws the signature if the row loses.
+    """
     files = stored if sum(file.rows for file in stored) <= _MOST_RECOGNISED else []
     known = np.sort(np.concatenate([np.empty(0, np.int64), *(file.read(["digest"])[0] for file in files)]))
     waiting: list[Message] = []
@@ -80,11 +85,13 @@ def sign_batches(
         for batch in batches:
             articles = parser.parse(batch, account)
             is_known = contains([known], numbers(articles["digest"]))
-            recognised = _RECOGNISED.batch(articles).filter(is_known)
-            waiting.extend(_RECOGNISED.by(hash_texts(recognised["id"]), parts, recognised))
-            unknown = articles.filter(~is_known) if len(recognised) else articles
-            signed = READ.whole([_sign(comparison, piece) for piece in pieces(unknown)])
-            waiting.extend(READ.by(hash_texts(signed["id"]), parts, signed))
+            if is_known.any():
+                recognised = _RECOGNISED.batch(articles).filter(is_known)
+                waiting.extend(_RECOGNISED.by(hash_texts(recognised["id"]), parts, recognised))
+            if not is_known.all():
+                signed = _sign(comparison, articles.filter(~is_known) if is_known.any() else articles)
+                waiting.extend(_SIGNED.by(hash_texts(signed["id"]), parts, signed))
+                waiting.extend(CURRENT.by("whole_key", parts, signed))
             yield articles
 
     for file in writer.write(texts()):
@@ -93,15 +100,19 @@ def sign_batches(
         waiting.clear()
 
 
-def _sign(comparison: Comparison, articles: pa.RecordBatch) -> pa.RecordBatch:
-    tokens = comparison.whole_tokens(articles["text"])
-    signature = comparison.signature(comparison.sets(tokens))
-    whole = {
-        "whole_key": signature["key"],
-        "anchors": pack(*comparison.anchors(tokens)),
+def _sign(comparison: Comparison, articles: pa.RecordBatch) -> dict[str, pa.Array]:
+    def sign_piece(texts: pa.Array) -> pa.RecordBatch:
+        tokens = comparison.whole_tokens(texts)
+        signature = comparison.signature(comparison.sets(tokens))
+        return pa.record_batch(signature | {"anchors": pack(*comparison.anchors(tokens))})
+
+    signed = pa.concat_batches(list(map(sign_piece, in_pieces(articles["text"]))))
+    own = {
+        "whole_key": signed["key"],
         "text_bytes": articles["length"].cast(pa.int32()),
+        "unchanged": pa.repeat(False, len(articles)),
     }
-    return READ.batch(columns_of(articles) | signature | whole)
+    return columns_of(articles) | columns_of(signed) | own
 
 
 def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_new: bool) -> Messages:
@@ -141,31 +152,52 @@ def new_rows(batches: Iterator[pa.RecordBatch]) -> Outbox:
 
 
 def deduplicate_ids(parts: int, only_additions: bool, inbox: Inbox) -> Outbox:
-    """If only added files were read, every stored article stands, and one with a new row's id is a rival."""
-    stored, recognised, read = inbox[STORED], inbox[_RECOGNISED], inbox[READ]
+    """Chooses one row for each id. It sends the stored signatures of the unchanged rows as CURRENT.
+
+    If only added files were read, every stored article stays. One that has the id of a new row is counted as a rival.
+    """
+    stored = inbox[STORED]
+    signed = inbox[_SIGNED]
+    recognised = inbox[_RECOGNISED]
+    stored_ids = hash_texts(stored["id"])
     if only_additions:
-        recalled = stored.append_column("length", pa.array(np.zeros(len(stored), np.int64)))
-        yield from count(rivals=is_among(hash_texts(stored["id"]), hash_texts(read["id"])).sum())
-    else:
-        recalled = stored.take(find(stored["digest"], recognised["digest"]))
-        recalled = recalled.append_column("length", recognised["length"])
-    rows, losing, repeats = deduplicate(pa.concat_batches([read, recalled]), "digest", "length")
-    losers, id_keys = numbers(losing["digest"]), hash_texts(rows["id"])
-    yield from _LOSERS.by("digest", parts, {"digest": losers})
-    yield from FILTER_KEYS.to(0, {"key": hash_texts(losing["id"])})
-    unchanged = find(stored["digest"], rows["digest"]) >= 0
-    was_there = find(hash_texts(stored["id"]), id_keys) >= 0
-    yield from CURRENT.by("whole_key", parts, columns_of(rows) | {"unchanged": unchanged})
+        recognised = _RECOGNISED.batch(columns_of(stored) | {"length": np.zeros(len(stored), np.int64)})
+        yield from count(rivals=is_among(stored_ids, hash_texts(signed["id"])).sum())
+    rows, losers, repeats = deduplicate(pa.concat_batches([_RECOGNISED.batch(signed), recognised]), "digest", "length")
+    yield from _LOSERS.by("digest", parts, losers)
+    yield from FILTER_KEYS.to(0, {"key": hash_texts(losers["id"])})
+    places = find(stored["digest"], rows["digest"])
+    is_unchanged = places >= 0
+    unchanged = stored.take(places[is_unchanged])
+    yield from CURRENT.by("whole_key", parts, columns_of(unchanged) | {"unchanged": pa.repeat(True, len(unchanged))})
+    distinct = distinct_rows(signed, "digest")
+    is_current = find(numbers(rows["digest"])[~is_unchanged], distinct["digest"]) >= 0
+    yield from _WITHDRAWN.by("whole_key", parts, distinct.filter(~is_current))
+    was_there = find(stored_ids, hash_texts(rows["id"])) >= 0
     yield from count(
         articles=len(rows),
         new=(~was_there).sum(),
-        changed=(was_there & ~unchanged).sum(),
+        changed=(was_there & ~is_unchanged).sum(),
         removed=len(stored) - was_there.sum(),
-        empty=(numbers(rows["size"]) == 0).sum(),
+        empty=(numbers(unchanged["size"]) == 0).sum() + (numbers(distinct["size"])[is_current] == 0).sum(),
         repeats=repeats,
         losers=len(losers),
+        withdrawn=len(signed) - is_current.sum(),
     )
     yield from inbox.pass_on()
+
+
+def current_signatures(scanned: Messages, deduplicated: Messages, parts: int) -> Messages:
+    """CURRENT, kept, with one row for each article."""
+
+    def withdraw(inbox: Inbox) -> Outbox:
+        rows = distinct_rows(inbox[CURRENT], "digest")
+        return CURRENT.to(inbox.part, rows.filter(~is_among(inbox[_WITHDRAWN]["digest"], rows["digest"])))
+
+    signed = scanned[CURRENT]
+    if deduplicated.totals()["withdrawn"]:
+        signed = (signed + deduplicated[_WITHDRAWN]).gather(parts, withdraw).keep()
+    return signed + deduplicated[CURRENT]
 
 
 def collapse_sets(inbox: Inbox) -> Outbox:
@@ -210,8 +242,8 @@ def common_shingles(corpus: Corpus, comparison: Comparison, share: float) -> Arr
     parts = 8 * corpus.parts
 
     def send(_: Batch, articles: pa.RecordBatch) -> Outbox:
-        for piece in pieces(articles):
-            offsets, hashes, keys = comparison.sets(comparison.whole_tokens(piece["text"]))
+        for texts in in_pieces(articles["text"]):
+            offsets, hashes, keys = comparison.sets(comparison.whole_tokens(texts))
             sets = _SHINGLES.batch({"text": keys, "hashes": lists(offsets, hashes)}).filter(np.diff(offsets) > 0)
             yield from _SHINGLES.by("text", parts, distinct_rows(sets, "text"))
 

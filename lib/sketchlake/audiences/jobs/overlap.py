@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.keys import dense_ids, group, hash_texts, lists, numbers
+from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers
 from sketchlake.audiences import definitions
 from sketchlake.audiences.algebra import union_size
 from sketchlake.audiences.collapse import refuse_fewer_users
@@ -26,7 +26,7 @@ from sketchlake.days import DayRange
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.seam import Workload
 from sketchlake.engine.tasks import parts_for
-from sketchlake.similarity.compare import Criterion
+from sketchlake.similarity.compare import Criterion, as_tokens
 from sketchlake.similarity.survey import SIGNATURES, Survey
 from sketchlake.similarity.threshold import Layout, ThresholdJoin
 from sketchlake.sketches import estimate, minhash
@@ -122,7 +122,7 @@ def _unite_days(banding: Banding, min_users: int, inbox: Inbox) -> Outbox:
     columns = columns_of(days.select(["key", *_NAMES]).take(firsts)) | {
         "users": users,
         "bound": bounds,
-        "tokens": lists(united, tokens),
+        "tokens": as_tokens(united, tokens),
         "bands": minhash.band_keys(minhash.merge_stored(days["minhash"], ids, len(firsts)), banding),
         "size": sizes,
         "audit": days["key"].take(firsts),
