@@ -7,10 +7,11 @@ import sys
 
 import sketchlake
 from corpora import write_articles
-from harness import BIN, HERE, main, measure, report, warm
+from harness import BIN, main, measure, report, warm
 from merchants import generated, splink
 from operations import fresh_demo
 from shapes import corpus_of
+from similarity import run_peer
 
 _RUNS = 3
 
@@ -58,10 +59,10 @@ def articles(options):
         )
         warm(source)
         ours = embedded("articles", config)
-        peer = [sys.executable, HERE / "peer_articles.py", "rensa", source, options.work / "peer.parquet", language]
-        theirs = statistics.median(measure(*peer).seconds for _ in range(_RUNS))
-        figure = f"{ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f}x"
-        report(f"near-duplicates in {language} against rensa", figure, "1.5x", theirs >= 1.5 * ours)
+        for peer, least in (("daft", 1), ("rensa", 1.5)):
+            theirs = statistics.median(run_peer(options, peer, source, language).seconds for _ in range(_RUNS))
+            figure = f"{ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f}x"
+            report(f"near-duplicates in {language} against {peer}", figure, f"{least}x", theirs >= least * ours)
 
 
 def merchants(options):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import sys
 import time
 from argparse import Namespace
@@ -16,8 +17,8 @@ from deltalake import DeltaTable
 import sketchlake
 from audiences import REAL_LOGS, config_for, large_log, real_config, run_sketch, sketched, warehouse_of
 from corpora import FILE_ARTICLES, vocabulary, write_articles, write_excerpts, write_part
-from harness import HERE, JOBS, Measured, main, measure, report, submit, warm
-from logs import write_log
+from harness import BIN, HERE, JOBS, Measured, main, measure, report, submit, warm
+from logs import DAYS, FILES, FIRST_SECOND, write_log
 from peer_articles import THRESHOLD, shingles
 
 # Top-five shares of sublinear TF-IDF cosine, on words, jieba's words and character pairs.
@@ -35,15 +36,18 @@ def against(name: str, ours: Measured, peer: Measured, least: float) -> None:
 
 
 def run_articles(
-    options: Namespace, source: Path, related: int, again: bool = False, more: str = ""
+    options: Namespace, source: Path, related: int, again: bool = False, more: str = "", on_spark: bool = False
 ) -> tuple[Measured, Path]:
+    """The `sketchlake` command, which chooses the engine, or else `spark-submit`."""
     warehouse, config = options.work / "articles-warehouse", options.work / "articles.toml"
     keys = f'path = "{source.absolute()}"\nid = "id"\ntext = "text"\nrelated = {related}\n{more}'
     config.write_text(f'warehouse = "{warehouse}"\n[articles]\n{keys}\n')
     if not again:
         shutil.rmtree(warehouse, ignore_errors=True)
     warm(source)
-    return submit(JOBS / "similar_articles.py", "-c", config), warehouse
+    if on_spark:
+        return submit(JOBS / "similar_articles.py", "-c", config), warehouse
+    return measure(BIN / "sketchlake", "articles", "-c", config), warehouse
 
 
 def corpus(options: Namespace, articles: int, boilerplate: int = 0) -> Path:
@@ -64,31 +68,66 @@ def planted_pairs(source: Path) -> dict[tuple[str, str], float]:
     return {pair: jaccard for pair, jaccard in pairs.items() if jaccard >= THRESHOLD}
 
 
+def median_run(runs: list[Measured]) -> Measured:
+    seconds = statistics.median_low(run.seconds for run in runs)
+    return next(run for run in runs if run.seconds == seconds)
+
+
+def run_peer(options: Namespace, peer: str, source: Path, *arguments: str) -> Measured:
+    """DAFT_PYTHON may name the Python of a newer Daft, which needs an older PyArrow than sketchlake does."""
+    python = os.environ.get("DAFT_PYTHON", sys.executable) if peer == "daft" else sys.executable
+    warm(source)
+    return measure(python, HERE / "peer_articles.py", peer, source, options.work / "peer.parquet", *arguments)
+
+
+def report_pairs(name: str, pairs: pa.Table, truth: dict[tuple[str, str], float], is_ours: bool = False) -> None:
+    """A pair is wrong if it is under the threshold, or if it comes with another Jaccard than the true one."""
+    found = {tuple(sorted((row["id_a"], row["id_b"]))): row.get("jaccard") for row in pairs.to_pylist()}
+    recall = len(found.keys() & truth.keys()) / len(truth)
+    wrong = sum(pair not in truth or jaccard not in (None, truth[pair]) for pair, jaccard in found.items())
+    figure = f"recall {recall:.2%} of {len(truth)}, {wrong} wrong"
+    report(f"  pairs of {name}", figure, *(("99.5%, none", recall >= 0.995 and not wrong) if is_ours else ()))
+
+
 def duplicates(options: Namespace) -> None:
+    """The median of three runs each, taken in turns. rensa and Spark take longer, and run once."""
     source = corpus(options, 2_000_000)
-    ours, warehouse = run_articles(options, source, 0)
-    found = {(row["id_a"], row["id_b"]): row["jaccard"] for row in stored(warehouse, "article_pairs").to_pylist()}
+    truth = planted_pairs(source)
+    rensa = run_peer(options, "rensa", source)
+    rensa_pairs = pq.read_table(options.work / "peer.parquet")
+    runs: dict[str, list[Measured]] = {"daft": [], "ours": []}
+    for _ in range(3):
+        shutil.rmtree(options.work / "articles-warehouse", ignore_errors=True)  # so that Daft never waits for our disk
+        runs["daft"].append(run_peer(options, "daft", source))
+        run, warehouse = run_articles(options, source, 0)
+        runs["ours"].append(run)
+    ours = median_run(runs["ours"])
+    against("near-duplicates against Daft", ours, median_run(runs["daft"]), 1)
+    against("near-duplicates against rensa", ours, rensa, 2)
+    report_pairs("ours", stored(warehouse, "article_pairs"), truth, is_ours=True)
+    report_pairs("Daft", pq.read_table(options.work / "peer.parquet"), truth)
+    report_pairs("rensa", rensa_pairs, truth)
+    on_spark = run_articles(options, source, 0, on_spark=True)[0]
+    report("  through spark-submit", f"{on_spark.seconds:.1f} s; largest worker {on_spark.worker_mb} MB")
+
+
+def update(options: Namespace) -> None:
+    """A tenth of the articles, all of them, and then one more file."""
+    tenth = run_articles(options, corpus(options, 200_000), 0)[0]
+    source = corpus(options, 2_000_000)
+    full, warehouse = run_articles(options, source, 0)
+    figure = f"{tenth.seconds:.1f} s and {tenth.worker_mb} MB, then {full.seconds:.1f} s and {full.worker_mb} MB"
+    report("ten times the articles", figure, "10x at most", full.seconds <= 10 * tenth.seconds)
     added = len(list(source.glob("*.parquet")))
     try:
         write_part(source, added, vocabulary())
-        update = run_articles(options, source, 0, again=True)[0]
+        again = run_articles(options, source, 0, again=True)[0]
     finally:
         (source / f"part-{added:03}.parquet").unlink()
+    share = again.seconds / full.seconds
+    figure = f"{again.seconds:.1f} s and {again.worker_mb} MB; {share:.2f} of a full run"
+    report(f"with {1 / added:.0%} new articles", figure, "0.2", share <= 0.2)
     steps = dict(max(stored(warehouse, "runs").to_pylist(), key=lambda run: run["finished_at"])["timings"])
-    tiny = options.work / "tiny-articles.parquet"
-    pq.write_table(pq.read_table(source / "part-000.parquet").take([*range(200), FILE_ARTICLES * 9 // 10]), tiny)
-    start_up = run_articles(options, tiny, 0)[0].seconds
-    warm(source)
-    peer = measure(sys.executable, HERE / "peer_articles.py", "rensa", source, options.work / "peer.parquet")
-    against("near-duplicates against rensa", ours, peer, 2)
-    truth = planted_pairs(source)
-    recall, wrong = len(found.keys() & truth.keys()) / len(truth), len(found.items() - truth.items())
-    report(
-        "  pairs", f"recall {recall:.2%} of {len(truth)}, {wrong} wrong", "99.5%, none", recall >= 0.995 and not wrong
-    )
-    share = (update.seconds - start_up) / (ours.seconds - start_up)
-    figure = f"{update.seconds:.1f} s; {share:.2f} of a full run past the {start_up:.1f} s that 200 articles take"
-    report(f"  with {1 / added:.0%} new articles", figure, "0.2", share <= 0.2)
     report("  its steps", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in steps.items()))
 
 
@@ -159,7 +198,7 @@ def related_update(options: Namespace) -> None:
 
 def mllib(options: Namespace) -> None:
     source = corpus(options, 2_000_000)
-    ours = run_articles(options, source, 0)[0]
+    ours = run_articles(options, source, 0, on_spark=True)[0]
     against(
         "near-duplicates against MLlib",
         ours,
@@ -276,6 +315,37 @@ def recommend(options: Namespace) -> None:
     check_top_ten("large log", warehouse_of(log), truth, ours.seconds)
 
 
+def write_views(folder: Path, events: int, front_page_share: float) -> Path:
+    """Users with two events on average, and 50,000 items. Item 0 gets this share of the events."""
+    if not (folder / "_SUCCESS").exists():
+        folder.mkdir(exist_ok=True)
+        rng = np.random.default_rng(0)
+        rows = events // FILES
+        for part in range(FILES):
+            seconds = FIRST_SECOND + (part * rows + np.arange(rows)) * DAYS * 86_400 // events
+            columns = {
+                "uid": rng.integers(events // 2, size=rows),
+                "ts": pa.array(seconds, pa.timestamp("s", "UTC")),
+                "sku": rng.integers(50_000, size=rows) * (rng.random(rows) >= front_page_share),
+            }
+            pq.write_table(pa.table(columns), folder / f"part-{part:02}.parquet")
+        (folder / "_SUCCESS").touch()
+    return folder
+
+
+def dominant_item(options: Namespace) -> None:
+    """Three users in four have one item. It runs on Spark, where the memory of one task can be measured."""
+    events = int(48e6 * options.scale)
+    for name, share in (("without", 0), ("with", 0.5)):
+        log = write_views(options.work / f"views-{events}-{name}-dominant", events, share)
+        for method in ("auto", "jaccard"):
+            shutil.rmtree(warehouse_of(log), ignore_errors=True)
+            warm(log)
+            section = f'[recommend]\nitem = "sku"\nmethod = "{method}"\n'
+            used = run_with(config_for(log, []), section, "recommend_items.py")
+            report(f"recommend {name} a dominant item, {method}", f"{used.seconds:.1f} s, worker {used.worker_mb} MB")
+
+
 def real(options: Namespace) -> None:
     if not options.data:
         return
@@ -303,6 +373,7 @@ def real(options: Namespace) -> None:
 if __name__ == "__main__":
     parts = (
         duplicates,
+        update,
         new_text,
         excerpts,
         mllib,
@@ -313,6 +384,7 @@ if __name__ == "__main__":
         overlap,
         many_segments,
         recommend,
+        dominant_item,
         real,
     )
     main({part.__name__: part for part in parts}, __doc__)
