@@ -6,11 +6,13 @@ import pytest
 
 from oracles import pairs_over, union_find
 from sketchlake.arrays.keys import scramble, unlist
+from sketchlake.engine.channels import Inbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import EngineRequest, Workload
 from sketchlake.engine.session import open_engine
 from sketchlake.similarity import components
+from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter, with_repeated_key
 from sketchlake.similarity.buckets import prefix_entries
 from sketchlake.similarity.compare import Criterion, all_pairs, as_tokens, brute_force, verify
 from sketchlake.sketches import minhash
@@ -79,6 +81,24 @@ def test_banding_finds_pairs_at_the_threshold(threshold, union):
     )
     assert (a == b).mean() == pytest.approx(threshold**banding.rows, rel=0.03)
     assert (a == b).any(axis=1).mean() > 0.995 - 3 * (0.005 / pairs) ** 0.5
+
+
+@pytest.mark.parametrize(("bits", "most_others"), [(64, 2 / 10_000), (16, 1.2 / 200)])
+def test_a_bloom_filter_passes_all_its_keys_and_few_others(bits, most_others):
+    keys, others = np.split(scramble(np.arange(10**6)), [2**16 - 1])  # so many keys that the filter is full
+    with open_engine(EngineRequest("embedded"), "UTC", Steps(), Workload(0)) as engine:
+        bloom_filter = BloomFilter.of(Messages.of_driver(engine, FILTER_KEYS.to(0, {"key": keys})), bits)
+    assert bloom_filter.passes(keys).all()
+    assert bloom_filter.passes(others).mean() < most_others
+
+
+def test_no_row_with_a_repeated_key_is_dropped():
+    keys = scramble(np.random.default_rng(0).integers(2 * 10**6, size=200_000))
+    kept = with_repeated_key(Inbox(0, FILTER_KEYS.to(0, {"key": keys})), FILTER_KEYS, "key")["key"].to_numpy()
+    distinct, counts = np.unique(keys, return_counts=True)
+    repeated = distinct[counts > 1]
+    assert kept[np.isin(kept, repeated)].tolist() == keys[np.isin(keys, repeated)].tolist()
+    assert len(kept) < 0.15 * len(keys)
 
 
 @pytest.mark.parametrize("one_task_edges", [10**6, 300])

@@ -3,6 +3,7 @@
 All the bits of a key are in one 64-bit word, so a test reads memory once. The keys must be hashes.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from sketchlake.engine.messages import Messages
 FILTER_KEYS = Channel("filter keys", key=pa.int64())  # sent to part 0
 _WORDS = Channel("words", words=pa.binary())
 _MOST_WORDS = 4 << 20  # Every task is sent the filter, so it has at most 32 MB.
-_BITS_PER_KEY = 4
+_BITS_SET = 4  # by each key
 _BATCH_ROWS = 1 << 14  # A full message has more, and is then read without a copy.
 
 
@@ -27,9 +28,12 @@ class BloomFilter:
     words: Array
 
     @classmethod
-    def of(cls, messages: Messages) -> "BloomFilter":
-        """Of the FILTER_KEYS. Up to 4 million keys, it lets about one other key in 5,000 through, or fewer."""
-        (collected,) = messages.stream(FILTER_KEYS).gather(1, _fill).collect(_WORDS)
+    def of(cls, messages: Messages, bits: int = 64) -> "BloomFilter":
+        """Of the FILTER_KEYS, with at least so many bits for each key until it reaches its largest size.
+
+        With 64 bits it lets about one other key in 10,000 through, and with 16 bits about one in 200.
+        """
+        (collected,) = messages.stream(FILTER_KEYS).gather(1, functools.partial(_fill, bits)).collect(_WORDS)
         return cls(np.frombuffer(collected["words"][0].as_py() if len(collected) else bytes(8), np.int64))
 
     def passes(self, keys: Array) -> Array:
@@ -52,14 +56,14 @@ def with_repeated_key(inbox: Inbox, channel: Channel, key: str) -> pa.RecordBatc
     return channel.whole([batch.filter(repeated.passes(batch[key])) for batch in batches])
 
 
-def _fill(inbox: Inbox) -> Outbox:
+def _fill(bits: int, inbox: Inbox) -> Outbox:
     """The number of keys is known only at the end. So the largest filter is filled, and then folded to its size."""
     words = np.zeros(_MOST_WORDS, np.int64)
     added = 0
     for batch in inbox.stream(FILTER_KEYS):
         _add(words, numbers(batch["key"]))
         added += len(batch)
-    size = min(_MOST_WORDS, 1 << max(12, added.bit_length()))
+    size = min(_MOST_WORDS, 1 << max(12, (added * bits // 64).bit_length()))
     yield from _WORDS.to(0, {"words": [np.bitwise_or.reduce(words.reshape(-1, size)).tobytes()]})
 
 
@@ -72,7 +76,7 @@ def _word_of(words: Array, key: int) -> int:
 def _bits_of(key: int) -> int:
     """The lowest bits of a key choose its word and the highest its part, so the bits between those are used here."""
     bits = 0
-    for number in range(_BITS_PER_KEY):
+    for number in range(_BITS_SET):
         bits |= 1 << (key >> 26 + 6 * number & 63)
     return bits
 

@@ -26,7 +26,7 @@ from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 
 MEMBERS = Channel("members", user=pa.string())
 _PART_ROWS = 4_000_000
-_FILTER_BITS = 16  # for each key, so that about one other user in 16 passes
+_FILTER_BITS = 16  # for each key, so that about one other user in 200 passes
 
 
 def evaluate(flags: Flags, sent: Messages, questions: Sequence[Question], days: Sequence[date]) -> Messages:
