@@ -1,4 +1,4 @@
-"""Spark's casts, and its functions on times, in DuckDB's SQL."""
+"""Translates Spark's casts and time functions to DuckDB's SQL."""
 
 import pyarrow as pa
 from sqlglot import exp
@@ -48,7 +48,7 @@ def cast(value: Value, node: exp.Cast, zone: str) -> Value:
         kind = _TYPES[name]
     else:
         raise NeedsSpark
-    # sqlglot makes a TryCast of both, and marks the true one as safe.
+    # sqlglot parses both `cast` and `try_cast` as TryCast. Only a real `try_cast` has the flag "safe".
     return _cast(value, kind, zone, is_lenient=bool(node.args.get("safe")))
 
 

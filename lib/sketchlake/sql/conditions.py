@@ -1,7 +1,4 @@
-"""The text of a Spark SQL expression on one row: its parse tree, and the columns that it uses.
-
-sqlglot takes a tenth of a second to import, so it is imported only when there is an expression to parse.
-"""
+"""A Spark SQL expression on one row: its text, its parse tree, and the columns that it uses."""
 
 from __future__ import annotations
 
@@ -29,7 +26,7 @@ class Condition:
         return list(_columns(self))
 
     def words(self) -> list[str]:
-        """Its names and literals, among which is every field that it takes from a struct."""
+        """Return all tokens of the expression. They include the name of every struct field that it uses."""
         from sqlglot.dialects.spark import Spark
 
         return [token.text for token in Spark().tokenize(self.text)]
@@ -56,9 +53,10 @@ class Condition:
         return parsed
 
     def parse_as_written(self) -> exp.Expr:
-        """The tree in which each call keeps its name and its arguments.
+        """Return a parse tree in which each function call keeps its original name and arguments.
 
-        `parse` rewrites the functions that sqlglot knows, and gives one node to some that differ in Spark.
+        `parse` rewrites the functions that sqlglot knows. It gives the same node to some functions that behave
+        differently in Spark.
         """
         import sqlglot
         from sqlglot import TokenType
@@ -90,7 +88,7 @@ def column_name(node: exp.Column) -> str:
 
 
 def function_name(node: exp.Expr) -> str:
-    """In lower case. An operator has the name of its node."""
+    """Return the function's name in lower case. For an operator, return the name of its node, such as "add"."""
     from sqlglot import exp
 
     if isinstance(node, exp.Anonymous):

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from sketchlake.sql.inputs import Input
 
-# The translation can call nothing that opens a file. These settings hold even if it had a fault.
+# The translation never calls a function that opens a file. These settings would prevent it even after a bug.
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,
     "enable_external_access": False,
@@ -38,7 +38,7 @@ _local = threading.local()
 
 
 def connection(zone: str = "UTC") -> duckdb.DuckDBPyConnection:
-    """This thread's own. A forked process does not use its parent's."""
+    """Return this thread's DuckDB connection. A forked process does not reuse the connection of its parent."""
     import duckdb
 
     opened = vars(_local).setdefault("connections", {})
@@ -46,7 +46,7 @@ def connection(zone: str = "UTC") -> duckdb.DuckDBPyConnection:
     if key not in opened:
         own = duckdb.connect(config=_SETTINGS)
         own.execute("SET TimeZone = ?", [zone])
-        own.execute("SET Calendar = 'gregorian'")  # or the machine's locale chooses it
+        own.execute("SET Calendar = 'gregorian'")  # Otherwise the machine's locale chooses it.
         own.create_function("full_lower", lambda text: text.lower(), ["VARCHAR"], "VARCHAR")
         own.create_function("full_upper", lambda text: text.upper(), ["VARCHAR"], "VARCHAR")
         own.execute("SET lock_configuration = true")
@@ -56,11 +56,12 @@ def connection(zone: str = "UTC") -> duckdb.DuckDBPyConnection:
 
 @dataclass(frozen=True)
 class Clock:
-    """How times are read."""
+    """The settings for reading text as a time."""
 
     zone: str = "UTC"
     date_order: str | None = None
-    time_columns: tuple[str, ...] = ()  # the job rejects the rows whose time it cannot read, so they need not stop it
+    # A bad value in one of these columns does not stop the run, because the job rejects its row.
+    time_columns: tuple[str, ...] = ()
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Evaluator:
     _translated: dict[tuple[pa.DataType, ...], tuple[list[Input], Value]] = field(default_factory=dict)
 
     def translated(self, types: Mapping[str, pa.DataType]) -> tuple[list[Input], Value]:
-        """For columns of these SQL types. Raises NeedsSpark."""
+        """Return the inputs and the translation for columns of these SQL types. It may raise NeedsSpark."""
         from sketchlake.sql.inputs import TypedExpression  # these import sqlglot
         from sketchlake.sql.translation import translate
 
@@ -87,15 +88,15 @@ class Evaluator:
         return self._translated[key]
 
     def check_test(self, kind: pa.DataType) -> None:
-        if kind not in (BOOLEAN, TEXT, pa.null()):  # text is a bare true/false column of a CSV file
+        if kind not in (BOOLEAN, TEXT, pa.null()):  # In a CSV file, a true/false column is text.
             raise UserError(f"{self.what} gives a {kind}, not true or false. Add a comparison.")
 
     def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        """`columns` has those that the expression names, and no others."""
+        """`columns` must have exactly the columns that the expression uses."""
         if len(columns) == 1:
             [(name, column)] = columns.items()
             if pa.types.is_dictionary(column.type) and len(column.dictionary) < rows:
-                # The dictionary may have a bad value that none of these rows has. The rows themselves then decide.
+                # The dictionary may contain a bad value that no row uses. After an error, evaluate the rows themselves.
                 with suppress(UserError):
                     return self._for_distinct_values(name, column)
         return self._for_each_row(columns, rows)
@@ -122,7 +123,7 @@ class Evaluator:
         return results if pa.types.is_nested(value.type) else results.cast(value.type)
 
     def supplied(self, wanted: Input, column: pa.Array) -> pa.Array:
-        """The column as the expression takes it."""
+        """Convert a column to the form that the expression needs."""
         from sketchlake.sql.inputs import Reading
 
         if wanted.reading == Reading.USUAL_HOSTS:
@@ -138,7 +139,7 @@ class Evaluator:
         return plain(column).cast(wanted.type, safe=False)
 
     def _times(self, wanted: Input, text: pa.Array) -> pa.Array:
-        """As with numbers, text without a digit is a missing value, and so is a placeholder of zeros."""
+        """Read text as times. Text without a digit is null, as for numbers. So is a placeholder such as 0000-00-00."""
         from sketchlake.sql.inputs import Reading
 
         instants = to_instants(text, self.clock.zone, self.clock.date_order)
@@ -151,6 +152,6 @@ class Evaluator:
             if len(unread := unread.filter(pc.match_substring_regex(unread, "[1-9]"))):
                 raise UserError(
                     f"Cannot evaluate {self.what}: the value {unread[0].as_py()!r} of {wanted.column} is not a time. "
-                    "Mend the input, set `date_order`, or convert the column with try_cast(... AS TIMESTAMP)."
+                    "Fix the input, set `date_order`, or convert the column with try_cast(... AS TIMESTAMP)."
                 )
         return instants

@@ -1,4 +1,4 @@
-"""The columns that an expression is given, under names that are safe in any SQL."""
+"""The input columns of an expression. They are renamed to c0, c1 and so on, which is safe in any SQL dialect."""
 
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -13,11 +13,11 @@ from sketchlake.sql.types import INSTANT, TEXT
 
 
 class Reading(Enum):
-    """What is made of a column before the expression gets it."""
+    """How a column is converted before the expression gets it."""
 
     AS_STORED = auto()
-    TIMES = auto()  # of text in any form that a log's time may have
-    TRIED_TIMES = auto()  # the same, but text that is no time is null, and does not stop the run
+    TIMES = auto()  # text is read as a time, in any form that a log's time may have
+    TRIED_TIMES = auto()  # the same, but invalid text becomes null and does not stop the run
     USUAL_HOSTS = auto()
 
 
@@ -28,7 +28,7 @@ class Input(NamedTuple):
 
 
 class TypedExpression:
-    """An expression on columns of known types. The input at place 3 of `inputs` is called `c3`."""
+    """An expression together with the types of its columns. The input at index 3 of `inputs` is named `c3`."""
 
     def __init__(self, condition: Condition, types: Mapping[str, pa.DataType]) -> None:
         self.text = condition.text
@@ -50,7 +50,7 @@ class TypedExpression:
         return self.name_for(self.input_of(node))
 
     def name_for(self, wanted: Input) -> str:
-        """It becomes an input if it is none yet."""
+        """Return the name of an input, and add the input if it is new."""
         if wanted not in self.inputs:
             self.inputs.append(wanted)
         return f"c{self.inputs.index(wanted)}"

@@ -1,4 +1,4 @@
-"""Spark's ways into structs, maps and arrays, in DuckDB's SQL."""
+"""Translates Spark's access to structs, maps and arrays to DuckDB's SQL."""
 
 import pyarrow as pa
 
@@ -9,7 +9,7 @@ from sketchlake.sql.values import NULL, NeedsSpark, Value, expect, text_constant
 
 
 def field(owner: Value, name: str) -> Value:
-    """Of a struct, of each struct in an array, or the value under a map's key."""
+    """Get a field of a struct, the field of each struct in an array, or the value of a map's key."""
     if owner.type == NULL.type:
         return NULL
     if is_list(owner.type):
@@ -24,7 +24,7 @@ def field(owner: Value, name: str) -> Value:
 
 
 def element(name: str, container: Value, index: Value) -> Value:
-    """By `[]`, `get`, `element_at` or `try_element_at`."""
+    """Translate `[]`, `get`, `element_at` or `try_element_at`."""
     if container.type == NULL.type:
         return NULL
     if pa.types.is_struct(container.type) and name == "[]" and isinstance(index.constant, str):
@@ -46,7 +46,7 @@ def element(name: str, container: Value, index: Value) -> Value:
 
 
 def any_item(array: Value, item: Value, test: Value, sought: Value | None = None) -> Value:
-    """True if the test holds for an item. Otherwise null if it is unknown for one, and else false."""
+    """True if the test is true for any item. Otherwise null if the test is null for any item, and false if not."""
     ranks = f"list_transform({array}, lambda {item}: CASE {test} WHEN true THEN 2 WHEN false THEN 0 ELSE 1 END)"
     found = f"[false, NULL, true][list_max(list_append({ranks}, 0)) + 1]"
     is_known = f"{array} IS NOT NULL" + (f" AND {sought} IS NOT NULL" if sought else "")

@@ -1,4 +1,4 @@
-"""Spark's arithmetic in DuckDB's SQL."""
+"""Translates Spark's arithmetic to DuckDB's SQL."""
 
 from decimal import Decimal
 
@@ -21,7 +21,7 @@ def number_constant(written: str) -> Value:
 
 
 def arithmetic(name: str, left: Value, right: Value) -> Value:
-    """Every integer is widened to 64 bits, so a sum that overflows one of Spark's smaller types is right here."""
+    """Every integer is widened to 64 bits. So a sum that would overflow a smaller type in Spark is correct here."""
     kinds = {left.type, right.type}
     if not all(map(is_number, kinds - {pa.null()})):
         raise NeedsSpark
@@ -60,7 +60,7 @@ def _whole_quotient(left: Value, right: Value) -> Value:
         return Value(f"({left} // {right})", INTEGER)
     if not pa.types.is_decimal(left.type):
         raise NeedsSpark
-    # DuckDB divides decimals as doubles. Without their points they are integers that have the same quotient.
+    # DuckDB divides decimals as doubles. Removing the decimal points gives integers with the same quotient.
     dividend, divisor = (f"CAST(replace(CAST({each} AS VARCHAR), '.', '') AS HUGEINT)" for each in (left, right))
     return Value(f"CAST({dividend} // {divisor} AS BIGINT)", INTEGER)
 
@@ -79,7 +79,7 @@ def _decimal_arithmetic(name: str, left: Value, right: Value) -> Value:
 
 
 def _decimal_quotient(left: Value, right: Value) -> Value:
-    """Only by a literal, as in `cents / 100.0`. It has the scale that Spark gives it, and 15 digits that are right."""
+    """Divide a decimal by a literal, as in `cents / 100.0`. The result has Spark's scale, and 15 correct digits."""
     divisor = Decimal(right.constant or 0)
     scale = max(6, decimal_digits(left.type)[1] + len(divisor.as_tuple().digits) + 1)
     if not divisor or scale > 12:
@@ -89,7 +89,7 @@ def _decimal_quotient(left: Value, right: Value) -> Value:
 
 
 def rounded(name: str, value: Value, places: int) -> Value:
-    """`round`, `floor` or `ceil`."""
+    """Translate `round`, `floor` or `ceil`."""
     if pa.types.is_integer(value.type) and places >= 0:
         return value
     if pa.types.is_decimal(value.type) and places >= 0:
@@ -101,6 +101,6 @@ def rounded(name: str, value: Value, places: int) -> Value:
     if name != "round":
         limited = f"CASE WHEN {value} >= {2**63} THEN {2**63 - 1} WHEN {value} <= {-(2**63)} THEN {-(2**63)}"
         return Value(f"CASE WHEN isnan({value}) THEN 0 ELSE {limited} ELSE {name}({value})::BIGINT END END", INTEGER)
-    # Spark rounds the shortest text of a double, so 1.005 goes up, though the double lies just below it.
+    # Spark rounds the shortest decimal text of a double. So 1.005 rounds up, although the double is slightly smaller.
     exact = f"CAST(CAST({value} AS VARCHAR) AS DECIMAL(38, {places}))"
     return Value(f"CASE WHEN abs({value}) < 1e17 THEN {exact}::VARCHAR::DOUBLE ELSE {value} END", DOUBLE)

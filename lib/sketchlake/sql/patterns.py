@@ -1,4 +1,4 @@
-"""Java's regular expressions and its grammar of URLs, which Spark follows, in the syntax of RE2, which DuckDB uses."""
+"""Regular expressions and the grammar of URLs. Spark follows Java, and this rewrites them for DuckDB's RE2."""
 
 import re
 import warnings
@@ -29,9 +29,11 @@ class Pattern(NamedTuple):
 
 
 def java_pattern(written: str, gives_text: bool) -> Pattern:
-    """Raises NeedsSpark for what RE2 lacks or reads differently, such as look-arounds and back-references.
+    """Translate a Java regular expression to RE2.
 
-    Where the match `gives_text`, and is not only tested, `$` may stand at the very end alone.
+    It raises NeedsSpark for features that RE2 lacks or treats differently, such as look-arounds and back-references.
+    `gives_text` means that the matched text is used, and not only tested. In that case, `$` is allowed only at the very
+    end.
     """
     ignores_case = written.startswith("(?i)")
     written = written.removeprefix("(?i)")
@@ -43,7 +45,7 @@ def java_pattern(written: str, gives_text: bool) -> Pattern:
             groups = re.compile(written).groups
     except (re.error, FutureWarning):
         raise NeedsSpark from None
-    has_end = gives_text and tokens[-1:] == ["$"] and not _has_outer_bar(tokens)
+    has_end = gives_text and tokens[-1:] == ["$"] and not _has_top_level_alternation(tokens)
     tokens = tokens[:-1] if has_end else tokens
     for token, following in zip(tokens, [*tokens[1:], "|"], strict=False):
         if token == "$" and (gives_text or following not in ")|"):
@@ -52,7 +54,7 @@ def java_pattern(written: str, gives_text: bool) -> Pattern:
     return Pattern(text, has_end, groups, re.search(written, "") is not None)
 
 
-def _has_outer_bar(tokens: list[str]) -> bool:
+def _has_top_level_alternation(tokens: list[str]) -> bool:
     depth = 0
     for token in tokens:
         depth += token.startswith("(") - (token == ")")
@@ -84,7 +86,8 @@ def _set_in_re2(token: str, ignores_case: bool) -> str:
     return f"{opening}{text}]"
 
 
-# RFC 2396, as java.net.URI reads it. It allows any character beyond ASCII that is no space and no control.
+# The rest is RFC 2396, as java.net.URI implements it. Java also allows non-ASCII characters, except spaces and control
+# characters.
 def _characters(signs: str) -> str:
     return rf"(?:[\w\-!.~'()*{signs}]|%[0-9A-Fa-f]{{2}}|[^\x00-\x9f\p{{Z}}])"
 

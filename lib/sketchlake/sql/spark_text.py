@@ -1,4 +1,7 @@
-"""An expression for Spark itself to evaluate. It stays as the user wrote it, apart from the names of its columns."""
+"""Writes an expression for Spark itself to evaluate.
+
+The user's text is kept. Only the column names change, and text that is used as a number is converted.
+"""
 
 import pyarrow as pa
 from sqlglot import exp
@@ -11,13 +14,14 @@ from sketchlake.sql.values import ISO_TIME, NUMBER_ADVICE, PLAIN_NUMBER
 
 
 def spark_sql(expression: TypedExpression, prefix: str) -> str:
-    """The input `c3` is the column of that name with the prefix."""
+    """Each input gets the prefix: with the prefix `s0`, the input `c3` is the column `s0c3`."""
     edits: dict[tuple[int, int], str] = {}
     for node in expression.columns:
         name = prefix + expression.name_of(node)
         parent = node.parent
         if parent and expression.uses.is_ordered_text_pair(parent):
-            left, right = parent.this, parent.expression
+            left = parent.this
+            right = parent.expression
             names = [prefix + expression.name_of(side) for side in (left, right)]
             edits[_span(left)[0], _span(right)[1]] = _ordered_pair(names, ORDERINGS[function_name(parent)])
         elif expression.input_of(node).type == TEXT and (kind := expression.uses.number_type(node)):
@@ -27,7 +31,8 @@ def spark_sql(expression: TypedExpression, prefix: str) -> str:
     text = expression.text
     for literal in expression.tree.find_all(exp.Literal):
         if literal.is_string and literal.meta and (kind := expression.uses.number_type(literal)):
-            start, end = literal.meta["start"], literal.meta["end"] + 1
+            start = literal.meta["start"]
+            end = literal.meta["end"] + 1
             edits[start, end] = _as_number(text[start:end], kind)
     for (start, end), replacement in sorted(edits.items(), reverse=True):
         text = f"{text[:start]} {replacement} {text[end:]}"

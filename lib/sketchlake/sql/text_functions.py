@@ -1,4 +1,4 @@
-"""Spark's functions on text in DuckDB's SQL."""
+"""Translates Spark's text functions to DuckDB's SQL."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from sketchlake.sql.types import BOOLEAN, INTEGER, TEXT
 from sketchlake.sql.values import NeedsSpark, Value, expect, quoted, refusal
 
 _TEXTS = pa.list_(TEXT)
-# For these letters Unicode's full mapping of case, which Spark uses, is not DuckDB's one letter for another.
+# Spark uses Unicode's full case mapping, and DuckDB maps one letter to one letter. They differ for these letters.
 _LOWER = "CASE WHEN regexp_matches({0}, '[İΣ]') THEN full_lower({0}) ELSE lower({0}) END"
 _UPPER_EXCEPTIONS = r"[ßŉǰΐΰև\x{{1E96}}-\x{{1E9A}}\x{{1F50}}-\x{{1FFC}}\x{{FB00}}-\x{{FB17}}]"
 _UPPER = f"CASE WHEN regexp_matches({{0}}, '{_UPPER_EXCEPTIONS}') THEN full_upper({{0}}) ELSE upper({{0}}) END"
@@ -107,7 +107,7 @@ def _regexp_extract(text: Value, pattern: Value, group: Value | None = None) -> 
     number = whole_number_of(group) if group else 1
     if not 0 <= number <= min(found.groups, 8):
         raise NeedsSpark
-    # A group around the whole match leaves out the line break that `$` stands before.
+    # The extra group keeps a final line break, which `$` also matches, out of the result.
     enclosed = found._replace(text=f"({found.text})").whole
     return Value(f"regexp_extract({text}, {quoted(enclosed)}, {number + 1})", TEXT)
 
@@ -120,7 +120,7 @@ def _regexp_replace(text: Value, pattern: Value, replacement: Value) -> Value:
         raise NeedsSpark
     sought = found.text
     written = written.replace("$", "\\")
-    if found.has_end:  # the line break that `$` stands before is put back
+    if found.has_end:  # `$` also consumes a final line break, so put it back.
         sought += rf"({patterns.LAST_LINE_BREAK})\z"
         written += f"\\{found.groups + 1}"
     return Value(f"regexp_replace({text}, {quoted(sought)}, {quoted(written)}, 'g')", TEXT)
@@ -149,7 +149,7 @@ def _substring_index(text: Value, separator: Value, count: Value) -> Value:
 
 
 def _try_parse_url(url: Value, part: Value, key: Value | None = None) -> Value:
-    """A first pattern checks the whole URL, so that a short one can take the part."""
+    """One pattern validates the whole URL. A second, much shorter pattern then extracts the part."""
     query = f"CASE WHEN regexp_matches({url}, '^[^#]*[?]') THEN regexp_extract({url}, '[?]([^#]*)', 1) END"
     parts = {
         "HOST": (patterns.URL_WITH_HOST, rf"regexp_extract({url}, '^[^/]*//(?:[^/?#@]*@)?(\[[^\]]*\]|[^/?#:]*)', 1)"),

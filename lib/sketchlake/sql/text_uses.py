@@ -1,7 +1,8 @@
-"""Text that an expression uses as a number or a time, so that it means the same on CSV and JSON as on typed columns.
+"""Finds the text that an expression uses as a number or a time.
 
-Spark would cast '12.5' to an integer for `amount > 0` and fail, and would order '9' after '10'. The place of the text
-in the expression decides how it is read, so no type is guessed from the rows.
+An expression must mean the same on CSV and JSON as on typed columns. Plain Spark does not do this. For `amount > 0` it
+casts '12.5' to an integer and fails, and it sorts '9' after '10'. Here, the position of the text in the expression
+decides how the text is read. No type is guessed from the rows.
 """
 
 import re
@@ -15,7 +16,7 @@ from sketchlake.sql.conditions import column_name, function_name
 from sketchlake.sql.types import TEXT, is_number, is_time
 from sketchlake.sql.values import ISO_TIME
 
-# A double cannot tell long ids apart. This holds 22 digits, and leaves room for sums and small products.
+# A double would round long ids. This type holds 22 digits, and leaves room for sums and small products.
 EXACT = pa.decimal128(32, 10)
 
 ORDERINGS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
@@ -23,7 +24,7 @@ _EQUALITIES = {"eq", "neq", "nullsafeeq", "nullsafeneq", "in"}
 _COMPARISONS = {*ORDERINGS, *_EQUALITIES, "between"}
 _REMAINDERS = {"mod", "pmod", "intdiv"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "abs", "round", "floor", "ceil", *_REMAINDERS}
-_CHOICES = {"paren", "coalesce", "nvl", "ifnull", "nullif", "greatest", "least"}  # they give one of their arguments
+_CHOICES = {"paren", "coalesce", "nvl", "ifnull", "nullif", "greatest", "least"}  # these return one of their arguments
 _TIME_PARTS = {"year", "quarter", "month", "day", "dayofmonth", "dayofweek", "weekday", "hour", "minute", "second"}
 _GIVE_NUMBERS = {"length", "size", "instr", *_TIME_PARTS}
 _GIVE_TIMES = {"date", "to_date", "to_timestamp", "timestamp_seconds", "timestamp_millis", "timestamp_micros"}
@@ -34,10 +35,11 @@ _TAKE_EPOCHS = {"timestamp_seconds", "timestamp_millis", "timestamp_micros"}
 @dataclass(frozen=True)
 class TextUses:
     types: Mapping[str, pa.DataType]  # of the expression's columns
-    _by_parent: dict[int, pa.DataType | None] = field(default_factory=dict)  # a list after IN may have thousands
+    # a cache, because IN may have thousands of items
+    _by_parent: dict[int, pa.DataType | None] = field(default_factory=dict)
 
     def number_type(self, node: exp.Expr) -> pa.DataType | None:
-        """The type to read text as, if this place in the expression calls for a number."""
+        """Return the type to read text as, if the expression needs a number at this node."""
         parent = node.parent
         if parent is None:
             return None
@@ -72,18 +74,18 @@ class TextUses:
             return name != "nullif" and self.is_used_as_time(parent)
         if name in ("add", "sub"):
             return any(isinstance(each, exp.Interval) for each in others)
-        if name in _EQUALITIES:  # a date alone may well be a label
+        if name in _EQUALITIES:  # A date without a time may be a label, so it is compared as text.
             return any(self._is_time(each) and not (each.is_string and ":" not in each.name) for each in others)
         return name in _COMPARISONS and any(map(self._is_time, others))
 
     def is_ordered_text_pair(self, node: exp.Expr | None) -> bool:
-        """Whether it is `a < b` on two text columns, which nothing but their values can decide."""
+        """Whether the node is like `a < b` on two text columns. Only their values can show how to compare them."""
         if node is None or function_name(node) not in ORDERINGS:
             return False
         return all(self._column_type(side) == TEXT for side in node.iter_expressions())
 
     def _arithmetic_type(self, operation: exp.Expr) -> pa.DataType:
-        """Exact, unless the result is divided or multiplied by more than a whole number, where doubles are usual."""
+        """Return EXACT, or a double if the result is divided, or is multiplied by anything but an integer literal."""
         node: exp.Expr | None = operation
         while node is not None and (_is_arithmetic(node) or function_name(node) in _CHOICES):
             name = function_name(node)
@@ -100,7 +102,7 @@ class TextUses:
     def _is_number(self, node: exp.Expr) -> bool:
         name = function_name(node)
         if name in _CHOICES:
-            # A column of numbers beside text is no reason, as in coalesce(user_id, cookie).
+            # A number column next to text does not make the result a number. An example is coalesce(user_id, cookie).
             numbers = [each for each in node.iter_expressions() if self._is_number(each)]
             is_all = len(numbers) == len(list(node.iter_expressions()))
             return is_all or any(not isinstance(each, exp.Column) for each in numbers)

@@ -1,4 +1,4 @@
-"""Writes a Spark SQL expression in DuckDB's SQL, node by node, and works out the type of each."""
+"""Translates a Spark SQL expression to DuckDB's SQL, node by node, and finds the type of each node."""
 
 import itertools
 import re
@@ -36,7 +36,7 @@ _COMPARISONS = ORDERINGS | {
 }
 _CHOICES = {"coalesce": "coalesce", "nvl": "coalesce", "ifnull": "coalesce", "greatest": "greatest", "least": "least"}
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
-# Some functions repeat their argument, so the SQL of a very deep expression would grow without bound.
+# Some translations repeat their argument, so the SQL of a deeply nested expression could grow exponentially.
 _LONGEST_SQL = 1 << 20
 
 
@@ -49,7 +49,7 @@ class _Translator:
     def __init__(self, expression: TypedExpression, zone: str) -> None:
         self._expression = expression
         self._zone = zone
-        self._variables: dict[str, Value] = {}  # of the lambdas around the current node
+        self._variables: dict[str, Value] = {}  # the variables of the lambdas that enclose the current node
         self._lambdas = itertools.count()
 
     def value(self, node: exp.Expr) -> Value:
@@ -121,7 +121,7 @@ class _Translator:
             return numbers.number_constant(node.name)
         if not node.meta:
             raise NeedsSpark
-        # sqlglot reads some escapes in another way than Spark, such as '\d', which in Spark is 'd'.
+        # sqlglot and Spark read some escapes differently. For example, '\d' is 'd' in Spark. So use the original text.
         written = self._expression.text[node.meta["start"] : node.meta["end"] + 1]
         if isinstance(node, exp.RawString):
             return text_constant(written[2:-1])
@@ -139,7 +139,7 @@ class _Translator:
         return values
 
     def _connected(self, node: exp.And | exp.Or) -> Value:
-        """Like Spark, it stops at the first part that decides, so that `b <> 0 AND a / b > 1` is safe."""
+        """Translate AND or OR with short-circuit evaluation, as in Spark, so that `b <> 0 AND a / b > 1` is safe."""
         parts = [self._test(part).sql for part in node.flatten()]
         is_and = isinstance(node, exp.And)
         whole = "(" + (" AND " if is_and else " OR ").join(parts) + ")"
@@ -195,10 +195,11 @@ class _Translator:
                 return numbers.rounded(name, number, whole_number_of(places))
             case (_, [_, _, *_]) if name in _CHOICES:
                 if _CHOICES[name] == "coalesce" and any(each.type == TEXT for each in arguments):
-                    # An id may be a number in one column and text in another. Spark would stop at the first letter.
+                    # An id may be a number in one column and text in another. Spark would fail on the first non-numeric
+                    # id.
                     arguments = [expect(each, TEXT) if pa.types.is_integer(each.type) else each for each in arguments]
-                alike = unified(arguments, self._zone)
-                return Value(f"{_CHOICES[name]}({', '.join(map(str, alike))})", alike[0].type)
+                same_type = unified(arguments, self._zone)
+                return Value(f"{_CHOICES[name]}({', '.join(map(str, same_type))})", same_type[0].type)
             case ("nullif", [first, _]):
                 left, right = self._comparable(nodes)
                 return Value(f"CASE WHEN {left} = {right} THEN NULL ELSE {first} END", first.type)
@@ -209,8 +210,8 @@ class _Translator:
             case ("get" | "element_at" | "try_element_at", [container, index]):
                 return nested.element(name, container, index)
             case ("array", [_, *_]):
-                alike = unified(arguments, self._zone)
-                return Value(f"[{', '.join(map(str, alike))}]", pa.list_(alike[0].type))
+                same_type = unified(arguments, self._zone)
+                return Value(f"[{', '.join(map(str, same_type))}]", pa.list_(same_type[0].type))
             case ("size" | "cardinality" | "array_size" | "array_contains", [Value(type=kind), *_]) if (
                 kind == NULL.type
             ):

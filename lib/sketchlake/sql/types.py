@@ -16,7 +16,7 @@ DATE = pa.date32()
 INSTANT = pa.timestamp("us", "UTC")
 LOCAL_TIME = pa.timestamp("us")
 
-# In the JSON form of a Spark schema. Spark's SQL knows the same names, and DuckDB most of them.
+# The names in the JSON form of a Spark schema. Spark SQL accepts the same names, and DuckDB accepts most of them.
 _SPARK_NAMES = {
     pa.null(): "void",
     TEXT: "string",
@@ -45,7 +45,7 @@ def is_time(kind: pa.DataType) -> bool:
 
 
 def sql_type(kind: pa.DataType) -> pa.DataType:
-    """The type that SQL sees for a stored one. What Spark has no type for, such as a UUID, is text."""
+    """Return the SQL type of a stored type. A type that Spark does not have, such as UUID, becomes text."""
     if pa.types.is_dictionary(kind):
         return sql_type(kind.value_type)
     if pa.types.is_map(kind):
@@ -68,7 +68,7 @@ def sql_type(kind: pa.DataType) -> pa.DataType:
 
 
 def duckdb_name(kind: pa.DataType) -> str:
-    """Of a type of single values."""
+    """Only for types that are not nested."""
     return _DUCKDB_NAMES.get(kind) or spark_name(kind)
 
 
@@ -85,7 +85,7 @@ def spark_name(kind: pa.DataType) -> str:
 
 
 def from_spark(described: Any) -> pa.DataType:
-    """From the `jsonValue()` of a Spark type, which every version has. An unknown type counts as text."""
+    """Convert the `jsonValue()` of a Spark type, which works in every version. An unknown type becomes text."""
     match described:
         case {"type": "struct", "fields": fields}:
             return pa.struct({field["name"]: from_spark(field["type"]) for field in fields})

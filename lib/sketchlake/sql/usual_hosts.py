@@ -1,7 +1,7 @@
-"""The host of a URL of the usual form, in compiled code.
+"""A compiled fast path that extracts the host from ordinary URLs.
 
-Nearly every real log takes its sites from URLs, and the full grammar in `patterns` would be the slowest step of reading
-it. That grammar still judges each URL that this does not accept.
+Most logs get their sites from URLs, and the full grammar in `patterns` would be the slowest step of reading such a log.
+Any URL that the fast path does not accept is still parsed with the full grammar.
 """
 
 import string
@@ -33,7 +33,7 @@ _KINDS = _kinds_of_bytes()
 
 
 def usual_hosts(urls: pa.Array) -> pa.Array:
-    """Null for a URL with a user, a port, an IP address or an odd character, and for any other text."""
+    """Return each URL's host. It is null if the URL has a user, a port, an IP address or an unusual character."""
     offsets, hosts = _hosts(*unpack(urls), _KINDS)
     is_usual = np.diff(offsets) > 0
     if urls.null_count:
@@ -61,7 +61,7 @@ def _hosts(bounds: Array, data: Array, kinds: Array) -> tuple[Array, Array]:
 
 @kernel
 def _after_scheme(data: Array, start: int, end: int, kinds: Array) -> int:
-    """Or the end, if the text does not begin with letters and `://`."""
+    """Return the position after `scheme://`, or `end` if the text does not begin like that."""
     at = start
     while at < end and kinds[data[at]] & _LETTER:
         at += 1
@@ -71,7 +71,11 @@ def _after_scheme(data: Array, start: int, end: int, kinds: Array) -> int:
 
 @kernel
 def _host_end(data: Array, start: int, end: int, kinds: Array) -> int:
-    """Or the start, unless it has labels between points, none with a hyphen at an end, and the last is a word."""
+    """Return the position after the host, or `start` if the host is not ordinary.
+
+    An ordinary host is a list of labels with dots between them. No label starts or ends with a hyphen, and the last
+    label starts with a letter.
+    """
     at = label = start
     while at < end:
         byte = data[np.uint64(at)]
@@ -88,7 +92,7 @@ def _host_end(data: Array, start: int, end: int, kinds: Array) -> int:
 
 @kernel
 def _is_usual_path(data: Array, start: int, end: int, kinds: Array) -> bool:
-    """With its query and its fragment."""
+    """Whether the path, the query and the fragment have only ordinary characters."""
     has_fragment = False
     for at in range(start, end):
         byte = data[np.uint64(at)]

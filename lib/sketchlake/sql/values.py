@@ -1,4 +1,4 @@
-"""A piece of DuckDB SQL with the type that Spark gives it, and Spark's rules for bringing types together."""
+"""A piece of DuckDB SQL with the type that Spark would give it, and Spark's rules for converting types."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from sketchlake.sql.types import BOOLEAN, DATE, DOUBLE, INSTANT, INTEGER, TEXT, 
 
 PLAIN_NUMBER = r"(?i)^ *[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *$"
 ISO_TIME = r"^\d{4}-\d\d?-\d\d?([T ]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?$"
-NUMBER_ADVICE = "is not a plain number. Mend the input, or convert the column with try_cast and replace."
+NUMBER_ADVICE = "is not a plain number. Fix the input, or convert the column with try_cast and replace."
 
 _BLANKS = r"[\x00-\x20\x7f]*"
 _WHOLE = rf"{_BLANKS}[-+]?[0-9]+{_BLANKS}"
@@ -22,7 +22,7 @@ _FLOATING = rf"{_FRACTION}[dDfF]?{_BLANKS}|(?i){_BLANKS}([-+]?inf(inity)?|nan){_
 
 
 class NeedsSpark(Exception):
-    """No test holds this equal to Spark. The argument names the function, once it is known."""
+    """Only Spark can evaluate this, because we have no tested translation. The argument is the function's name."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ def refusal(value: Value, cause: str) -> str:
 
 
 def converted(value: Value, kind: pa.DataType) -> Value:
-    """By DuckDB's own cast, for the pairs of types on which it agrees with Spark's."""
+    """Convert with DuckDB's own cast. Use this only for pairs of types on which DuckDB and Spark agree."""
     if value.type == kind or pa.types.is_nested(kind):
         return Value(value.sql, kind, value.constant)
     return Value(f"CAST({value} AS {duckdb_name(kind)})", kind, value.constant)
 
 
 def expect(value: Value, kind: pa.DataType) -> Value:
-    """A function's argument. Spark would cast one of another type, which is done here only where that is safe."""
+    """Convert a function's argument to the type that it needs. Only Spark's safe implicit casts are translated."""
     if value.type in (kind, pa.null()) or (pa.types.is_integer(value.type) and kind in (INTEGER, TEXT)):
         return converted(value, kind)
     if value.type == TEXT and kind == BOOLEAN:
@@ -68,7 +68,7 @@ def expect(value: Value, kind: pa.DataType) -> Value:
 
 
 def text_as_number(value: Value, kind: pa.DataType) -> Value:
-    """'n/a' is a missing number. '12,5' and '3 kg' are numbers that we would misread, so they stop the run."""
+    """Read text as a number. 'n/a' becomes null. '12,5' and '3 kg' could be misread, so they stop the run."""
     return Value(
         f"CASE WHEN regexp_matches({value}, '{PLAIN_NUMBER}') THEN {converted(value, kind)} "
         f"WHEN regexp_matches({value}, '[0-9]') THEN {refusal(value, NUMBER_ADVICE)} END",
@@ -77,7 +77,7 @@ def text_as_number(value: Value, kind: pa.DataType) -> Value:
 
 
 def cast_text(value: Value, kind: pa.DataType, is_lenient: bool) -> Value:
-    """DuckDB's cast takes more than Spark's, such as '1_000' and '1.5' for an integer, so a pattern goes first."""
+    """Check the text with a pattern first, because DuckDB accepts more than Spark, such as '1.5' as an integer."""
     trimmed = f"regexp_replace({value}, '^{_BLANKS}|{_BLANKS}$', '', 'g')"
     if kind == BOOLEAN:
         read = (
@@ -96,7 +96,7 @@ def cast_text(value: Value, kind: pa.DataType, is_lenient: bool) -> Value:
         raise NeedsSpark
     if is_lenient:
         return Value(read, kind)
-    cause = f"cannot be cast to {duckdb_name(kind)}. Mend the input, or use try_cast."
+    cause = f"cannot be cast to {duckdb_name(kind)}. Fix the input, or use try_cast."
     return Value(f"CASE WHEN {value} IS NOT NULL THEN coalesce({read}, {refusal(value, cause)}) END", kind)
 
 
@@ -117,7 +117,7 @@ def time_constant(value: Value, kind: pa.DataType, zone: str) -> Value:
 
 
 def unified(values: list[Value], zone: str) -> list[Value]:
-    """As their common type, for a comparison or a choice among them."""
+    """Convert the values to their common type, so that they can be compared or be the branches of a CASE."""
     kinds = {value.type for value in values} - {pa.null()}
     others = kinds - {TEXT}
     if len(kinds) <= 1:
@@ -144,14 +144,14 @@ def common_number_type(kinds: set[pa.DataType]) -> pa.DataType:
 
 
 def decimal_digits(kind: pa.DataType) -> tuple[int, int]:
-    """Before the point, and after it."""
+    """Return the number of digits before the decimal point, and the number after it."""
     if pa.types.is_decimal(kind):
         return kind.precision - kind.scale, kind.scale
     return len(str(2**kind.bit_width)), 0
 
 
 def decimal_type(whole_digits: int, scale: int) -> pa.DataType:
-    """Past 38 digits Spark rounds the fraction. Here all of it is kept, and a value that is too large stops the run."""
+    """Above 38 digits, Spark rounds the fraction. We keep the fraction, and a value that is too large stops the run."""
     if whole_digits + scale > 38 and scale > 18:
         raise NeedsSpark
     return pa.decimal128(min(whole_digits + scale, 38), scale)
