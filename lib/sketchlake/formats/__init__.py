@@ -1,1 +1,1 @@
-"""How each kind of file, table and database is read."""
+"""A reader for each kind of file, table and database. `sources/source.py` defines their interface."""

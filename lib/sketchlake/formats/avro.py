@@ -1,4 +1,4 @@
-"""Avro container files, read with fastavro. A file is one task's work."""
+"""Avro container files, read with fastavro. One task reads a whole file."""
 
 import io
 import zlib
@@ -127,7 +127,7 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _with_text(value: Any, kind: pa.DataType) -> Any:
-    """With text in place of each value that is read as text, such as a UUID or a number in a union."""
+    """Convert to text each value that is declared as text, such as a UUID or a number in a union."""
     if value is None:
         return None
     if pa.types.is_struct(kind):

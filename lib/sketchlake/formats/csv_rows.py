@@ -1,7 +1,8 @@
-"""Finds where a row starts in the middle of a CSV file, although a quoted field may hold line breaks.
+"""Finds the start of a row in the middle of a CSV file, so that several tasks can share the file.
 
-A line break is either inside quotes or not. The rows that follow are parsed under both assumptions, and a place where
-both end a row is certain. The tasks on either side of a cut find the same place.
+A quoted field may contain line breaks, so a line break after a cut may or may not be inside quotes. We parse the
+following text under both assumptions. A position where both parses end a row is certainly the start of a row. The tasks
+on both sides of a cut find the same position.
 """
 
 import re
@@ -14,7 +15,10 @@ LONGEST_ROW = 8 << 20
 
 
 def own_rows(file: pa.NativeFile, piece: Piece, delimiter: str, quoting: bool) -> pa.NativeFile | None:
-    """A stream of the piece's rows. Where no place near a cut is certain, the piece before it reads on."""
+    """Return a stream of the piece's rows.
+
+    If no certain row start is near a cut, the previous piece also reads this piece's rows.
+    """
     assert piece.start is not None
     start = _row_start(file, piece.start, piece.size, delimiter, quoting) if piece.start else 0
     if start is None:
@@ -26,13 +30,13 @@ def own_rows(file: pa.NativeFile, piece: Piece, delimiter: str, quoting: bool) -
 
 
 def _row_start(file: pa.NativeFile, cut: int, reach: int, delimiter: str, quoting: bool) -> int | None:
-    """One within reach of the cut, so that the starts keep the order of the cuts."""
+    """Return a row start at most `reach` bytes after the cut, so that the starts are in the order of the cuts."""
     text = file.read_at(LONGEST_ROW + (1 << 20) if quoting else 1 << 20, cut)
     outside = text.find(b"\n") + 1
     if not 0 < outside <= reach:
         return None
     if not quoting or (b'"' not in text and (len(text) - outside > LONGEST_ROW or cut + len(text) == file.size())):
-        return cut + outside  # no row is so long that all this could be inside quotes
+        return cut + outside  # This text is too long to be all inside quotes.
     between = re.escape(delimiter).encode()
     in_quotes = rb'(?:[^"]++|"")*+"'
     bare = rb"[^%b\r\n]*+" % between

@@ -1,7 +1,7 @@
 """A table, a view or a query in MySQL, MariaDB or PostgreSQL, read inside the tasks.
 
-A large table is cut into ranges of its primary key, and each range has a connection of its own. The first and the last
-range are open-ended, so every row is in exactly one of them, whatever is inserted meanwhile.
+A large table is split into ranges of its primary key, and each range has its own connection. The first and the last
+range are open-ended. So every row is in exactly one range, even if rows are inserted during the run.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from sqlglot.expressions import Expr
 
 _SAMPLED_ROWS = 1000
-_BATCH_BYTES, _BATCH_ROWS = 4 << 20, 1 << 15
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 1 << 15
 _PIECE_BYTES = 8 << 20
 _MOST_CONNECTIONS = 16
 _TABLE_NAME = re.compile(r'(?:[\w$.]|`[^`]+`|"[^"]+")+')
@@ -104,7 +105,7 @@ class DatabaseSource(DirectSource):
         return [_Range(condition, snapshot) for condition in conditions]
 
     def _held_snapshot(self) -> str | None:
-        """It lasts as long as this source does, so that a retried task and a second pass see the same rows."""
+        """The snapshot lasts as long as this source, so that a retried task and a second pass see the same rows."""
         with ExitStack() as stack:
             snapshot = stack.enter_context(self._server.connect()).share_snapshot()
             if snapshot:
@@ -156,10 +157,10 @@ class _Reader(DirectReader):
 
 
 def _cut(database: Connection, table: str, key: SelectedColumn, rows: int, count: int) -> list[str]:
-    """Conditions for ranges of about equal rows. The server finds their bounds, so they are in its own order."""
+    """Return conditions for ranges of about equal size. The server finds the bounds, so they follow its collation."""
     is_instant = pa.types.is_timestamp(key.type) and key.type.tz
     if is_instant or pa.types.is_floating(key.type) or pa.types.is_nested(key.type):
-        return ["TRUE"]  # a literal of these may not equal the value that it was made of
+        return ["TRUE"]  # For these types, a literal may differ from the stored value.
     name = database.quoted(key.name)
     conditions = []
     from_bound = past_bound = "TRUE"
@@ -203,7 +204,7 @@ def _is_truth_value(node: Expr, is_in_condition: bool) -> bool:
         return is_in_condition
     if isinstance(parent, exp.Paren):
         return _is_truth_value(parent, is_in_condition)
-    if isinstance(parent, exp.If):  # also a WHEN, which holds a value if its CASE has one
+    if isinstance(parent, exp.If):  # This includes WHEN. In `CASE x WHEN a`, `a` is a value and not a condition.
         is_compared = isinstance(parent.parent, exp.Case) and parent.parent.this is not None
         return node is parent.this and not is_compared
     is_beside_truth = any(isinstance(each, exp.Boolean) for each in parent.iter_expressions())

@@ -1,4 +1,4 @@
-"""CSV and TSV files, read with PyArrow. Each file has its own header, found by the columns asked for."""
+"""CSV and TSV files, read with PyArrow. In each file, the header is found by looking for the requested columns."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ NULLS = ["", "NULL", "null", "\\N", "NaN", "nan"]  # not NA, which is Namibia
 class Header(NamedTuple):
     names: list[str]
     delimiter: str
-    lines: int  # down to and with the header
+    lines: int  # the number of lines up to and including the header
 
     def schema(self, file: InputFile) -> pa.Schema:
         return with_partitions(pa.schema([(name, pa.string()) for name in self.names]), file)
@@ -53,7 +53,7 @@ class Header(NamedTuple):
 
 
 def best_header(candidates: list[Header], wanted: list[str], file: InputFile) -> Header | None:
-    """The first that names the most of the wanted columns."""
+    """Return the first candidate that has the largest number of the wanted columns."""
     filled = [header for header in candidates if any(header.names)]
     best = max(filled, key=lambda header: (header.matches(wanted), -header.lines, len(header.names)), default=None)
     for name in wanted if best else []:
@@ -63,7 +63,7 @@ def best_header(candidates: list[Header], wanted: list[str], file: InputFile) ->
 
 
 def _find_header(file: InputFile, config: SourceConfig, wanted: list[str]) -> Header | None:
-    """Under any usual delimiter."""
+    """Find the header, trying each common delimiter."""
     with reading(file.location), io.TextIOWrapper(file.open(), config.encoding, "replace", newline="") as text:
         lines = [
             line.lstrip("\ufeff") for line in islice(iter(lambda: text.readline(100_000), ""), HEADER_WITHIN_LINES)
@@ -133,13 +133,13 @@ class _Reader(DirectReader):
         header = piece.parts._replace(lines=0) if piece.start else piece.parts
         found = {name: find_column(header.schema(file), name) for name in self.columns}
         used = {column.path[0] for column in found.values() if column} & set(header.names)
-        # The last column comes too, because that is where an unclosed quote hides the rows after it.
+        # Also read the last column, because an unclosed quote makes it swallow the following rows.
         places = sorted({*map(header.names.index, used), len(header.names) - 1})
         ragged: list[str] = []
         with reading(file.location), file.open() if piece.start is None else file.open_seekable() as whole:
             stream = whole if piece.start is None else own_rows(whole, piece, header.delimiter, self.config.quoting)
             for raw in self._batches(stream, header, places, ragged) if stream else ():
-                if not self.has_prose:  # paragraphs can look like rows
+                if not self.has_prose:  # In long texts, normal paragraphs can look like rows.
                     self._check_quotes(raw.columns[-1], header, file)
                 raw = raw.rename_columns([header.names[place] for place in places])
                 texts = {name: decode(raw.column(raw.schema.names.index(name))) for name in used}
@@ -180,9 +180,8 @@ class _Reader(DirectReader):
             strings_can_be_null=True,
         )
         for number, batch in enumerate(arrow_csv.open_csv(stream, reading_options, parsing, converting)):
-            yield (
-                batch if number or not header.lines else batch.slice(1)
-            )  # Arrow cannot skip a header that is the last line
+            # The header is read as a row and dropped here. Arrow cannot skip a header that is the file's last line.
+            yield batch if number or not header.lines else batch.slice(1)
 
     def _check_quotes(self, last_column: pa.Array, header: Header, file: InputFile) -> None:
         for value in last_column.filter(as_mask(pc.match_substring(last_column, "\n"))).to_pylist():
@@ -200,14 +199,19 @@ class _Reader(DirectReader):
 
 
 def _in_another_encoding(batch: pa.RecordBatch, is_broken: Mask) -> Mask:
-    """Where broken text is no exception, the rest is UTF-8 by chance, as some short GB18030 names are."""
+    """Return the rows to reject.
+
+    If invalid UTF-8 is common, the file has another encoding. Its other non-ASCII rows are then valid only by chance,
+    as some short GB18030 names are, so they are rejected too.
+    """
     is_beyond_ascii = np.logical_or.reduce([as_mask(pc.invert(pc.string_is_ascii(each))) for each in batch.columns])
     return is_broken | is_beyond_ascii if 4 * is_broken.sum() > (is_beyond_ascii & ~is_broken).sum() else is_broken
 
 
 def _ragged_lines(rows: list[str], header: Header, file: InputFile) -> Iterator[Malformed]:
-    """Line by line, so that the rows that a stray quote ran together all count."""
-    taken, rows[:] = rows[:], []
+    """Reject each line separately, so that all rows are counted even if a stray quote has joined them."""
+    taken = rows[:]
+    rows[:] = []
     lines = [line for row in taken for line in row.splitlines() if line.strip(f" \t{header.delimiter}")]
     if lines:
         yield Malformed(lines, file.location, "line has more or fewer fields than the header")

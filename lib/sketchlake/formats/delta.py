@@ -1,4 +1,4 @@
-"""Delta tables. PyArrow reads their files, unless the table has a feature that only Spark knows."""
+"""Delta tables. PyArrow reads their files, unless the table uses a feature that only Spark supports."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ class DeltaSource(DirectSource):
             self._uri = _uri(self.config.path)
             table = DeltaTable(self._uri)
             # Every pass reads this version, though the table may grow meanwhile.
-            self._version, self._schema = table.version(), pa.schema(table.schema().to_arrow())
+            self._version = table.version()
+            self._schema = pa.schema(table.schema().to_arrow())
             actions = pa.table(table.get_add_actions())
         except (DeltaError, OSError) as error:
             raise UserError(f"Cannot open the Delta table {self.config.path}: {error}. Check `path`.") from None
@@ -53,7 +54,8 @@ class DeltaSource(DirectSource):
         if window := self.request.window:
             self.searched_rows = sum(file.rows or 0 for file in self._added)
             if self._is_plain and (time := find_column(self._schema, window.column)):
-                unwanted, known = window.unwanted(time.value_type), _time_statistics(actions, time.path)
+                unwanted = window.unwanted(time.value_type)
+                known = _time_statistics(actions, time.path)
                 self._added = list(compress(self._added, (own.must_be_searched(unwanted) for own in known)))
 
     @property
@@ -86,7 +88,7 @@ class DeltaSource(DirectSource):
 
     @property
     def most_rows(self) -> int:
-        return sum(file.rows or file.size for file in self._added)  # a log need not have the counts
+        return sum(file.rows or file.size for file in self._added)  # The log may lack the row counts.
 
     def origins(self) -> list[str]:
         return [self.config.path]
@@ -113,7 +115,7 @@ class DeltaSource(DirectSource):
 
 
 def _uri(location: str) -> str:
-    """delta-rs decodes a local folder's name twice, so it gets a folder of links for a name such as `a%41`."""
+    """delta-rs URL-decodes a local folder's name twice. For a name such as `a%41`, give it a folder of links."""
     if storage.is_remote(location) or unquote(location) == location:
         return location
     links = tempfile.mkdtemp(prefix="sketchlake-")
@@ -133,7 +135,10 @@ def _added_files(actions: pa.Table, keys: list[pa.Field]) -> list[AddedFile]:
 
 
 def _has_plain_files(table: DeltaTable, added: list[AddedFile]) -> bool:
-    """Whether its files have the columns' own names, and lie in its folder with their vectors, as a clone's do not."""
+    """Whether the files use the real column names, and are in the table's folder with their deletion vectors.
+
+    The files of a shallow clone are in another folder.
+    """
     return (
         set(table.protocol().reader_features or []) <= _KNOWN_FEATURES
         and table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() == "none"
@@ -143,7 +148,11 @@ def _has_plain_files(table: DeltaTable, added: list[AddedFile]) -> bool:
 
 
 def _has_plain_columns(schema: pa.Schema, keys: list[pa.Field]) -> bool:
-    """An instant in a partition may lack its zone, which delta-rs then takes for UTC. A file's names match loosely."""
+    """Whether we can read the columns correctly without Spark.
+
+    A timestamp in a partition may lack its time zone, and delta-rs then assumes UTC. Also, we match column names
+    loosely, so no two names may differ only in letter case, spaces or underscores.
+    """
     names = list(map(fold, column_names(schema)))
     return len(set(names)) == len(names) and not any(pa.types.is_timestamp(key.type) and key.type.tz for key in keys)
 
@@ -159,7 +168,7 @@ def _time_statistics(actions: pa.Table, path: tuple[str, ...]) -> list[TimeStati
 
 
 def _logged(actions: pa.Table, name: str) -> list[Any]:
-    """For each file, or None where the log has no value, or a date that Python cannot hold."""
+    """Return the log's value for each file. It is None if it is missing, or is a date that Python cannot represent."""
     values = [None] * len(actions)
     for place, value in enumerate(actions[name] if name in actions.schema.names else []):
         with suppress(OverflowError, ValueError):

@@ -1,4 +1,4 @@
-"""A Delta table's data files, read as Parquet, without the rows that their deletion vectors name."""
+"""Reads the data files of a Delta table as Parquet, and drops the rows that deletion vectors mark as deleted."""
 
 import base64
 import string
@@ -20,24 +20,25 @@ from sketchlake.formats.parquet import open_parquet, read_groups, time_statistic
 from sketchlake.sources.columns import Column, find_column
 from sketchlake.sources.source import Batch, DirectReader, Piece, Request, reading
 
-# Z85 is Python's base 85 with other signs.
+# Z85 is the same as Python's base 85, but with a different alphabet.
 _Z85 = string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#"
 _BASE_85 = string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
-_UUID_DIGITS, _PORTABLE_BITMAP = 20, (1681511377).to_bytes(4, "little")
+_UUID_DIGITS = 20
+_PORTABLE_BITMAP = (1681511377).to_bytes(4, "little")
 
 
 class AddedFile(NamedTuple):
-    """What the log says of a file."""
+    """A data file, as the Delta log describes it."""
 
     path: str
     size: int
     rows: int | None
     vector: dict[str, Any] | None
-    partition: dict[str, pa.Array]  # one value each, which may be a date that Python cannot hold
+    partition: dict[str, pa.Array]  # one value each; arrays can hold dates that Python cannot
 
 
 class Share(NamedTuple):
-    """One of so many runs of a file's row groups."""
+    """The part `number` of a file whose row groups are split into `of` parts."""
 
     added: AddedFile
     number: int
@@ -65,24 +66,30 @@ class DeltaReader(DirectReader):
                 yield batch if wanted.all() else batch.where(pa.array(wanted))
 
     def _wanted_groups(self, footer: pq.ParquetFile, share: Share) -> list[int]:
-        count, window = footer.num_row_groups, self.request.window
+        count = footer.num_row_groups
+        window = self.request.window
         groups = [group for group in range(count) if group * share.of // count == share.number]
         if window and (time := find_column(self.schema, window.column)):
-            unwanted, known = window.unwanted(time.value_type), time_statistics(footer, window)
+            unwanted = window.unwanted(time.value_type)
+            known = time_statistics(footer, window)
             return [group for group in groups if known[group].must_be_searched(unwanted)]
         return groups
 
     def _live_rows(self, footer: pq.ParquetFile, groups: list[int], added: AddedFile) -> Mask:
         """For each row of these groups, whether it is still in the table."""
         sizes = [footer.metadata.row_group(group).num_rows for group in range(footer.num_row_groups)]
-        starts, is_live = offsets_of(np.array(sizes)), np.ones(sum(sizes), bool)
+        starts = offsets_of(np.array(sizes))
+        is_live = np.ones(sum(sizes), bool)
         if added.vector:
             is_live[_deleted_rows(self.table, added.vector)] = False
         return np.concatenate([is_live[starts[group] : starts[group + 1]] for group in groups])
 
 
 def _as_declared(values: pa.Array, column: Column | None, added: AddedFile) -> pa.Array:
-    """The log has the last word: on partitions, on columns that came after the file, and on a time's zone."""
+    """Make a column agree with the Delta log.
+
+    The log has the partition values, the columns that were added after the file, and the time zone of timestamps.
+    """
     if column is None:
         return values
     if column.path[0] in added.partition:
@@ -93,14 +100,17 @@ def _as_declared(values: pa.Array, column: Column | None, added: AddedFile) -> p
 
 
 def _deleted_rows(table: str, vector: dict[str, Any]) -> Array:
-    """delta-rs would give the vectors of the whole table at once, and to the driver."""
-    folder, digits = vector["pathOrInlineDv"][:-_UUID_DIGITS], vector["pathOrInlineDv"][-_UUID_DIGITS:]
+    """Read one deletion vector. delta-rs can only load the vectors of the whole table, and only on the driver."""
+    folder = vector["pathOrInlineDv"][:-_UUID_DIGITS]
+    digits = vector["pathOrInlineDv"][-_UUID_DIGITS:]
     name = uuid.UUID(bytes=base64.b85decode(digits.translate(str.maketrans(_Z85, _BASE_85))))
     location = "/".join(filter(None, [table, folder, f"deletion_vector_{name}.bin"]))
     system, path = storage.filesystem(location)
     with reading(location), system.open_input_file(path) as file:
-        stored = file.read_at(vector["sizeInBytes"] + 4, vector["offset"] + 4)  # between a length and a checksum
-    bitmap, checksum = stored[:-4], int.from_bytes(stored[-4:], "big")
+        # The bitmap is after its length, and is followed by its checksum.
+        stored = file.read_at(vector["sizeInBytes"] + 4, vector["offset"] + 4)
+    bitmap = stored[:-4]
+    checksum = int.from_bytes(stored[-4:], "big")
     if zlib.crc32(bitmap) != checksum or not bitmap.startswith(_PORTABLE_BITMAP):
         raise UserError(f"Cannot read the deletion vector {location}: it is damaged. Restore it from a backup.")
     return np.array(BitMap64.deserialize(bitmap.removeprefix(_PORTABLE_BITMAP)).to_array(), np.int64)

@@ -1,4 +1,4 @@
-"""Sources that are no files: a frame that the caller gives, and a table or view of Spark's catalog."""
+"""Sources that are not files: a frame from the caller, and a table or view of Spark's catalog."""
 
 from __future__ import annotations
 
@@ -23,8 +23,10 @@ from sketchlake.sources.through_spark import arrow_schema, within_window
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
-_ROW_BYTES, _PROSE_BYTES = 150, 4000
+_BATCH_ROWS = 1 << 17
+_BATCH_BYTES = 8 << 20
+_ROW_BYTES = 150
+_PROSE_BYTES = 4000
 
 
 def is_spark_frame(frame: object) -> bool:
@@ -32,7 +34,7 @@ def is_spark_frame(frame: object) -> bool:
 
 
 def _library(frame: object) -> str:
-    """A subclass counts as its parent, as a GeoDataFrame is of pandas."""
+    """Return the frame's library. A subclass belongs to its parent's library, so a GeoDataFrame is pandas."""
     libraries = [kind.__module__.partition(".")[0] for kind in type(frame).__mro__]
     return next((name for name in libraries if name in ("pyspark", "pandas", "polars")), libraries[0])
 
@@ -55,11 +57,12 @@ class LocalFrameSource(DirectSource):
         self._table = given.frame
 
     def _from_pandas(self, frame: Any) -> pa.Table:
-        """Only the columns in use are converted, so that an odd one does no harm."""
+        """Convert only the columns that are used, so that an unsupported type in another column causes no error."""
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(named) if named else frame
         names = [str(name) for name in frame.columns]
-        headings = pa.schema([(name, pa.map_(pa.string(), pa.null())) for name in names])  # any field may be inside
+        # With maps as stand-ins, any nested name such as `geo.country` is found.
+        headings = pa.schema([(name, pa.map_(pa.string(), pa.null())) for name in names])
         used = {column.path[0] for name in self.request.stored_columns if (column := find_column(headings, name))}
         if repeated := [name for name in used if names.count(name) > 1]:
             raise UserError(f"the frame has two columns named {repeated[0]!r}. Rename one.")
@@ -142,7 +145,7 @@ class _SliceReader(DirectReader):
 
 @dataclass
 class SparkSource(Source):
-    """A frame of Spark's, or a table of its catalog. A table's columns are known once there is a session."""
+    """A Spark DataFrame, or a table of Spark's catalog. The columns of a table are unknown until a session exists."""
 
     def __post_init__(self) -> None:
         self._frame: DataFrame | None = self.config.given.frame
@@ -154,7 +157,7 @@ class SparkSource(Source):
 
         try:
             frame = spark.table(str(self.config.table))
-            arrow_schema(frame)  # over Spark Connect, only this looks the table up
+            arrow_schema(frame)  # Spark Connect looks the table up only when it is asked for the schema.
         except AnalysisException as error:
             cause = str(error).partition("\n")[0].split("SQLSTATE")[0].strip()
             raise UserError(f"Spark cannot read the table {self.config.table}: {cause}") from None
@@ -165,7 +168,7 @@ class SparkSource(Source):
 
     @property
     def workload(self) -> Workload:
-        # A session that is yet to start may find a Delta table in its catalog.
+        # The session has not started yet, and the table may be a Delta table.
         return Workload(0, f"reading {self.config.origin}", reads_delta=self._frame is None)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""GeoJSON, GeoPackage, Shapefile, GPX, KML and GeoParquet. A geometry is read as further columns."""
+"""GeoJSON, GeoPackage, Shapefile, GPX, KML and GeoParquet. The geometry becomes extra columns of coordinates."""
 
 from __future__ import annotations
 
@@ -30,13 +30,14 @@ from sketchlake.sources.source import (
     with_partitions,
 )
 
-_GPX_VERTICES = {"track_points": "track_seg_point_id", "route_points": "route_point_id"}  # each layer's numbering
+# for each layer, the column that numbers its points
+_GPX_VERTICES = {"track_points": "track_seg_point_id", "route_points": "route_point_id"}
 _JSON_TEXT = re.compile(r'"([^"\\\x00-\x1f]|\\["\\/bfnrtu])*"')
 
 
 @dataclass
 class FeatureSource(DirectSource):
-    """Through GDAL. A file is one task's work."""
+    """Files that GDAL reads. One task reads a whole file."""
 
     config: LocatedConfig
 
@@ -44,9 +45,9 @@ class FeatureSource(DirectSource):
         self._schemas = {}
         self._layers = [(file, _layers(file, self.config)) for file in self.files]
         for file, layer in ((file, layer) for file, layers in self._layers for layer in layers):
-            with _features(file, layer, self.config) as (facts, batches):
-                fields = [field for field in batches.schema if field.name != _geometry_name(facts)]
-                own = [pa.field(_number_name(facts, file), pa.string())]
+            with _features(file, layer, self.config) as (metadata, batches):
+                fields = [field for field in batches.schema if field.name != _geometry_name(metadata)]
+                own = [pa.field(_number_name(metadata, file), pa.string())]
                 own += [field.with_type(pa.string()) if field.type == pa.json_() else field for field in fields[1:]]
                 self._schemas[with_partitions(pa.schema([*own, *FIELDS]), file)] = file.location
 
@@ -73,7 +74,7 @@ def _in_gdal(file: InputFile) -> Iterator[Any]:
 
 
 def _layers(file: InputFile, config: LocatedConfig) -> list[str]:
-    """Each folder of a KML file is a layer. So are a GPX file's tracks, routes and waypoints."""
+    """Return the layers to read. GDAL treats KML folders as layers, and also GPX tracks, routes and waypoints."""
     with _in_gdal(file) as gdal:
         layers = [name for name, shape in gdal.list_layers(file.location) if shape]
         if config.layer and config.layer in layers:
@@ -97,7 +98,7 @@ def _features(
     encoding = config.encoding if "encoding" in config.model_fields_set else None
     options = {"layer": layer, "encoding": encoding, "return_fids": True, "force_2d": False}
     if "json" in file.suffix:
-        options["DATE_AS_STRING"] = "YES"  # or GDAL rewrites text that looks like a date
+        options["DATE_AS_STRING"] = "YES"  # Otherwise GDAL rewrites text that looks like a date.
     with _in_gdal(file) as gdal, gdal.open_arrow(file.location, use_pyarrow=True, **options) as opened:
         yield opened
 
@@ -106,14 +107,14 @@ def _uses_geometry(request: Request) -> bool:
     return any(field.name in request.stored_columns for field in FIELDS)
 
 
-def _geometry_name(facts: dict[str, Any]) -> str:
-    return facts["geometry_name"] or "wkb_geometry"
+def _geometry_name(metadata: dict[str, Any]) -> str:
+    return metadata["geometry_name"] or "wkb_geometry"
 
 
-def _number_name(facts: dict[str, Any], file: InputFile) -> str:
-    """The column of the features' own numbers. In GeoJSON, a number is the feature's `id`."""
-    usual = facts["fid_column"] if file.suffix == ".gpkg" else "id" if "json" in file.suffix else "fid"
-    return "feature_number" if match_name(usual, facts["fields"]) else usual
+def _number_name(metadata: dict[str, Any], file: InputFile) -> str:
+    """Return the name of the column that numbers the features. In GeoJSON, this is the feature's `id`."""
+    usual = metadata["fid_column"] if file.suffix == ".gpkg" else "id" if "json" in file.suffix else "fid"
+    return "feature_number" if match_name(usual, metadata["fields"]) else usual
 
 
 def _has_own_ids(file: InputFile) -> bool:
@@ -131,8 +132,8 @@ def _has_own_ids(file: InputFile) -> bool:
     return True
 
 
-def _unmixed(column: pa.Array) -> pa.Array:
-    """GDAL gives a property as JSON if it has both numbers and text."""
+def _json_as_text(column: pa.Array) -> pa.Array:
+    """Turn a JSON column into text. GDAL returns a property as JSON if it has both numbers and text."""
     if column.type != pa.json_():
         return column
     texts = column.storage.to_pylist()
@@ -150,10 +151,10 @@ class _FeatureReader(DirectReader):
             yield from self._read_layer(piece.file, layer, is_alone=len(piece.parts) == 1)
 
     def _read_layer(self, file: InputFile, layer: str, is_alone: bool) -> Iterator[Batch]:
-        with _features(file, layer, self.config) as (facts, batches):
-            number = _number_name(facts, file)
+        with _features(file, layer, self.config) as (metadata, batches):
+            number = _number_name(metadata, file)
             is_given = number == "id" and "json" in file.suffix and match_name(number, set(self.request.stored_columns))
-            # Each file counts its features anew.
+            # The numbers restart in each file, so they need the file's name as a prefix.
             is_counted = not (is_given and _has_own_ids(file))
             prefix = (
                 "/".join(file.location.split("/")[self.shared :]) + ":"
@@ -163,14 +164,16 @@ class _FeatureReader(DirectReader):
             prefix += "" if is_alone else f"{layer}:"
             for batch in batches:
                 numbers = pc.binary_join_element_wise(prefix, batch.column(0).cast(pa.string()), "")
-                batch = pa.record_batch([numbers, *map(_unmixed, batch.columns[1:])], [number, *batch.schema.names[1:]])
+                batch = pa.record_batch(
+                    [numbers, *map(_json_as_text, batch.columns[1:])], [number, *batch.schema.names[1:]]
+                )
                 found = {
                     name: find_column(with_partitions(batch.schema, file), name) for name in self.request.stored_columns
                 }
                 columns = pick_columns(batch, file, found)
                 if _uses_geometry(self.request):
-                    shapes = shapes_of(batch[_geometry_name(facts)])
-                    columns = with_points(columns, shapes, facts["crs"], self.config, file.location)
+                    shapes = shapes_of(batch[_geometry_name(metadata)])
+                    columns = with_points(columns, shapes, metadata["crs"], self.config, file.location)
                 if _GPX_VERTICES.get(layer) in batch.schema.names:
                     columns[VERTEX] = batch[_GPX_VERTICES[layer]]
                 columns = {name: columns[name] for name in found}
@@ -207,7 +210,7 @@ class _GeoParquetReader(DirectReader):
         with reading(piece.file.location), open_parquet(piece.file) as parquet:
             geometry = _geometry(parquet.schema_arrow)
         if geometry is None:
-            raise UserError(f"{piece.file.location} has no geometry. Mend it, or leave it out of `path`.")
+            raise UserError(f"{piece.file.location} has no geometry. Fix it, or leave it out of `path`.")
         request = replace(self.request, required=[*self.request.required, geometry["name"]])
         for batch in ParquetReader(request).read(piece):
             shapes = shapes_of(batch.columns[geometry["name"]], geometry["encoding"])

@@ -1,4 +1,4 @@
-"""A geometry as columns: a point in it, in WGS84. For stops, a line is a row for each of its vertices."""
+"""Converts a geometry to one point inside it, in WGS84. For stops, a line becomes one row for each vertex."""
 
 from typing import Any
 
@@ -8,13 +8,14 @@ import pyarrow as pa
 from sketchlake.config import LocatedConfig
 from sketchlake.errors import UserError
 
-LAT, LON = "geometry.lat", "geometry.lon"
-VERTEX = "geometry.vertex"  # its number within its line, from 0; null for any other shape
+LAT = "geometry.lat"
+LON = "geometry.lon"
+VERTEX = "geometry.vertex"  # the vertex's index in its line; null for other shapes
 FIELDS = [pa.field(LAT, pa.float64()), pa.field(LON, pa.float64()), pa.field(VERTEX, pa.int64())]
 
 
 def shapes_of(geometries: pa.Array, encoding: str = "WKB") -> Any:
-    """As a GeoSeries."""
+    """Return the geometries as a GeoSeries."""
     import geopandas  # takes most of a second
 
     if encoding.upper() == "WKB":
@@ -26,7 +27,7 @@ def shapes_of(geometries: pa.Array, encoding: str = "WKB") -> Any:
 def with_points(
     columns: dict[str, pa.Array], shapes: Any, crs: Any, config: LocatedConfig, origin: str
 ) -> dict[str, pa.Array]:
-    """`crs` is the file's own."""
+    """Add the coordinates of the shapes to the columns. `crs` comes from the file, and the config can override it."""
     import pyproj
 
     crs = config.crs or crs
@@ -36,7 +37,7 @@ def with_points(
     if config.reads_vertices and not (shapes.geom_type == "Point").all():
         rows, shapes, vertices = _vertices(shapes)
         columns = {name: column.take(rows) for name, column in columns.items()}
-    # The point is chosen before the projection, which would tear a shape apart at the date line.
+    # Choose the point before the projection, which could split a shape at the date line.
     inside = shapes.where(shapes.geom_type == "Point", shapes.make_valid().representative_point())
     try:
         found = inside.set_crs(crs, allow_override=True).to_crs(4326)
@@ -46,7 +47,7 @@ def with_points(
 
 
 def _vertices(shapes: Any) -> tuple[list[int], Any, pa.Array]:
-    """The row that each stop comes from, its shape, and its number within its line."""
+    """Return for each stop its input row, its shape, and its index in its line."""
     import geopandas
 
     rows: list[int] = []

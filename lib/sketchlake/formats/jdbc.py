@@ -1,4 +1,4 @@
-"""Any other database, read by Spark with the user's JDBC driver. Its columns are known once Spark has started."""
+"""Any other database, which Spark reads with the user's JDBC driver. The columns are unknown until Spark starts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from sketchlake.sources.through_spark import arrow_schema
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_ROW_BYTES, _ROWS_A_FETCH = 150, 10_000
+_ROW_BYTES = 150
+_ROWS_A_FETCH = 10_000
 
 
 @dataclass
@@ -54,7 +55,7 @@ class JdbcSource(Source):
         try:
             frame = reader.load()
             frame.schema  # noqa: B018  # over Spark Connect, this is what makes it connect
-        except Exception as error:  # of whatever class: a driver may repeat the URL or the password in any of them
+        except Exception as error:  # Catch every class, because any of them may contain the URL or the password.
             cause = _first_cause(error)
             remedy = "Pass its jar with --jars." if "No suitable driver" in cause else None
             raise refusal(self.config.path, password, cause, remedy) from None
@@ -66,7 +67,7 @@ class JdbcSource(Source):
 
 
 def _first_cause(error: Exception) -> str:
-    """The driver's own words, from under the exceptions that Spark wraps them in."""
+    """Return the JDBC driver's own message, without the exceptions that Spark wraps around it."""
     trace = error.getStackTrace() if hasattr(error, "getStackTrace") else getattr(error, "_stackTrace", "")
     causes = re.findall(r"^(?:Caused by)?: [\w.$]*(?:SQL|JDBC)\w*Exception: (.+)", f"{error}\n{trace}", re.MULTILINE)
     return causes[-1] if causes else str(error).partition("\n\tat ")[0]

@@ -1,4 +1,4 @@
-"""JSON files: the fields that they have, learnt from their first records."""
+"""JSON files. Their schema is inferred from their first records."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ from sketchlake.sources.source import DirectReader, DirectSource, Piece, reading
 
 log = logging.getLogger(__name__)
 
-# The fields are learnt from the start of a few files. To read them all would double the work.
-_SAMPLED_FILES, _SAMPLED_RECORDS, _SEARCHED_BYTES = 16, 1000, 16 << 20
+# The schema is inferred from the start of a few files. Reading all of them would double the work.
+_SAMPLED_FILES = 16
+_SAMPLED_RECORDS = 1000
+_SEARCHED_BYTES = 16 << 20
 _SAMPLE_BLOCK_BYTES = 1 << 20
 _PIECE_BYTES = 16 << 20
 
@@ -36,13 +38,13 @@ class JsonSource(DirectSource):
         self._wanted = self.request.stored_columns
         self._shape: dict[str, Any] = {}
         self._by_folders = {tuple(file.partitions): file for file in self.files}
-        self._saw_all = len(self.files) <= _SAMPLED_FILES
+        self._has_read_all = len(self.files) <= _SAMPLED_FILES
         step = -(-len(self.files) // _SAMPLED_FILES) or 1
         for file in self.files[::-step]:
             with reading(file.location):
-                self._learn(file)
+                self._infer_from(file)
 
-    def _learn(self, file: InputFile) -> None:
+    def _infer_from(self, file: InputFile) -> None:
         objects = number = 0
         unseen: list[str] = []
         for number, line in enumerate(self._records(file), 1):
@@ -51,7 +53,7 @@ class JsonSource(DirectSource):
                     if isinstance(value := json.loads(line), dict):
                         self._shape = _widen(self._shape, value)
                         objects += 1
-            if number % _SAMPLED_RECORDS == 0:  # from here on, only records with a key that is still missing
+            if number % _SAMPLED_RECORDS == 0:  # From now on, parse only records that contain a missing key.
                 schema = self._schema()
                 unseen = [f'"{name.split(".")[-1]}"' for name in self._wanted if not find_column(schema, name)]
                 if not unseen:
@@ -65,13 +67,13 @@ class JsonSource(DirectSource):
         left = _SEARCHED_BYTES
         for block in records(Piece(file, file.size), self.config.encoding, _SAMPLE_BLOCK_BYTES):
             if left <= 0:
-                self._saw_all = False
+                self._has_read_all = False
                 return
             left -= block.written.nbytes
             yield from (text.decode(errors="replace") for text in block.written.to_pylist())
 
     def _schema(self) -> pa.Schema:
-        """With the columns of every file's folders."""
+        """Return the inferred schema, with the partition columns of all files."""
         schema = pa.schema(list(_arrow_type(self._shape)) if self._shape else [])
         return functools.reduce(with_partitions, self._by_folders.values(), schema)
 
@@ -80,13 +82,13 @@ class JsonSource(DirectSource):
         return {with_partitions(own, file): file.location for file in self._by_folders.values()} if self._shape else {}
 
     def may_have(self, column: str) -> bool:
-        if self._saw_all or near_spellings(column, set(column_names(self._schema())) - set(self._wanted)):
+        if self._has_read_all or near_spellings(column, set(column_names(self._schema())) - set(self._wanted)):
             return False
         log.warning("The field %r is not in the first records of the input. It is null where absent.", column)
         return True
 
     def pieces(self) -> list[Piece]:
-        """A large file is shared among tasks if it has one object a line."""
+        """A large file is split among tasks only if it has one object per line."""
         pieces = []
         for file in self.files:
             whole = Piece(file, file.size)
@@ -114,7 +116,11 @@ def _nested(path: list[str]) -> Any:
 
 
 def _widen(shape: Any, value: Any) -> Any:
-    """A shape is an example value that has every field seen so far. Objects win over plain values."""
+    """Add a value to a shape.
+
+    A shape is an example value that has every field seen so far. If a field is sometimes an object and sometimes a
+    plain value, the shape has the object.
+    """
     if isinstance(value, dict) and value:
         shape = shape if isinstance(shape, dict) else {}
         for key, item in value.items():

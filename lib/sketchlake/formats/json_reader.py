@@ -1,4 +1,4 @@
-"""Parses JSON objects with DuckDB, a block at a time. A number is its text, whether it is quoted or not."""
+"""Parses JSON objects with DuckDB, one block at a time. Numbers are read as text, with or without quotes."""
 
 import json
 import re
@@ -19,16 +19,18 @@ from sketchlake.sql.evaluator import connection
 from sketchlake.sql.values import quoted
 
 BAD_RECORD = "record is not a JSON object of the usual shape, in the file's encoding"
-WHOLE_RECORD = "_sketchlake_record"  # a column that a job may ask for: each object as it is written
+WHOLE_RECORD = "_sketchlake_record"  # A job can request this column to get the original text of each object.
 _BLOCK_BYTES = 8 << 20
-_BATCH_ROWS, _BATCH_BYTES = 1 << 16, 8 << 20
+_BATCH_ROWS = 1 << 16
+_BATCH_BYTES = 8 << 20
 _LONGEST_REJECT = 1 << 16
-_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)  # the group is half a character
+# The group matches a lone surrogate, which is half of a character.
+_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 
 
 @dataclass
 class JsonReader(DirectReader):
-    schema: pa.Schema  # only the fields in use, so that the shape of another cannot spoil a row
+    schema: pa.Schema  # only the fields in use, so that a wrong type in another field does not reject the row
     columns: list[str]
     encoding: str
 
@@ -60,7 +62,7 @@ class JsonReader(DirectReader):
             yield batch()
 
     def _parse(self, block: Records) -> tuple[pa.Array, Mask]:
-        """The rows, and which are bad. Text that is not Unicode spoils a row only in a field that is used."""
+        """Return the rows, and which of them are bad. Invalid Unicode rejects a row only if it is in a used field."""
         try:
             rows = self._transform(block.exact.cast(pa.string()))
             doubtful = np.flatnonzero(rows.is_null())
@@ -71,35 +73,35 @@ class JsonReader(DirectReader):
         if len(doubtful):
             written = block.exact.take(doubtful).to_pylist()
             texts = [_as_unicode(text) for text in written]
-            mended = self._transform(pa.array(texts, pa.string()))
-            is_bad[doubtful] = as_mask(mended.is_null())
+            repaired = self._transform(pa.array(texts, pa.string()))
+            is_bad[doubtful] = as_mask(repaired.is_null())
             for place, text in enumerate(texts):
-                is_bad[doubtful[place]] |= text.encode() != written[place] and "\ufffd" in str(mended[place].as_py())
+                is_bad[doubtful[place]] |= text.encode() != written[place] and "\ufffd" in str(repaired[place].as_py())
             places = np.arange(len(rows))
             places[doubtful] = len(rows) + np.arange(len(doubtful))
-            rows = pa.concat_arrays([rows, mended]).take(places)
+            rows = pa.concat_arrays([rows, repaired]).take(places)
         return rows, is_bad
 
     def _transform(self, texts: pa.Array) -> pa.Array:
-        """Null for text that is no object, or has another value where an array or true or false is usual."""
+        """Parse the texts. The result is null for a non-object, or for a wrong type in an array or boolean field."""
         import duckdb
 
         kind = pa.struct(self.schema)
         parsed = f"try(json_transform(text, {quoted(json.dumps(_structure(kind)))}))"
-        tests = " OR ".join(["NOT starts_with(text, '{')", *_misfits(kind, ())])
+        tests = " OR ".join(["NOT starts_with(text, '{')", *_wrong_type_tests(kind, ())])
         try:
             given = connection().from_arrow(pa.table({"text": texts}))
             rows = given.project(f"text, {parsed} AS row")
-            values, misfits = rows.project(f"row, {tests}").to_arrow_table().columns
+            values, wrong_types = rows.project(f"row, {tests}").to_arrow_table().columns
         except duckdb.BinderException as error:
             raise UserError(f"Cannot read these fields of the JSON together: {error}. Rename one.") from None
         values = values.combine_chunks().cast(kind)
-        is_misfit = as_mask(misfits.combine_chunks())
-        return values.take(pa.array(np.arange(len(values)), mask=is_misfit)) if is_misfit.any() else values
+        has_wrong_type = as_mask(wrong_types.combine_chunks())
+        return values.take(pa.array(np.arange(len(values)), mask=has_wrong_type)) if has_wrong_type.any() else values
 
 
 def _as_unicode(text: bytes) -> str:
-    """Half a character is what is left of an emoji in a title that was cut short."""
+    """Replace invalid bytes and lone surrogates. A lone surrogate remains when a title is cut inside an emoji."""
     return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text.decode(errors="replace"))
 
 
@@ -111,11 +113,11 @@ def _structure(kind: pa.DataType) -> Any:
     return "BOOLEAN" if kind == pa.bool_() else "VARCHAR"
 
 
-def _misfits(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[str]:
-    """DuckDB makes null of a value of another shape. These tests tell that from a value that is absent."""
+def _wrong_type_tests(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[str]:
+    """Yield SQL tests for values of a wrong type. DuckDB reads such a value as null, like a missing value."""
     if pa.types.is_struct(kind):
         for field in kind:
-            yield from _misfits(field.type, (*path, field.name))
+            yield from _wrong_type_tests(field.type, (*path, field.name))
     elif kind != pa.string():
         value = "row" + "".join(f"[{quoted(name)}]" for name in path)
         pointer = "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in path)

@@ -1,7 +1,8 @@
-"""Finds the objects in JSON text: one a line, in an array, over several lines, or with nothing between them.
+"""Finds where each object starts and ends in JSON text.
 
-DuckDB parses them, but it reads only its own files, and one damaged record would stop it. This gives it the records
-of any stream, and a damaged one ends where the next one seems to start.
+Objects may be one per line, in an array, spread over several lines, or directly after each other. DuckDB parses the
+objects later. We do not let it read the files, because it cannot read our streams and it would stop at the first
+damaged object. Here, a damaged object ends where the next object seems to start.
 """
 
 from collections.abc import Iterator
@@ -25,14 +26,14 @@ _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
 class Records(NamedTuple):
-    """As arrays of bytes."""
+    """The text of each record, as arrays of bytes."""
 
     written: pa.Array
-    exact: pa.Array  # with quotes around the numbers that a parser would spell in another way, such as 1.50
+    exact: pa.Array  # with quotes around numbers that a parser would rewrite, such as 1.50
 
 
 def has_one_a_line(opening: bytes) -> bool:
-    """From the start of a file."""
+    """Whether the file has one object per line, judged by its first bytes."""
     lines = [line.rstrip() for line in opening[:LAYOUT_BYTES].split(b"\n")[:-1] if line.strip()]
     whole = sum(line.startswith(b"{") and line.endswith(b"}") for line in lines)
     return 2 * whole > len(lines) and not opening.lstrip().startswith(b"[")
@@ -55,7 +56,7 @@ def records(piece: Piece, encoding: str, block_bytes: int) -> Iterator[Records]:
 
 
 def _split(text: bytes, by_line: bool, is_last: bool) -> tuple[Records, bytes]:
-    """The whole records, and the text that is left for the next block."""
+    """Return the complete records, and the remaining text, which belongs to the next block."""
     data = np.frombuffer(text, np.uint8)
     bounds, quotes, used = _bounds(data, by_line, is_last)
     written = _between(data, bounds)
@@ -75,7 +76,7 @@ def _between(data: Array, bounds: Array) -> pa.Array:
 
 @compiled
 def _bounds(data: Array, by_line: bool, is_last: bool) -> tuple[Array, Array, int]:
-    """The start and the end of each record, the places for quotes, and where the unfinished record starts."""
+    """Return the start and end of each record, where to insert quotes, and where the incomplete record starts."""
     bounds = np.empty(len(data) + 2, np.int32)
     quotes = np.empty(len(data) + 2, np.int32)
     count = quoted = at = 0
@@ -105,7 +106,7 @@ def _bounds(data: Array, by_line: bool, is_last: bool) -> tuple[Array, Array, in
 @kernel
 def _object_end(data: Array, at: int, by_line: bool, quotes: Array, quoted: int) -> tuple[int, int]:
     depth = 0
-    before = _COLON  # the last byte that is no space
+    before = _COLON  # the last byte that was not whitespace
     while at < len(data):
         byte = data[at]
         if byte == _QUOTE:
@@ -141,7 +142,7 @@ def _object_end(data: Array, at: int, by_line: bool, quotes: Array, quoted: int)
 
 @kernel
 def _string_end(data: Array, at: int) -> int:
-    """The place of the closing quote, or of a line break, which no string may hold."""
+    """Return the position of the closing quote, or of a line break, which a valid string cannot contain."""
     while at < len(data):
         if at + 8 <= len(data):
             word = load_word(data, at)
@@ -158,14 +159,14 @@ def _string_end(data: Array, at: int) -> int:
 
 @kernel
 def _marked(word: np.uint64, byte: int) -> np.uint64:
-    """Zero if the word lacks the byte. Otherwise its lowest set bit lies in the first place that has the byte."""
+    """Return zero if the word lacks the byte. Otherwise the lowest set bit is in the first byte that matches."""
     different = np.uint64(word) ^ (_ONES * np.uint64(byte))
     return (different - _ONES) & ~different & _HIGH_BITS
 
 
 @kernel
 def _number_end(data: Array, start: int) -> tuple[int, bool]:
-    """Also whether the shortest text of its double may differ from the text that is written."""
+    """Return where the number ends, and whether its text may change if it is parsed as a double and printed again."""
     at = start + 1
     point = -1
     has_exponent = False
@@ -184,7 +185,7 @@ def _number_end(data: Array, start: int) -> tuple[int, bool]:
 
 @kernel
 def _damage_end(data: Array, at: int, by_line: bool, is_between: bool) -> int:
-    """Where the next record seems to start. Text `is_between` records if it does not begin like an object."""
+    """Return where the next record seems to start. `is_between` is true for damage that is outside any object."""
     before = _SPACE
     while at < len(data):
         byte = data[at]

@@ -1,4 +1,4 @@
-"""LIBSVM files, as the columns `line`, `label` and `features`: the indices whose value is not zero."""
+"""LIBSVM files, read as the columns `line`, `label` and `features`. The features are the non-zero indices."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from sketchlake.sources.source import Batch, DirectReader, DirectSource, Malform
 
 _SCHEMA = pa.schema({"line": pa.string(), "label": pa.string(), "features": pa.list_(pa.string())})
 _LINE = r"^(?P<label>[^\s:]+)(?:\s+qid:\d+)?(?P<features>(?:\s+\d+:[-+.\deE]+)*)$"
-_VALUES = r"\d+:[-+]?[0.]+(?:[eE]\S+)?\s|:\S+"  # a whole feature if it is zero, and else its value
+_VALUES = r"\d+:[-+]?[0.]+(?:[eE]\S+)?\s|:\S+"  # removes features that are zero, and the values of all others
 _BATCH_CHARACTERS = 8 << 20
 
 
@@ -27,7 +27,7 @@ class LibsvmSource(DirectSource):
         return {_SCHEMA: self.config.path}
 
     def pieces(self) -> list[Piece]:
-        """A folder's lines are named `file:number`, and a lone file's by their number."""
+        """Lines are named by their number. If the source is a folder, the name is `file:number`."""
         start = len(base_folder(self.config.path)) + 1
         return [
             Piece(file, file.size, "" if file.location == self.config.path else f"{file.location[start:]}:")
@@ -49,18 +49,19 @@ class _Reader(DirectReader):
     columns: list[str]
 
     def read(self, piece: Piece) -> Iterator[Batch | Malformed]:
-        file, before = piece.file, 0
+        file = piece.file
+        before = 0
         found = {name: find_column(_SCHEMA, name) for name in self.columns}
         with reading(file.location), io.TextIOWrapper(file.open(), self.encoding) as text:
             while read := text.readlines(_BATCH_CHARACTERS):
                 lines = pa.array([line.partition("#")[0].strip().lstrip("\ufeff") for line in read])
                 parts = pc.extract_regex(lines, _LINE)
-                is_sound = as_mask(parts.is_valid())
-                if bad := [line for line in lines.filter(~is_sound).to_pylist() if line]:
+                is_valid = as_mask(parts.is_valid())
+                if bad := [line for line in lines.filter(~is_valid).to_pylist() if line]:
                     yield Malformed(bad, file.location, "line is not a label followed by index:value pairs")
-                label, features = parts.filter(is_sound).flatten()
+                label, features = parts.filter(is_valid).flatten()
                 features = pc.replace_substring_regex(pc.binary_join_element_wise(features, "", " "), _VALUES, "")
-                names = [f"{piece.parts}{number}" for number in before + 1 + np.flatnonzero(is_sound)]
+                names = [f"{piece.parts}{number}" for number in before + 1 + np.flatnonzero(is_valid)]
                 batch = pa.record_batch([names, label, _words(features)], schema=_SCHEMA)
                 yield Batch(pick_columns(batch, file, found), file.location)
                 before += len(read)

@@ -23,7 +23,7 @@ def _opened(file: InputFile) -> Iterator[orc.ORCFile]:
 
 
 def _schema(stored: orc.ORCFile) -> pa.Schema:
-    """Spark writes instants as times without a zone. They are in UTC if its JVM is, as on nearly every cluster."""
+    """Spark writes instants without a time zone. We assume UTC, which is the JVM's zone on nearly every cluster."""
     if b"org.apache.spark.version" not in stored.metadata:
         return stored.schema
     instant = pa.timestamp("ns", "UTC")

@@ -31,7 +31,8 @@ from sketchlake.sources.source import (
 from sketchlake.sources.window import TimeStatistics, Window
 
 _PIECE_BYTES = 16 << 20
-_BATCH_ROWS, _BATCH_BYTES = 1 << 17, 8 << 20
+_BATCH_ROWS = 1 << 17
+_BATCH_BYTES = 8 << 20
 _REPEATED_VALUE_BYTES = 6
 
 
@@ -63,7 +64,7 @@ class ParquetSource(DirectSource):
 
     def _read_footer(self, file: InputFile) -> _Footer | None:
         window = self.request.window
-        # Footers are cheap, so even a much later partition is searched for late events, if it has statistics.
+        # Footers are cheap to read. So even a much later partition is searched for late events, if it has statistics.
         is_much_later = window is not None and window.precedes(file)
         try:
             with reading(file.location), open_parquet(file) as parquet:
@@ -97,14 +98,14 @@ class ParquetSource(DirectSource):
 
 
 def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
-    """Of each row group."""
+    """Return the statistics of the time column for each row group."""
     time = find_column(parquet.schema_arrow, window.column)
     leaf = _leaves(parquet).get(".".join(time.path)) if time else None
     if time and getattr(time.type, "unit", None) == "ns":
         load_pandas()
     known = [TimeStatistics()] * parquet.num_row_groups
     for group in range(parquet.num_row_groups) if leaf is not None else []:
-        with suppress(AttributeError, OverflowError, ValueError):  # there are none, or they are not times
+        with suppress(AttributeError, OverflowError, ValueError):  # The statistics are missing, or are not times.
             statistics = parquet.metadata.row_group(group).column(leaf).statistics
             known[group] = TimeStatistics(statistics.min, statistics.max, statistics.null_count)
     return known
@@ -115,8 +116,10 @@ def _wanted_groups(parquet: pq.ParquetFile, window: Window | None, without_stati
     time = window and find_column(parquet.schema_arrow, window.column)
     if not (window and time):
         return groups if without_statistics else []
-    unwanted, known = window.unwanted(time.value_type), time_statistics(parquet, window)
-    wanted, with_rejects = [], []
+    unwanted = window.unwanted(time.value_type)
+    known = time_statistics(parquet, window)
+    wanted = []
+    with_rejects = []
     for group in groups:
         is_unwanted = known[group].are_within(unwanted)
         if is_unwanted is False or (is_unwanted is None and without_statistics):
@@ -128,13 +131,16 @@ def _wanted_groups(parquet: pq.ParquetFile, window: Window | None, without_stati
 
 
 def _split(file: InputFile, parquet: pq.ParquetFile, groups: list[int]) -> list[Piece]:
-    pieces, run, size = [], [], 0
+    pieces = []
+    run = []
+    size = 0
     for group in groups:
         run.append(group)
         size += file.size * parquet.metadata.row_group(group).num_rows // parquet.metadata.num_rows
         if size >= _PIECE_BYTES or group == groups[-1]:
             pieces.append(Piece(file, size, run))
-            run, size = [], 0
+            run = []
+            size = 0
     return pieces
 
 
@@ -156,7 +162,8 @@ def read_groups(
     field_names: frozenset[str] | None,
     day_of: DayOf | None = None,
 ) -> Iterator[Batch]:
-    schema, leaves = with_partitions(footer.schema_arrow, file), _leaves(footer)
+    schema = with_partitions(footer.schema_arrow, file)
+    leaves = _leaves(footer)
     found = {name: find_column(schema, name) for name in request.stored_columns}
     paths = {name: ".".join(column.path) for name, column in found.items() if column}
     labels = [
@@ -167,7 +174,7 @@ def read_groups(
         and (name in request.labels or _repeats(footer, groups[0], leaves[path]))
     ]
     read = [leaf for column in found.values() if column for leaf in _needed_leaves(column, leaves, field_names)]
-    # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
+    # Spark and Hive write instants as INT96, which Arrow reads as times without a zone.
     instants = [
         name
         for name, path in paths.items()
@@ -200,7 +207,7 @@ def _needed_leaves(column: Column, leaves: dict[str, int], field_names: frozense
 
 
 def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:
-    """Whether a column has few distinct values, so that an expression is best evaluated on those alone."""
+    """Whether a column has few distinct values. An expression is then faster on its dictionary than on its rows."""
     chunk = footer.metadata.row_group(group).column(leaf)
     return chunk.has_dictionary_page and chunk.total_uncompressed_size < _REPEATED_VALUE_BYTES * chunk.num_values
 

@@ -13,7 +13,7 @@ from sketchlake.sources.source import Piece
 
 
 def cut(file: InputFile, encoding: str, piece_bytes: int, parts: Any = None) -> list[Piece]:
-    """Into pieces of one size. Only plain UTF-8 can be read from the middle."""
+    """Split a file into pieces of equal size. Only uncompressed UTF-8 files can be read from the middle."""
     if file.codec or encoding != "utf-8" or file.size <= piece_bytes:
         return [Piece(file, file.size, parts)]
     size = -(-file.size // -(-file.size // piece_bytes))
@@ -21,9 +21,10 @@ def cut(file: InputFile, encoding: str, piece_bytes: int, parts: Any = None) -> 
 
 
 def blocks(piece: Piece, encoding: str, size: int, whole_lines: bool = False) -> Iterator[bytes]:
-    """In UTF-8. A piece of a file has the lines that start within it."""
+    """Yield the piece in blocks of UTF-8. A piece includes every line that starts inside it."""
     with _opened(piece) as stream:
-        if encoding != "utf-8":  # bytes of another encoding become bytes that are not UTF-8, and spoil their line
+        # Bytes that are invalid in the encoding become invalid UTF-8, so that their line is rejected.
+        if encoding != "utf-8":
             text = io.TextIOWrapper(stream, encoding, "surrogateescape")
             while characters := text.read(size):
                 characters += text.readline() if whole_lines else ""

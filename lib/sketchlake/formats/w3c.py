@@ -1,4 +1,4 @@
-"""The W3C extended log format, which IIS and CloudFront write. A `#Fields:` line names the columns of what follows."""
+"""The W3C extended log format of IIS and CloudFront. A `#Fields:` line names the columns of the lines after it."""
 
 import io
 import re
@@ -64,7 +64,7 @@ class W3cSource(DirectSource):
         return {_schema(piece.parts, piece.file): piece.file.location for piece in self._pieces}
 
     def pieces(self) -> list[Piece]:
-        """Whole files, because IIS may change the fields anywhere."""
+        """Files are not split, because IIS may change the fields in the middle of a file."""
         return self._pieces
 
     def reader(self) -> DirectReader:

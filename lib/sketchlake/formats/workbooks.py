@@ -1,4 +1,4 @@
-"""Spreadsheets. Cells are read as the text that a CSV export would have, and the header is found as it is there."""
+"""Spreadsheets. Each cell is read as the text that a CSV export would have. The header is found as in CSV."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def _sheets(file: InputFile, wanted: str | None) -> Iterator[tuple[str, Iterator
 
 def _text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
-        return f"{cell:.0f}" if abs(cell) < 1e15 else f"{cell:.14E}"  # a sheet keeps 15 digits, so more are lost
+        # A sheet keeps only 15 digits. This form gets a longer id rejected.
+        return f"{cell:.0f}" if abs(cell) < 1e15 else f"{cell:.14E}"
     if isinstance(cell, datetime | date):
         return cell.isoformat()
     return str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
@@ -45,7 +46,7 @@ def _text(cell: Any) -> str:
 
 @dataclass
 class WorkbookSource(DelimitedSource):
-    """A header's `delimiter` holds the name of its sheet."""
+    """This reuses the Header of CSV files. Its field `delimiter` holds the name of the sheet."""
 
     def find_header(self, file: InputFile) -> Header | None:
         found: list[Header] = []
@@ -54,11 +55,13 @@ class WorkbookSource(DelimitedSource):
             headers = [Header(list(map(_text, cells)), name, number) for number, cells in lines]
             found += filter(None, [best_header(headers, self.columns, file)])
         best = best_header(found, self.columns, file)
-        rivals = [
+        best_sheets = [
             each.delimiter for each in found if best and each.matches(self.columns) == best.matches(self.columns) > 0
         ]
-        if len(rivals) > 1 and self.request.required:
-            raise UserError(f"Several sheets of {file.location} have these columns: {', '.join(rivals)}. Set `sheet`.")
+        if len(best_sheets) > 1 and self.request.required:
+            raise UserError(
+                f"Several sheets of {file.location} have these columns: {', '.join(best_sheets)}. Set `sheet`."
+            )
         return best
 
     def pieces(self) -> list[Piece]:
@@ -74,7 +77,8 @@ class _Reader(DirectReader):
     columns: list[str]
 
     def read(self, piece: Piece) -> Iterator[Batch]:
-        file, header = piece.file, piece.parts
+        file = piece.file
+        header = piece.parts
         found = {name: find_column(header.schema(file), name) for name in self.columns}
         used = {column.path[0] for column in found.values() if column} & set(header.names) or {header.names[0]}
         for _, rows in _sheets(file, header.delimiter):
