@@ -1,1 +1,1 @@
-"""Users' files as Arrow batches in Spark tasks, with an account of every row."""
+"""Reads a job's input as Arrow batches inside tasks, and counts every row as accepted, skipped or rejected."""

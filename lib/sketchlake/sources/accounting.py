@@ -1,4 +1,4 @@
-"""The account of a scan: every row read is accepted, skipped or rejected."""
+"""Counts the rows of a scan. Every row that is read is either accepted, skipped or rejected."""
 
 import logging
 from collections import Counter
@@ -18,7 +18,7 @@ from sketchlake.sources.times import FAULTS
 
 log = logging.getLogger(__name__)
 
-REPEATED_ID = "another row has this id and other content"  # it does not count toward the limit
+REPEATED_ID = "another row has this id and other content"  # not counted toward `max_rejected`
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Tally:
     read: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)  # of each reason for a reject
+    examples: dict[str, str] = field(default_factory=dict)  # one rejected row for each reason
 
     @property
     def accepted(self) -> int:
@@ -34,7 +34,7 @@ class Tally:
 
     @property
     def faults(self) -> Counter[str]:
-        """The rejects that count toward the limit."""
+        """The rejects that count toward `max_rejected`."""
         return Counter({reason: count for reason, count in self.rejected.items() if reason != REPEATED_ID})
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -46,7 +46,8 @@ class Tally:
         )
 
     def counts(self) -> dict[str, int]:
-        skipped, rejected = self.skipped.total(), self.rejected.total()
+        skipped = self.skipped.total()
+        rejected = self.rejected.total()
         return {"read": self.read, "accepted": self.accepted, "skipped": skipped, "rejected": rejected}
 
     def __str__(self) -> str:
@@ -63,24 +64,26 @@ class Tally:
         return "\n".join(lines)
 
     def report(self, source: Source, name: str = "") -> None:
-        """Log the account, and stop if too many rows were rejected."""
+        """Log the counts, and stop the job if too many rows were rejected."""
         log.info("%s%s", name and f"{name}: ", self)
         faults = self.faults
-        # A row without a usable time belongs to no day, so it counts against all the rows that were searched for such.
-        timeless, max_rejected = sum(faults[reason] for reason in FAULTS.values()), source.config.max_rejected
-        excused = timeless * (1 - self.read / max(source.searched_rows, self.read, 1))
-        if faults.total() - excused > max_rejected * self.read:
+        # A row with a bad time belongs to no day. A dated run may find such rows in more of the input than it reads, so
+        # only a proportional share of them counts toward the limit.
+        timeless = sum(faults[reason] for reason in FAULTS.values())
+        max_rejected = source.config.max_rejected
+        not_counted = timeless * (1 - self.read / max(source.searched_rows, self.read, 1))
+        if faults.total() - not_counted > max_rejected * self.read:
             reason, count = faults.most_common(1)[0]
             raise UserError(
                 f"{faults.total():,} of {self.read:,} rows{name and f' of {name}'} were rejected, which is "
                 f"over the limit of {100 * max_rejected:g}%, so no result was replaced. The commonest reason "
-                f"({count:,} rows): {reason}. For example, {self.examples[reason]}. Mend the input or the config, "
+                f"({count:,} rows): {reason}. For example, {self.examples[reason]}. Fix the input or the config, "
                 "or raise `max_rejected`."
             )
 
 
 class RowAccount:
-    """One task's account. It holds rejected rows until the scan passes them on."""
+    """The row counts of one task. It also holds the rejected rows until the scan sends them."""
 
     def __init__(self) -> None:
         self.tally = Tally()
@@ -96,7 +99,7 @@ class RowAccount:
             self._keep(Malformed(*batch_lines(batch, rows), reason))
 
     def reject_each(self, batch: Batch, usable: Mask, faults: Iterable[tuple[str, Mask]]) -> Mask:
-        """The rows that are still usable. Each of the others is rejected for its first fault."""
+        """Reject each faulty row for its first fault, and return the rows that are still usable."""
         for reason, is_faulty in faults:
             self.reject(batch, usable & is_faulty, reason)
             usable = usable & ~is_faulty
@@ -105,7 +108,7 @@ class RowAccount:
     def usable_ids(
         self, batch: Batch, name: str, untyped: bool, usable: Mask | None = None, what: str = "id"
     ) -> tuple[pa.Array, Mask]:
-        """The ids as text, and the rows that have a sound one. Without `usable`, empty rows are skipped first."""
+        """Return the ids as text, and the rows with a valid id. If `usable` is None, empty rows are skipped first."""
         column = plain(batch.columns[name])
         ids = id_text([column], untyped).cast(pa.string())
         if usable is None:
@@ -119,7 +122,8 @@ class RowAccount:
         self._keep(malformed)
 
     def drain(self) -> Iterator[dict[str, pa.Array]]:
-        rejects, self._rejects = self._rejects, []
+        rejects = self._rejects
+        self._rejects = []
         return iter(rejects)
 
     def _keep(self, rejects: Malformed) -> None:
@@ -133,7 +137,7 @@ class RowAccount:
 
 
 def is_blank(batch: Batch) -> Mask:
-    """The rows that have nothing in any column that is read."""
+    """Return the rows that are empty in all the columns that are read."""
 
     def is_filled(column: pa.Array) -> Mask:
         if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
@@ -146,7 +150,7 @@ def is_blank(batch: Batch) -> Mask:
 
 
 def batch_lines(batch: Batch, rows: Mask) -> tuple[list[str], str]:
-    """These rows as JSON, and their file."""
+    """Return the selected rows as JSON, and the name of their file."""
     chosen = {name: plain(column.filter(rows)) for name, column in batch.columns.items()}
     texts = pa.table({name: c if pa.types.is_nested(c.type) else as_text(c) for name, c in chosen.items()})
     lines = texts.to_pandas().to_json(orient="records", lines=True, force_ascii=False).split("\n")[:-1]

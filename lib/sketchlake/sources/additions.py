@@ -1,4 +1,4 @@
-"""Tells whether a source is an earlier one with files added, by the files' bytes and without parsing them."""
+"""Detects that a source is the same as in an earlier run, except for new files. It compares checksums of bytes."""
 
 import hashlib
 import zlib
@@ -18,14 +18,14 @@ _CHECKSUMS = Channel("checksums", file=pa.string(), checksum=pa.int64())
 
 @dataclass(frozen=True)
 class Inventory:
-    reading: str  # all else that decides what rows the files give
+    reading: str  # the config, which also decides what rows the files give
     files: list[tuple[str, int, int]]  # location, size and checksum, oldest first
 
     @classmethod
     def of(cls, engine: Engine, source: Source) -> "Inventory":
-        """Empty for a source whose files cannot be read apart."""
-        is_apart = isinstance(source, DirectSource) and source.is_direct and not source.sql_for_spark
-        files = source.files if is_apart else []
+        """The inventory is empty if the source's files cannot be read separately."""
+        has_separate_files = isinstance(source, DirectSource) and source.is_direct and not source.sql_for_spark
+        files = source.files if has_separate_files else []
         found = Messages.of_pieces(engine, files, _checksums).collect(_CHECKSUMS)[0]
         checksums = dict(zip(*found.to_pydict().values(), strict=True))
         ordered = sorted(files, key=lambda file: (file.modified, file.location))
@@ -35,12 +35,15 @@ class Inventory:
         )
 
     def digest(self, files: int | None = None) -> str:
-        """Of so many of the oldest files, or of all."""
+        """Return a digest of the oldest `files` files, or of all files."""
         chosen = sorted(self.files[:files])
         return f"{len(chosen)}-{hashlib.sha256(repr((self.reading, chosen)).encode()).hexdigest()[:32]}"
 
     def files_of(self, digest: str) -> frozenset[str]:
-        """Those that had this digest, if all of them are still there unchanged. Times only suggest which they are."""
+        """Return the files that had this digest, or nothing if any of them has changed or is missing.
+
+        We assume that they are the oldest files. The digest then proves whether that is true.
+        """
         count = int(digest.partition("-")[0] or 0)
         return frozenset(file[0] for file in (self.files[:count] if self.digest(count) == digest else []))
 
@@ -48,7 +51,8 @@ class Inventory:
 def _checksums(files: list[InputFile]) -> Outbox:
     checksums = []
     for file in files:
-        (system, path), checksum = storage.filesystem(file.location), 0
+        (system, path) = storage.filesystem(file.location)
+        checksum = 0
         with reading(file.location), system.open_input_stream(path, compression=None) as stream:
             while block := stream.read_buffer(1 << 20):
                 checksum = zlib.crc32(block, checksum)

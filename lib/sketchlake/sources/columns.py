@@ -1,4 +1,4 @@
-"""Finds a configured column, nested or not, in a schema, and reads it in Arrow or in Spark SQL."""
+"""Finds a configured column in a schema, and reads it in Arrow or in Spark SQL. The column may be nested."""
 
 import functools
 import re
@@ -16,7 +16,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 @functools.lru_cache(maxsize=1024)  # the search for a header compares each cell with many names
 def fold(name: str) -> str:
-    """Letter case, and spaces in place of underscores, do not tell names apart."""
+    """Normalise a name, so that letter case is ignored and a space equals an underscore."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
 
 
@@ -24,15 +24,16 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
     names = list(names)
     if wanted in names:
         return wanted
-    alike = [name for name in names if fold(name) == fold(wanted)]
-    return alike[0] if len(alike) == 1 else None
+    matches = [name for name in names if fold(name) == fold(wanted)]
+    return matches[0] if len(matches) == 1 else None
 
 
 @dataclass(frozen=True)
 class Column:
-    path: tuple[str, ...]  # through structs
-    type: pa.DataType  # at the end of that path
-    key: str | None = None  # into the map there, or the path to a field of each struct in the list there
+    path: tuple[str, ...]  # the column's name, followed by the names of any struct fields
+    type: pa.DataType  # the type at the end of the path
+    # If that type is a map, a key. If it is a list of structs, the path of a field in each struct.
+    key: str | None = None
 
     @property
     def value_type(self) -> pa.DataType:
@@ -69,7 +70,7 @@ def quote_name(name: str) -> str:
 
 
 def find_column(fields: Iterable[pa.Field], name: str) -> Column | None:
-    """A name with dots is a column of that name or, failing that, a path into nested ones."""
+    """A name with dots is first tried as the name of a column, and then as a path to a nested field."""
     types = {field.name: field.type for field in fields}
     if whole := match_name(name, types):
         return Column((whole,), types[whole])
@@ -86,7 +87,7 @@ def find_column(fields: Iterable[pa.Field], name: str) -> Column | None:
 
 
 def pruned(kind: pa.DataType, names: Collection[str]) -> pa.DataType:
-    """Without the fields of structs whose folded names are not among these. A struct keeps one at least."""
+    """Remove the struct fields whose folded names are not in `names`. Each struct keeps at least one field."""
     if is_list(kind):
         return pa.list_(pruned(kind.value_type, names))
     if not pa.types.is_struct(kind):
@@ -96,7 +97,7 @@ def pruned(kind: pa.DataType, names: Collection[str]) -> pa.DataType:
 
 
 def leaf_paths(kind: pa.DataType) -> list[tuple[str, ...]]:
-    """The names of the fields on the way to each single value, in the order in which Parquet stores them."""
+    """Return the path of field names to each leaf value, in the order in which Parquet stores the leaves."""
     if pa.types.is_map(kind):
         return [*leaf_paths(kind.key_type), *leaf_paths(kind.item_type)]
     if is_list(kind):

@@ -1,4 +1,8 @@
-"""Rows that share an id. Identical ones collapse. Of those that differ the longest wins, and then the least digest."""
+"""Chooses one row for each id.
+
+Identical rows count as one. If rows with the same id differ, the longest row wins. A tie goes to the smallest digest,
+so the result does not depend on the order of the input.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -27,31 +31,35 @@ class Deduplicated(NamedTuple):
 
 
 def deduplicate(read: pa.RecordBatch, digest: str, length: str) -> Deduplicated:
-    """Every row of an id must be among them."""
+    """`read` must contain all the rows of each of its ids."""
     rows = distinct_rows(read, digest)
     ids = dense_ids(hash_texts(rows["id"]))[0]
-    rivals = np.flatnonzero(np.bincount(ids)[ids] > 1)
-    rivals = rivals[np.lexsort((numbers(rows[digest])[rivals], -numbers(rows[length])[rivals], ids[rivals]))]
+    repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    repeated = repeated[np.lexsort((numbers(rows[digest])[repeated], -numbers(rows[length])[repeated], ids[repeated]))]
     is_loser = np.zeros(len(rows), bool)
-    is_loser[rivals[1:][ids[rivals[1:]] == ids[rivals[:-1]]]] = True
-    return Deduplicated(rows.filter(~is_loser) if len(rivals) else rows, rows.filter(is_loser), len(read) - len(rows))
+    is_loser[repeated[1:][ids[repeated[1:]] == ids[repeated[:-1]]]] = True
+    return Deduplicated(rows.filter(~is_loser) if len(repeated) else rows, rows.filter(is_loser), len(read) - len(rows))
 
 
 def deduplication_tally(totals: Counter[str], source: str = "") -> Tally:
-    repeats, losers = totals[f"{source}repeats"], totals[f"{source}losers"]
+    repeats = totals[f"{source}repeats"]
+    losers = totals[f"{source}losers"]
     return Tally(0, Counter({"repeats another row": repeats}), Counter({REPEATED_ID: losers}))
 
 
 def digests(columns: Iterable[pa.Array]) -> tuple[Array, Array]:
-    """A hash of each row, and a measure of how much it holds."""
-    digest, length = None, np.zeros(1, np.int64)
+    """Return a hash of each row, and its approximate length in bytes."""
+    digest = None
+    length = np.zeros(1, np.int64)
     for column in columns:
         if column.type == pa.float64():
             bits = numbers(column.fill_null(np.nan), np.float64).view(np.int64)
-            digest, size = scramble(bits if digest is None else bits + digest), 8 * numbers(column.is_valid())
+            digest = scramble(bits if digest is None else bits + digest)
+            size = 8 * numbers(column.is_valid())
         else:
             text = as_text(column)
-            digest, size = hash_texts(text, digest), numbers(pc.binary_length(text).fill_null(0))
+            digest = hash_texts(text, digest)
+            size = numbers(pc.binary_length(text).fill_null(0))
         length = length + size
     assert digest is not None
     return digest, length
@@ -59,10 +67,13 @@ def digests(columns: Iterable[pa.Array]) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Marker:
-    """For rows that travel whole, and so can be rejected without reading them again."""
+    """Adds the MARKS columns to rows, and later turns the losing rows into rejects.
+
+    It is for jobs that send whole rows between tasks, and so do not have to read the input again.
+    """
 
     origins: list[str]
-    source: str = ""  # tells the counts of several sources apart
+    source: str = ""  # separates the counts of several sources
     hidden: tuple[str, ...] = ()  # columns that mean nothing to a user
 
     def marks(self, batch: Batch, columns: Iterable[pa.Array]) -> dict[str, Array]:
@@ -77,5 +88,5 @@ class Marker:
             shown = {name: losers[name] for name in losers.schema.names if name not in (*MARKS, *self.hidden)}
             lines, _ = batch_lines(Batch(shown, ""), np.ones(len(losers), bool))
             files = pa.array(self.origins).take(losers["_file"])
-            told = {"source": pa.repeat(self.source, len(lines)), "reason": pa.repeat(REPEATED_ID, len(lines))}
-            yield from REJECTED.to(0, told | {"file": files, "row": lines})
+            labels = {"source": pa.repeat(self.source, len(lines)), "reason": pa.repeat(REPEATED_ID, len(lines))}
+            yield from REJECTED.to(0, labels | {"file": files, "row": lines})

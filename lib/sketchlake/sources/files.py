@@ -37,12 +37,12 @@ class InputFile:
 
     @property
     def suffix(self) -> str:
-        """The one that tells the format: `.csv` for `a.csv.gz`."""
+        """The suffix that shows the format, such as `.csv` for `a.csv.gz`."""
         path = PurePosixPath(self.location.lower())
         return (path.with_suffix("") if self.codec else path).suffix
 
     def open(self) -> pa.NativeFile:
-        """Its bytes, decompressed."""
+        """Open the file as a stream of decompressed bytes."""
         system, path = storage.filesystem(self.location)
         return system.open_input_stream(path, compression=self.codec)
 
@@ -56,7 +56,7 @@ def is_delta_table(location: str) -> bool:
 
 
 def base_folder(location: str) -> str:
-    """The folder under which partitions are looked for: the path itself, or a glob's fixed start."""
+    """Return the folder in which partitions start. For a glob, it is the folder before the first wildcard."""
     kind = storage.file_info(location).type
     if kind == fs.FileType.Directory:
         return location
@@ -65,7 +65,7 @@ def base_folder(location: str) -> str:
 
 
 def list_files(location: str) -> list[InputFile]:
-    """Files in name order. Empty ones, and names that begin with `_` or `.`, are left out, as in Spark."""
+    """List the files, sorted by name. As in Spark, empty files and names that begin with `_` or `.` are left out."""
     info = storage.file_info(location)
     if info.type == fs.FileType.File:
         if not info.size:
@@ -91,10 +91,10 @@ def list_files(location: str) -> list[InputFile]:
 def _walk(
     system: fs.FileSystem, folder: str, pattern: list[str], committed: set[str] | None, above: tuple[str, ...] = ()
 ) -> list[fs.FileInfo]:
-    """Files that match a glob's parts, and all that is under the folders that match."""
+    """Return the files that match the parts of a glob, and all files under the folders that match."""
     real = os.path.realpath(folder) if isinstance(system, fs.LocalFileSystem) else folder
     if any(storage.is_within(each, real) for each in above):
-        return []  # a link leads back up
+        return []  # A symbolic link has led back to a parent folder.
     infos = system.get_file_info(fs.FileSelector(folder or "/", allow_not_found=True))
     names = [info.base_name for info in infos]
     refuse_table(system, folder, names)
@@ -115,7 +115,7 @@ def _walk(
 
 
 def _without_links(found: list[fs.FileInfo]) -> list[fs.FileInfo]:
-    """Each file once, under its own name if it has one here, though a link such as `latest` leads to it too."""
+    """Keep each file once, even if links such as `latest` also point to it. Its real name is preferred."""
     by_target: dict[str, fs.FileInfo] = {}
     for info in sorted(found, key=lambda info: info.path):
         target = os.path.realpath(info.path)
@@ -137,7 +137,7 @@ def _partitions(relative: str) -> dict[str, str | None]:
 
 
 def common_format(files: list[InputFile], scope: Scope) -> Format:
-    """By the names of the files. Where those do not tell, as with Firehose, by how a few of them begin."""
+    """Detect the format from the file names. For files without a known suffix, look at the first bytes of a few."""
     examples = {BY_SUFFIX[file.suffix]: file.location for file in files if file.suffix in BY_SUFFIX}
     unnamed = [file for file in files if file.suffix not in BY_SUFFIX]
     for file in unnamed[:: len(unnamed) // _MOST_OPENED_FILES + 1]:

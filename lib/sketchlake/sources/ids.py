@@ -1,4 +1,4 @@
-"""Ids and labels as text, so that 12346, 12346.0 and "12346" are one."""
+"""Converts ids and labels to text, so that 12346, 12346.0 and "12346" are the same id."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +30,7 @@ def plain(column: pa.Array) -> pa.Array:
 
 
 def decode(column: pa.Array) -> tuple[pa.Array, Mask | None]:
-    """Bytes as text, and the rows that are not UTF-8, if any. Those keep their bytes as escapes."""
+    """Decode bytes as UTF-8. Return the text, and the invalid rows if there are any. Invalid bytes become escapes."""
     try:
         return column.cast(pa.string()), None
     except pa.ArrowInvalid:
@@ -75,7 +75,7 @@ def _float_text(column: pa.Array) -> pa.Array:
 
 
 def has_lost_digits(column: pa.Array, untyped: bool) -> Mask:
-    """Ids too long for the floating-point form that they were saved in: several users would become one."""
+    """Find the ids that were too long for the floating-point form they were saved in. They would merge users."""
     if pa.types.is_floating(column.type):
         numbers = column.to_numpy(zero_copy_only=False)
         return np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
@@ -85,14 +85,14 @@ def has_lost_digits(column: pa.Array, untyped: bool) -> Mask:
 
 
 def _has_a_point(column: pa.Array) -> bool:
-    """A quick look at the raw bytes, which spares most batches a regular expression."""
+    """A fast check of the raw bytes, so that most batches do not need a regular expression."""
     return bool((np.frombuffer(column.buffers()[-1] or b"", np.uint8) == ord(".")).any())
 
 
 def id_text(parts: list[pa.Array], untyped: bool) -> pa.Array:
-    """The id that one or more columns make, or null where any of them is empty.
+    """Return the id that one or more columns make. It is null if any of the columns is empty.
 
-    CSV and JSON cannot say that a column is a double, so there "12346.0" is taken for one.
+    CSV and JSON cannot mark a column as a double. So in those formats, "12346.0" is read as 12346.
     """
     texts = [as_text(plain(part)) for part in parts]
     if untyped:

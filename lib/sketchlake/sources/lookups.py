@@ -1,4 +1,4 @@
-"""Columns of the events that are made without SQL: those from a lookup table, and a time that has two columns."""
+"""Event columns that are computed without SQL: columns from a lookup table, and a time made of two columns."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from sketchlake.sources.source import Batch, Malformed
 from sketchlake.sql.values import NeedsSpark
 
 # Every task holds the whole table.
-MOST_ROWS, MOST_BYTES = 2_000_000, 256 << 20
+MOST_ROWS = 2_000_000
+MOST_BYTES = 256 << 20
 _MOST_DICTIONARY_VALUES = 1 << 16
 
 
@@ -43,13 +44,13 @@ class LookupTable:
             )
 
     def fill(self, batches: Iterable[Batch | Malformed], untyped: bool) -> None:
-        """A row without a key matches no event."""
+        """Load the table. Rows without a key are dropped, because they can match no event."""
         keys = [pa.array([], pa.string())]
         tables = []
         rows = size = 0
         for batch in batches:
             if isinstance(batch, Malformed):
-                raise UserError(f"In {batch.file}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")
+                raise UserError(f"In {batch.file}, a {batch.reason}: {batch.lines[0][:200]}. Fix it.")
             key = id_text([batch.columns[name] for name in self.config.on.values()], untyped).cast(pa.string())
             table = pa.table({name: plain(batch.columns[column]) for name, column in self.config.keep.items()})
             keys.append(key.drop_null())
@@ -72,7 +73,7 @@ class LookupTable:
         self._kept = pa.table({name: _compact(column) for name, column in joined.items()})
 
     def places(self, keys: list[pa.Array]) -> pa.Array:
-        """The table's row for each event, or null."""
+        """Return the index of each event's row in the table, or null if there is no match."""
         assert self._hashes is not None
         sought = id_text(keys, self.are_events_untyped).cast(pa.string()).dictionary_encode()
         hashes = _hashes_of(sought.dictionary)
@@ -81,13 +82,14 @@ class LookupTable:
 
 
 def _hashes_of(texts: pa.Array) -> Array:
-    from sketchlake.arrays.keys import hash_texts  # imports Numba, which a small file of stops does without
+    # This loads Numba, which reading a small file of stops does not need.
+    from sketchlake.arrays.keys import hash_texts
 
     return hash_texts(texts)
 
 
 def _joined(columns: list[pa.ChunkedArray]) -> pa.Array:
-    """Files may differ in a column's type, and one without the column has null text."""
+    """Join the chunks into one array. Files may differ in the column's type, or lack the column and give nulls."""
     chunks = [chunk for column in columns for chunk in column.chunks]
     kinds = {chunk.type for chunk in chunks if chunk.null_count < len(chunk)}
     kind = kinds.pop() if len(kinds) == 1 else pa.string()
@@ -125,7 +127,7 @@ class LookedUp:
 class JoinedTime:
     date: str
     clock: str
-    is_utc: bool = False  # whether the format says so
+    is_utc: bool = False  # true if the file format specifies UTC
 
     def columns(self) -> list[str]:
         return [self.date, self.clock]
@@ -135,10 +137,10 @@ class JoinedTime:
         return pa.string()
 
     def __call__(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        """A date without a time of day is still a day."""
+        """Join the date and the time of day. If the time of day is missing, the date alone is used."""
         date = as_text(plain(columns[self.date])).cast(pa.string())
         clock = as_text(plain(columns[self.clock])).cast(pa.string())
-        # A spreadsheet or pandas gives a date the time 00:00, and a time the date of its own epoch.
+        # Spreadsheets and pandas add 00:00 to a date, and add a dummy date to a time of day. Remove both.
         date = _without(date, ":", r"[T ]0?0:00(:00(\.0+)?)?Z?$")
         clock = _without(clock, "-", r"^\d{4}-\d\d-\d\d[T ]")
         is_clock = pc.match_substring(clock, ":")

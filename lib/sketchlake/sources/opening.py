@@ -1,4 +1,4 @@
-"""Opens a source without Spark, and checks it against what a job asks of it."""
+"""Opens a source without Spark, and checks that it has the columns that a job requests."""
 
 import importlib
 from collections.abc import Mapping
@@ -29,10 +29,13 @@ from sketchlake.sql.values import NeedsSpark
 
 
 def open_source(section: str, config: SourceConfig, request: Request) -> Source:
-    """Raises Mistakes with every column and condition that does not fit. `section` is the config's."""
+    """Open a source, or raise Mistakes with every wrong column and expression.
+
+    `section` is the name of the config's section, for use in messages.
+    """
     problems: list[str] = []
 
-    def sound(what: str, expressions: Mapping[str, Condition]) -> dict[str, Condition]:
+    def parsed(what: str, expressions: Mapping[str, Condition]) -> dict[str, Condition]:
         found = {}
         for name, expression in expressions.items():
             try:
@@ -43,13 +46,13 @@ def open_source(section: str, config: SourceConfig, request: Request) -> Source:
         return found
 
     computed: dict[str, Condition | Derivation] = {name: Condition("NULL") for name in config.columns}
-    computed |= sound("column ", {name: Condition(text) for name, text in config.columns.items()})
+    computed |= parsed("column ", {name: Condition(text) for name, text in config.columns.items()})
     for name, derivation in _derivations(config) if isinstance(config, EventsConfig) else []:
         if match_name(name, computed):
             problems.append(f'{section}: two columns are named {name!r}. Rename one: keep = {{ other = "{name}" }}')
         computed[name] = derivation
-    where = sound("", {"where": Condition(config.where)} if config.where else {}).get("where")
-    request = replace(request, conditions=sound("rule ", request.conditions), computed=computed, where=where)
+    where = parsed("", {"where": Condition(config.where)} if config.where else {}).get("where")
+    request = replace(request, conditions=parsed("rule ", request.conditions), computed=computed, where=where)
     try:
         request.computed_for(computed)
     except UserError as error:
@@ -103,7 +106,7 @@ def _prepare_derivations(section: str, source: Source) -> None:
 
 
 def check_columns(source: Source, schemas: dict[pa.Schema, str], in_spark: SparkTyper | None = None) -> Plan:
-    """The source's steps, once its columns are known to fit them. Without `in_spark`, it may raise NeedsSpark."""
+    """Check the columns, and return the source's plan. Without `in_spark`, this may raise NeedsSpark."""
     request = source.request
     if problems := _column_problems(source, schemas):
         raise Mistakes(problems)
@@ -128,7 +131,7 @@ def _stored_types(schema: pa.Schema, names: list[str]) -> dict[str, pa.DataType]
 
 
 def common_type(kinds: list[pa.DataType]) -> pa.DataType:
-    """Of a column whose type differs between files. Every single value can be text."""
+    """Return one type for a column whose type differs between files. Text is used if no other type fits."""
     try:
         schemas = [pa.schema({"column": kind}) for kind in [pa.null(), *kinds]]
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type if kinds else pa.string()
@@ -137,12 +140,15 @@ def common_type(kinds: list[pa.DataType]) -> pa.DataType:
 
 
 def schemas_of(config: SourceConfig, sought: list[str]) -> dict[pa.Schema, str]:
-    """Of an input that need not have these columns. They only help to find its header."""
+    """Return the schemas of an input. The `sought` columns may be missing. They only help to find the header."""
     return _open(config, Request([], sought)).schemas()
 
 
 def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
-    """Those of the names that the input has. An input that cannot be opened has none: `open_source` says why."""
+    """Return the names that are columns of the input.
+
+    If the input cannot be opened, the result is empty. `open_source` reports that error later.
+    """
     with suppress(UserError):
         schemas = schemas_of(config, [*names, *points.NAMES])
         return {
@@ -156,7 +162,7 @@ def present_columns(config: SourceConfig, names: list[str]) -> set[str]:
 def open_located(
     section: str, config: LocatedConfig, request: Request, guesses: bool = False
 ) -> tuple[Source, PointColumns | None]:
-    """With its coordinates among the required columns, if it has any. It `guesses` them by their usual names."""
+    """Open a source that may have coordinates. With `guesses`, their columns are also found by common names."""
     present = present_columns(config, [*request.columns, *filter(None, [config.lat, config.lon])])
     point = PointColumns.choose(section, config, present, guesses)
     required = [*request.required, *(point.names if point else [])]
@@ -211,7 +217,7 @@ def _column_problems(source: Source, schemas: dict[pa.Schema, str]) -> list[str]
             if not (name in request.carried or source.may_have(name) or _is_on_other_days(source, name)):
                 problems.append(f"the input has no column {name!r}. {suggestion(name, known)}")
         elif lacking and name in request.required:
-            problems.append(f"{lacking[0]} has no column {name!r}. Mend it, or leave it out of `path`.")
+            problems.append(f"{lacking[0]} has no column {name!r}. Fix it, or leave it out of `path`.")
         elif name in request.lists:
             if unfit := [kind for kind in types if not is_list_of_values(kind)]:
                 problems.append(f"column {name!r} is a {unfit[0]}. Name an array of single values.")

@@ -1,4 +1,4 @@
-"""Keeps what a job writes to --out away from what jobs read."""
+"""Makes sure that a job's --out is not inside an input or a warehouse table."""
 
 import re
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ from sketchlake.sources.files import base_folder
 
 
 def check_apart(location: str, is_file: bool, paths: Iterable[str]) -> None:
-    """The paths are those of the inputs, which may be globs, and of the warehouse's tables."""
+    """`paths` are the warehouse's tables and the inputs. An input may be a glob."""
     if any(_is_part_of(location, is_file, path) for path in paths):
         raise UserError(f"{location} is part of an input or of a warehouse table. Choose another --out.")
 
 
 def _is_part_of(location: str, is_file: bool, path: str) -> bool:
-    """Whether reading the path would meet the output."""
+    """Whether a job that reads `path` would also read the output."""
     pattern = path.replace("**/", "*")
     if storage.is_within(location, path) or fnmatchcase(location, pattern) or fnmatchcase(location, f"{pattern}/*"):
         return True

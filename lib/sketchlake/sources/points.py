@@ -21,14 +21,15 @@ LON_NAMES = ["lon", "lng", "long", "longitude", "stop_lon", "经度", "経度", 
 NAMES = [geometries.LAT, *LAT_NAMES, *LON_NAMES]
 
 NOTHING = r"^(-*|#?n/?a|nan|null|none)$"
-MISSING, AT_ZERO = "coordinates are missing", "coordinates are (0, 0), a placeholder"
+MISSING = "coordinates are missing"
+AT_ZERO = "coordinates are (0, 0), a placeholder"
 SWAPPED = "latitude is past 90, so latitude and longitude seem to be swapped"
 
 
 class Points(NamedTuple):
     lat: Array  # NaN where there is a fault
     lon: Array
-    faults: dict[str, Mask]  # a row has one at most
+    faults: dict[str, Mask]  # each row has at most one fault
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class PointColumns:
 
     @classmethod
     def choose(cls, section: str, config: LocatedConfig, present: set[str], guesses: bool) -> "PointColumns | None":
-        """Those that the config names, else the geometry, else columns with the usual names."""
+        """Choose the columns that the config names. Otherwise use the geometry, or else columns with common names."""
         if geometries.LAT in present and not {config.lat, config.lon} <= present:
             return cls(geometries.LAT, geometries.LON, config.datum)
         if config.lat and config.lon:
@@ -65,15 +66,20 @@ class PointColumns:
             "coordinates are out of range: give degrees, not metres": (np.abs(lat) > 90) | (np.abs(lon) > 180),
             AT_ZERO: (lat == 0) & (lon == 0),
         }
-        faults, is_faulty = {}, np.zeros(len(lat), bool)
+        faults = {}
+        is_faulty = np.zeros(len(lat), bool)
         for reason, rows in tests.items():
-            faults[reason], is_faulty = rows & ~is_faulty, is_faulty | rows
+            faults[reason] = rows & ~is_faulty
+            is_faulty = is_faulty | rows
         lat, lon = to_wgs84(np.where(is_faulty, np.nan, lat), np.where(is_faulty, np.nan, lon), self.datum)
         return Points(lat, lon, faults)
 
 
 def _degrees(column: pa.Array) -> tuple[Array, Mask]:
-    """The numbers, and which rows hold anything. A comma is a decimal comma, as no coordinate reaches 1,000."""
+    """Return the numbers, and the rows that are not empty.
+
+    A comma is always a decimal comma. It cannot separate thousands, because no coordinate reaches 1,000.
+    """
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return numbers, ~np.isnan(numbers)

@@ -1,4 +1,4 @@
-"""Runs a job's function over a source's batches, once, and keeps its rows and its rejects."""
+"""Runs a job's function once over all batches of a source, and keeps its output and the rejected rows."""
 
 import functools
 import pickle
@@ -32,7 +32,7 @@ _LOOKUP_ROWS = Channel("lookup rows", pickled=pa.binary())
 
 @dataclass
 class Scan:
-    messages: Messages  # kept; what `process` sent
+    messages: Messages  # what `process` sent; already kept, so it can be read several times
     rejects: Messages
     tally: Tally
     summaries: list[Any]  # each task's RowAccount.summary
@@ -41,7 +41,10 @@ class Scan:
 def scan(
     engine: Engine, name: str, source: Source, process: Process, step: Steps, unread: frozenset[str] = frozenset()
 ) -> Scan:
-    """Each task gives `process` its batches, except of the `unread` files. `name` is the source's in `rejects`."""
+    """Give the batches to `process` in each task, skipping the `unread` files.
+
+    `name` is the name of the source in the table `rejects`.
+    """
     with step("scan", f"Reading {source.config.origin}"):
         read = _read(engine, source, functools.partial(_run_task, process, name), unread).keep()
     accounts = list(map(pickle.loads, read.collect(_ACCOUNTS)[0]["pickled"].to_pylist()))
@@ -50,7 +53,7 @@ def scan(
 
 
 def read_again(engine: Engine, source: Source, process: Process, unread: frozenset[str]) -> Messages:
-    """A further pass, whose rows a scan has already accounted for."""
+    """Read the source once more. The rows are not counted, because a scan has already counted them."""
     return _read(engine, source, functools.partial(_run_task, process, ""), unread).without(REJECTED, _ACCOUNTS)
 
 

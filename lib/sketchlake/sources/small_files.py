@@ -1,4 +1,4 @@
-"""Reads a small table that a person has made, such as labels, in this process."""
+"""Reads a small table that a person has made, such as a file of labels, without an engine."""
 
 from pathlib import Path
 
@@ -14,23 +14,24 @@ _VERDICTS |= dict.fromkeys(("0", "no", "n", "false", "different", "否", "不是
 
 
 def read_rows(what: str, path: str | Path, columns: list[str], encoding: str = "utf-8") -> list[tuple[str | None, ...]]:
-    """As text, without the empty rows."""
+    """Return the rows as text. Empty rows are left out."""
     config = SourceConfig.model_validate({"path": storage.absolute(str(path), Path.cwd())}).model_copy(
         update={"encoding": encoding}
     )
     try:
-        source, rows = open_source(what, config, Request(columns)), list[tuple[str | None, ...]]()
+        source = open_source(what, config, Request(columns))
+        rows = list[tuple[str | None, ...]]()
     except Mistakes as error:
         if len(error.problems) < len(columns):
             raise
         raise UserError(f"{what}: {config.path} has none of its columns. Name them {', '.join(columns)}.") from None
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
-            raise UserError(f"{what}: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")
+            raise UserError(f"{what}: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Fix it.")
         rows += zip(*(id_text([batch.columns[name]], source.untyped).to_pylist() for name in columns), strict=True)
     return [row for row in rows if any(row)]
 
 
 def verdict(text: str | None) -> bool | None:
-    """Yes or no, as people write it."""
+    """Read the common ways to write yes and no. Anything else is None."""
     return _VERDICTS.get((text or "").strip().casefold())

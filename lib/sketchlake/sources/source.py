@@ -1,4 +1,4 @@
-"""The seam between formats and jobs: what a job asks of a source, and the batches that it gets."""
+"""The interface between file formats and jobs. A job gives a Request, and a Source answers with batches."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Derivation(Protocol):
-    """Makes a column of others without SQL, as a lookup does."""
+    """Computes a column from other columns without SQL. A lookup is an example."""
 
     def columns(self) -> list[str]: ...
 
@@ -46,17 +46,18 @@ class DayOf(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """What a job reads. Columns go by the names that the config gives them."""
+    """The columns and conditions that a job needs. Columns have the names that the config uses."""
 
     required: list[str]  # every file must have these
-    labels: list[str] = field(default_factory=list)  # few distinct values; null in a file without them
-    carried: list[str] = field(default_factory=list)  # whole, of any type; null in a file without them
+    labels: list[str] = field(default_factory=list)  # columns with few distinct values; null if a file lacks them
+    # columns of any type, passed on unchanged; null if a file lacks them
+    carried: list[str] = field(default_factory=list)
     has_prose: bool = False
-    lists: list[str] = field(default_factory=list)  # those of the required that hold lists
+    lists: list[str] = field(default_factory=list)  # the required columns that contain lists
     conditions: dict[str, Condition] = field(default_factory=dict)
     window: Window | None = None
     day_of: DayOf | None = None
-    allows_label_lists: bool = False  # whether a label that is not also required may be an array of single values
+    allows_label_lists: bool = False  # whether a label column may be an array, unless it is also required
     # `open_source` fills in these two from the config.
     computed: dict[str, Condition | Derivation] = field(default_factory=dict)
     where: Condition | None = None
@@ -67,23 +68,23 @@ class Request:
 
     @property
     def used_columns(self) -> list[str]:
-        """Those that the job, its conditions and `where` name, whether stored or computed."""
+        """The stored and computed columns that the job, its conditions and `where` use."""
         expressions = filter(None, [*self.conditions.values(), self.where])
         return [*self.columns, *(name for each in expressions for name in each.columns())]
 
     @functools.cached_property
     def stored_columns(self) -> list[str]:
-        """All that a reader must supply."""
+        """The columns that a reader must supply."""
         inputs = (name for own in self.computed_for(self.used_columns) for name in self.computed[own].columns())
         names = dict.fromkeys([*self.used_columns, *inputs])
         return [name for name in names if self.spelling(name) not in self.computed]
 
     def spelling(self, name: str) -> str:
-        """A computed column's own name, however it is written here. Any other name as it is."""
+        """Return a computed column's name as it was declared. Any other name is returned unchanged."""
         return match_name(name, self.computed) or name
 
     def computed_for(self, names: Iterable[str], waiting: tuple[str, ...] = ()) -> list[str]:
-        """The computed columns that these need, each after those that it is made of."""
+        """Return the computed columns that these names need. Each comes after the columns that it uses."""
         ordered: list[str] = []
         for name in map(self.spelling, names):
             if name in waiting:
@@ -123,7 +124,7 @@ class Malformed:
 
 @dataclass
 class Filtered:
-    """Rows that the source's `where` has left out."""
+    """The number of rows that the source's `where` removed."""
 
     rows: int
 
@@ -148,16 +149,17 @@ class Source(ABC):
     files: list[InputFile]  # those that the request's window needs
     # `open_source` sets these three.
     plan: Plan = field(init=False)
-    sql_for_spark: str | None = field(init=False, default=None)  # the first step that only Spark can take
-    lookups_for_spark: list[tuple[LookupTable, Source]] = field(init=False, default_factory=list)  # still unread
+    sql_for_spark: str | None = field(init=False, default=None)  # describes the first step that needs Spark
+    lookups_for_spark: list[tuple[LookupTable, Source]] = field(init=False, default_factory=list)  # not read yet
 
-    searched_rows = 0  # if a dated reading finds the bad times of more rows than it reads: how many
+    # The number of rows in which a dated run finds bad times, if that is more than the rows that it reads.
+    searched_rows = 0
     untyped = False  # whether every value comes as text
     has_utc_times = False  # whether the format says that its times of day are in UTC
 
     @abstractmethod
     def schemas(self) -> dict[pa.Schema, str]:
-        """Each schema among the files, with a file that has it."""
+        """Return each distinct schema of the files, with the name of one file that has it."""
 
     def frames(self, spark: SparkSession) -> list[tuple[DataFrame, pa.Schema]]:
         """The stored rows of a source that only Spark can read."""
@@ -167,14 +169,14 @@ class Source(ABC):
         raise UserError(f"Only Spark reads {self.config.origin}. Run the job first.")
 
     def local_batches(self) -> Iterator[Batch | Malformed]:
-        """The rows in this process, for small inputs of the commands that start no JVM."""
+        """Read the rows in this process. This is for the small inputs of commands that start no engine."""
         if self.sql_for_spark:
             raise UserError(f"{self.config.origin} needs Spark for {self.sql_for_spark}. Run the job first.")
         return (batch for batch in self.plan.run(self.stored_batches()) if not isinstance(batch, Filtered))
 
     @property
     def field_names(self) -> frozenset[str] | None:
-        """All that a nested field must be named to be needed. None if Spark evaluates, which may use any field."""
+        """The names of all nested fields that may be needed. None means all fields, as when Spark evaluates SQL."""
         if self.sql_for_spark or self.request.carried:
             return None
         request = self.request
@@ -185,12 +187,16 @@ class Source(ABC):
 
     @property
     def size(self) -> int:
-        """Roughly its bytes, uncompressed."""
+        """The approximate size in bytes, uncompressed."""
         return sum(file.size * (4 if file.codec else 1) for file in self.files)
 
     @property
     def most_rows(self) -> int:
-        """Rows are sent on before they are counted, so to as many parts as there could be, which then share tasks."""
+        """An upper bound on the number of rows.
+
+        Tasks must choose a part for each row before the rows are counted. So jobs plan enough parts for this number. If
+        there are fewer rows, several parts share a task.
+        """
         return self.size // 4
 
     @property
@@ -199,16 +205,16 @@ class Source(ABC):
         return Workload.merged([Workload(self.size, self.sql_for_spark), *lookups])
 
     def may_have(self, column: str) -> bool:
-        """Whether a column that no schema shows may turn up later."""
+        """Whether a column that is in no schema may still appear in rows that have not been read yet."""
         return False
 
     def origins(self) -> list[str]:
-        """What this reading's rejects can have as their file."""
+        """The values that the rejects of this source can have in their column `file`."""
         return [file.location for file in self.files]
 
 
 class DirectReader(ABC):
-    """Reads pieces with PyArrow inside the tasks, which spares the costly trip through Spark's rows."""
+    """Reads pieces with PyArrow inside the tasks. This avoids the slow conversion from Spark's rows to Arrow."""
 
     @abstractmethod
     def read(self, piece: Piece) -> Iterator[Batch | Malformed]: ...
@@ -225,7 +231,7 @@ class DirectSource(Source):
 
     @abstractmethod
     def reader(self) -> DirectReader:
-        """It is sent to every task, so it holds no list of files."""
+        """The reader is sent to every task, so it must not hold the list of files."""
 
     def stored_batches(self) -> Iterator[Batch | Malformed]:
         for piece in self.pieces():
@@ -247,9 +253,9 @@ def reading(location: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, EOFError) as error:
         if isinstance(error, MemoryError):
             raise
-        if "straddl" in str(error):  # Arrow's word for a row that is longer than a block
+        if "straddl" in str(error):  # Arrow's message for a row that is longer than a block.
             raise UserError(
-                f"{location} has a row of over 8 MB, or a quote that is never closed. Mend it, or use Parquet."
+                f"{location} has a row of over 8 MB, or a quote that is never closed. Fix it, or use Parquet."
             ) from None
         raise UserError(
             f"Cannot read {location}: {' '.join(str(error).split()).rstrip('.')}. "
@@ -258,14 +264,14 @@ def reading(location: str) -> Iterator[None]:
 
 
 def with_partitions(schema: pa.Schema, file: InputFile) -> pa.Schema:
-    """A file's own column wins over a folder of the same name."""
+    """Add the columns from the file's folders. A column in the file has priority over a folder of the same name."""
     own = {name.casefold() for name in schema.names}
     folders = [pa.field(key, pa.string()) for key in file.partitions if key.casefold() not in own]
     return pa.schema([*schema, *folders], schema.metadata)
 
 
 def pick_columns(batch: pa.RecordBatch, file: InputFile, found: dict[str, Column | None]) -> dict[str, pa.Array]:
-    """Each named column from the batch, else from the file's folders, else as nulls."""
+    """Take each column from the batch, or else from the file's folder names, or else fill it with nulls."""
     picked = {}
     for name, column in found.items():
         if column and column.path[0] in batch.schema.names:

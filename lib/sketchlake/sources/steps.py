@@ -1,4 +1,4 @@
-"""What happens to a batch between its reader and the job: computed columns, `where` and rules, a step for each."""
+"""The steps between the reader and the job. Each computed column, each rule and `where` is one step."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sketchlake.sql.evaluator import Clock, Evaluator
 from sketchlake.sql.types import TEXT, sql_type
 from sketchlake.sql.values import NeedsSpark
 
-# While the steps run, `where` and the rules are columns too. No user's column starts like these.
+# While the steps run, `where` and the rules are also columns. The NUL keeps their names apart from users' columns.
 _WHERE = "\0where"
 _RULE = "\0rule "
 
@@ -24,13 +24,13 @@ Types = dict[str, pa.DataType]
 
 @dataclass
 class Step:
-    """Makes one column of others."""
+    """Computes one column from other columns."""
 
     name: str
-    inputs: dict[str, str]  # each column as the step spells it, and as the batch does
+    inputs: dict[str, str]  # maps the step's name for each column to the batch's name
     make: Evaluator | Derivation
-    types: Types = field(default_factory=dict)  # of the inputs, in a file that lacks them
-    live: frozenset[str] = frozenset()  # of `where`: the columns that are still needed, and so are worth filtering
+    types: Types = field(default_factory=dict)  # the types of the inputs, for a file that lacks them
+    live: frozenset[str] = frozenset()  # for `where`, the columns that are still needed afterwards
 
     @property
     def drops_rows(self) -> bool:
@@ -62,22 +62,22 @@ class Step:
         yield batch
 
 
-# Gives the type of a step that only Spark can evaluate, from those of its inputs.
+# Returns the result type of a step that only Spark can evaluate.
 SparkTyper = Callable[[Step, Evaluator], pa.DataType]
 
 
 @dataclass
 class Plan:
-    """It is sent to every task."""
+    """All the steps of a source, in order. The plan is sent to every task."""
 
     steps: list[Step]
-    columns: dict[str, str]  # each column as the job spells it, and as the batch does
-    labels: frozenset[str]  # those of the computed columns that have few distinct values
+    columns: dict[str, str]  # maps the job's name for each column to the batch's name
+    labels: frozenset[str]  # the computed columns that have few distinct values
     spark_steps: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, request: Request, clock: Clock) -> Plan:
-        """Rows that `where` leaves out are dropped first, so that nothing else is evaluated for them."""
+        """`where` comes as early as possible, so that no other step works on the rows that it removes."""
 
         def step(name: str, what: str, maker: Condition | Derivation, is_test: bool = False) -> Step:
             make = Evaluator(what, maker, clock, is_test) if isinstance(maker, Condition) else maker
@@ -99,7 +99,10 @@ class Plan:
         return cls(steps, columns, frozenset(labels))
 
     def check(self, request: Request, stored: Mapping[str, pa.DataType], in_spark: SparkTyper | None = None) -> None:
-        """Work out each step's types from those of the stored columns. Without `in_spark`, it may raise NeedsSpark."""
+        """Find each step's types from the types of the stored columns.
+
+        Without `in_spark`, this may raise NeedsSpark.
+        """
         types = {name: sql_type(kind) for name, kind in stored.items()}
         for step in self.steps:
             step.types = {name: types[source] for name, source in step.inputs.items()}
@@ -122,7 +125,7 @@ class Plan:
         return in_spark(step, step.make)
 
     def run(self, supply: Iterable[Supplied], steps: list[Step] | None = None) -> Iterator[Supplied]:
-        """Take batches through the steps, or through the last ones, and give them the form that the job asked for."""
+        """Run the batches through `steps`, by default all steps. Yield them with the columns that the job requested."""
         for batch in run_steps(self.steps if steps is None else steps, supply):
             if isinstance(batch, Batch) and self.steps:
                 columns = {name: self._delivered(name, batch.columns[own]) for name, own in self.columns.items()}
@@ -135,7 +138,7 @@ class Plan:
 
 
 def run_steps(steps: list[Step], supply: Iterable[Supplied]) -> Iterator[Supplied]:
-    """A loop, since a generator inside a generator for each of a thousand rules would overflow the stack."""
+    """This is a loop, because nesting a generator for each of a thousand rules would overflow the stack."""
     for supplied in supply:
         results = [supplied]
         for step in steps:

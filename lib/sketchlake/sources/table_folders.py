@@ -1,4 +1,7 @@
-"""Folders whose files are not all data. A table's folder also holds deleted rows, and writes that never finished."""
+"""Detects the folders of table formats. They must not be read as plain files.
+
+Such a folder also contains deleted rows, and files of writes that were never committed.
+"""
 
 import json
 import re
@@ -11,8 +14,8 @@ from pyarrow import fs
 from sketchlake.errors import UserError
 
 STREAM_LOG = "_spark_metadata"
-# What a table's own folder holds.
-_SIGNS = {
+# The entries that identify the root folder of each table format.
+_ROOT_ENTRIES = {
     "Delta": {"_delta_log"},
     "Hudi": {".hoodie"},
     "Iceberg": {"metadata"},
@@ -21,8 +24,8 @@ _SIGNS = {
 
 
 def refuse_table(system: fs.FileSystem, folder: str, names: Collection[str]) -> None:
-    """`names` are what the folder holds."""
-    kind = next((kind for kind, signs in _SIGNS.items() if signs <= set(names)), None)
+    """Raise if the folder is the root of a table. `names` are the entries of the folder."""
+    kind = next((kind for kind, signs in _ROOT_ENTRIES.items() if signs <= set(names)), None)
     if kind == "Iceberg" and not any(".metadata.json" in name for name in _names(system, f"{folder}/metadata")):
         kind = None
     if any(re.fullmatch(r"(delete_)?delta_\d{7}_\d{7}(_\d+)?", name) for name in names):
@@ -40,8 +43,8 @@ def refuse_table(system: fs.FileSystem, folder: str, names: Collection[str]) -> 
 
 
 def enclosing_stream(system: fs.FileSystem, folder: str) -> str | None:
-    """Refuses a folder inside a table. Gives the folder above it that Spark's streaming writes, if there is one."""
-    signs = [STREAM_LOG, *(sign for own in _SIGNS.values() for sign in own)]
+    """Raise if the folder is inside a table. If it is inside the output of a Spark stream, return that folder."""
+    signs = [STREAM_LOG, *(sign for own in _ROOT_ENTRIES.values() for sign in own)]
     # A table keeps its files in partitions, under a short prefix, or in `data`. Hudi's partitions may have any names.
     is_hudi = _exists(system, f"{folder}/.hoodie_partition_metadata")
     while True:
@@ -55,14 +58,14 @@ def enclosing_stream(system: fs.FileSystem, folder: str) -> str | None:
 
 
 def committed_names(system: fs.FileSystem, folder: str) -> set[str]:
-    """Of the files that Spark's streaming has committed. A retried task leaves others, with the same rows."""
+    """Return the files that a Spark stream has committed. A retried task leaves other files with the same rows."""
     log = f"{folder}/{STREAM_LOG}"
     batches = {name: int(name.split(".")[0]) for name in _names(system, log) if re.fullmatch(r"\d+(\.compact)?", name)}
     first = max((number for name, number in batches.items() if name.endswith(".compact")), default=0)
     committed = set()
     for name in (name for name, number in batches.items() if number >= first):
         with system.open_input_stream(f"{log}/{name}", compression=None) as stream:
-            entries = stream.read().splitlines()[1:]  # after the version
+            entries = stream.read().splitlines()[1:]  # The first line is the version.
         try:
             committed |= {unquote(json.loads(entry)["path"]).rpartition("/")[2] for entry in entries}
         except (ValueError, KeyError):
@@ -77,6 +80,6 @@ def _names(system: fs.FileSystem, folder: str) -> list[str]:
 
 
 def _exists(system: fs.FileSystem, path: str) -> bool:
-    with suppress(OSError):  # the folders above the input may be closed to the user
+    with suppress(OSError):  # The user may have no access to the parent folders.
         return system.get_file_info(path).type != fs.FileType.NotFound
     return False

@@ -1,6 +1,6 @@
-"""The slower way of rows: those that only Spark can read, and expressions that only Spark can evaluate.
+"""The slower path, for inputs that only Spark can read and expressions that only Spark can evaluate.
 
-It uses public DataFrame calls alone, so it runs on PySpark 3.5 and 4, and over Spark Connect.
+It uses only the public DataFrame API, so it works on PySpark 3.5 and 4, and over Spark Connect.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Unpack = Callable[[Iterable[pa.RecordBatch]], Iterator[Supplied]]
 
 @dataclass(frozen=True)
 class Rows:
-    """A frame, and the function that makes batches of it in a task."""
+    """A DataFrame, and the function that turns its Arrow batches into our batches inside a task."""
 
     frame: DataFrame
     unpack: Unpack
@@ -42,7 +42,7 @@ def arrow_schema(frame: DataFrame) -> pa.Schema:
 
 
 def within_window(frame: DataFrame, schema: pa.Schema, window: Window | None) -> DataFrame:
-    """Without most of the rows that a dated run has no use for, in a form that Spark can skip files by."""
+    """Filter out most rows that are outside the window, with a condition that lets Spark skip files."""
     time = window and find_column(schema, window.column)
     if not (window and time and (unwanted := window.unwanted(time.value_type))):
         return frame
@@ -65,7 +65,7 @@ def stored_rows(frame: DataFrame, schema: pa.Schema, request: Request, origin: s
         column = find_column(schema, name)
         sql = column.sql() if column else "NULL"
         is_text = column is None or sql_type(column.value_type) == TEXT or column.value_type == pa.null()
-        # Places stand for names, which Spark would take apart at dots and compare without letter case.
+        # Columns are renamed by position, because Spark splits names at dots and ignores their letter case.
         selected.append(f"CAST({sql} AS STRING) AS c{place}" if is_text else f"{sql} AS c{place}")
 
     def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Supplied]:
@@ -94,7 +94,11 @@ def result_type(spark: SparkSession, step: Step, evaluator: Evaluator) -> pa.Dat
 
 
 def evaluated(spark: SparkSession, rows: Rows, plan: Plan) -> Rows:
-    """The rows after all the steps of a checked plan. Independent steps share one trip through Spark."""
+    """Apply all steps of a checked plan.
+
+    A "trip" sends batches from Python to Spark and back. It is slow, so steps that do not depend on each other share
+    one trip.
+    """
     before: list[Step] = []
     trip: list[Step] = []
     for step in plan.steps:
@@ -112,7 +116,11 @@ def evaluated(spark: SparkSession, rows: Rows, plan: Plan) -> Rows:
 
 
 def _with_trip(spark: SparkSession, rows: Rows, before: list[Step], trip: list[Step]) -> Rows:
-    """Only the inputs of these steps become Spark's columns. All else travels in one cell of each batch's first row."""
+    """Let Spark evaluate the steps of one trip.
+
+    Only the inputs of these steps become Spark columns. The whole batch is pickled into one cell of its first row, so
+    Spark never converts the other columns.
+    """
     from sketchlake.sql.inputs import TypedExpression  # these import sqlglot
     from sketchlake.sql.spark_text import spark_sql
 
@@ -153,7 +161,7 @@ def _pack(
 
 
 def _unpack(trip: list[Step], batches: Iterable[pa.RecordBatch]) -> Iterator[Supplied]:
-    """Spark keeps the order of a task's rows, but cuts them into batches of its own."""
+    """Rebuild our batches. Spark keeps the order of a task's rows, but splits them into batches of another size."""
     waiting: pa.Table | None = None
     supplied: Supplied | None = None
     for batch in batches:

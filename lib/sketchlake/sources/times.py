@@ -1,4 +1,4 @@
-"""Times in any usual form, as business days or as instants. Each value is read on its own."""
+"""Reads times in all common forms, as days or as instants. Each value is read independently of the others."""
 
 import functools
 import re
@@ -19,22 +19,26 @@ from sketchlake.sources.ids import as_text, plain
 Days = NDArray[np.int32]
 _INSTANT = pa.timestamp("us", "UTC")
 
-# In place of a day number. Real days are positive.
-MISSING, UNREADABLE, AMBIGUOUS, IMPLAUSIBLE = -1, -2, -3, -4
+# Error codes that are returned instead of a day number. Real days are positive.
+MISSING = -1
+UNREADABLE = -2
+AMBIGUOUS = -3
+IMPLAUSIBLE = -4
 FAULTS = {
     MISSING: "time is missing",
     UNREADABLE: "time is not a timestamp, a date or an epoch number",
     AMBIGUOUS: 'time has day and month in an unknown order: set date_order to "dmy" or "mdy"',
     IMPLAUSIBLE: "time is before 1974 or after 2099",
 }
-# Within these years an epoch number's size tells its unit. Zero dates and 9999 are placeholders.
-FIRST_DAY, END_DAY = day_number(date(1974, 1, 1)), day_number(date(2100, 1, 1))
+# Within these years, the size of an epoch number shows its unit. Dates such as 0000 and 9999 are placeholders.
+FIRST_DAY = day_number(date(1974, 1, 1))
+END_DAY = day_number(date(2100, 1, 1))
 DAY_SECONDS = 86_400
 _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
-_EPOCH_SERIAL = 25_569  # of 1 January 1970, in a spreadsheet's count of days
+_EPOCH_SERIAL = 25_569  # 1 January 1970 as a spreadsheet's day number
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
-# Not 1.77238E+12, which is what a spreadsheet leaves of a time.
+# This does not match 1.77238E+12, which is an epoch time whose digits a spreadsheet has dropped.
 _NUMBER = r"^-?\d+(\.\d*)?([eE]\d\d?)?$|^\d\.\d{9,}[eE]\+\d\d$"
 _CLOCK = (
     r"(?i)^(?P<date>.*?)(?:(?:T|[\s:_,]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -44,7 +48,7 @@ _CLOCK = (
 
 
 def to_days(column: pa.Array, zone: str, date_order: str | None = None) -> Days:
-    """Days since 1970 in the zone, or a key of FAULTS. A time without an offset is already in the zone."""
+    """Return the days since 1970 in the zone, or a key of FAULTS. A time without an offset is read in the zone."""
     column = plain(column)
     if column.null_count:
         days = np.full(len(column), MISSING, np.int32)
@@ -69,7 +73,7 @@ def to_days(column: pa.Array, zone: str, date_order: str | None = None) -> Days:
 
 
 def to_milliseconds(column: pa.Array, zone: str, date_order: str | None = None) -> NDArray[np.int64]:
-    """Since 1970, of times to which `to_days` has given a day. A date stands for the start of its day."""
+    """Return milliseconds since 1970, for times that `to_days` has accepted. A date means the start of its day."""
     column = plain(column)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         with suppress(pa.ArrowInvalid):
@@ -97,9 +101,10 @@ def _plausible(days: NDArray[Any]) -> Days:
 
 
 def _days_of_ticks(ticks: NDArray[Any], per_second: int, zone: str) -> Days:
-    """Zones differ from UTC by whole quarter hours, so each quarter is converted once, not each row."""
+    """Zones differ from UTC by whole quarters of an hour. So each quarter is converted once, instead of each row."""
     quarter = 900 * per_second
-    first, last = int(ticks.min()) // quarter, int(ticks.max()) // quarter
+    first = int(ticks.min()) // quarter
+    last = int(ticks.max()) // quarter
     if last - first >= len(ticks):
         return _days_of_quarters(ticks // quarter, zone)
     days = _days_of_quarters(np.arange(first, last + 1), zone)
@@ -116,16 +121,18 @@ def _days_of_quarters(quarters: NDArray[Any], zone: str) -> Days:
 
 def _days_of_numbers(numbers: NDArray[Any], zone: str) -> Days:
     days = np.full(len(numbers), IMPLAUSIBLE, np.int32)
-    least, most = int(numbers.min()), int(numbers.max())
+    least = int(numbers.min())
+    most = int(numbers.max())
     for per_second in PER_SECOND.values():
-        low, high = FIRST_DAY * DAY_SECONDS * per_second, END_DAY * DAY_SECONDS * per_second
+        low = FIRST_DAY * DAY_SECONDS * per_second
+        high = END_DAY * DAY_SECONDS * per_second
         if low <= least and most < high:
             return _days_of_ticks(numbers, per_second, zone)
         if (in_unit := (numbers >= low) & (numbers < high)).any():
             days[in_unit] = _days_of_ticks(numbers[in_unit], per_second, zone)
     if (is_serial := _is_serial(numbers)).any():
         days[is_serial] = numbers[is_serial] - _EPOCH_SERIAL
-    for clock_digits in (1, 10**6):  # 20240301 and 20240301235959 are epoch times in no unit
+    for clock_digits in (1, 10**6):  # 20240301 and 20240301235959 are not valid epoch times in any unit.
         dates = numbers // clock_digits
         if (is_date := (dates >= 1974_00_00) & (dates < 2100_00_00)).any():
             days[is_date] = _days_of_ordinals(_ordinals(pa.array(dates[is_date]).cast(pa.string()), None))
@@ -133,7 +140,7 @@ def _days_of_numbers(numbers: NDArray[Any], zone: str) -> Days:
 
 
 def _is_serial(numbers: NDArray[Any]) -> NDArray[Any]:
-    """Whether they are dates as a spreadsheet keeps them, such as 46082 for 1 March 2026."""
+    """Whether each number is a spreadsheet's day number, such as 46082 for 1 March 2026."""
     return (numbers >= FIRST_DAY + _EPOCH_SERIAL) & (numbers < END_DAY + _EPOCH_SERIAL)
 
 
@@ -167,7 +174,7 @@ def _days_of_ordinals(ordinals: NDArray[Any]) -> Days:
 
 
 def to_instants(text: pa.Array, zone: str, date_order: str | None = None) -> pa.Array:
-    """Text in the forms that `to_days` reads, as timestamps. A written date may be of any year. All else is null."""
+    """Read text as timestamps, in the forms that `to_days` accepts but for any year. Other text becomes null."""
     for kind in (_INSTANT, pa.timestamp("us")):
         with suppress(pa.ArrowInvalid):
             text[:1].cast(kind)
@@ -195,7 +202,7 @@ def to_instants(text: pa.Array, zone: str, date_order: str | None = None) -> pa.
 
 
 def _in_zone(times: pa.Array, zone: str) -> pa.Array:
-    """As in Spark, a time that the clocks repeat is the earlier one, and one that they skip moves forward."""
+    """Handle daylight saving as Spark does. A repeated time is the earlier one, and a skipped time moves forward."""
     if times.type.tz or zone == "UTC":
         return times.cast(_INSTANT)
     instants = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="earliest")
@@ -210,7 +217,7 @@ class _WrittenTimes(NamedTuple):
 
 
 def _written_times(text: pa.Array, date_order: str | None) -> _WrittenTimes:
-    """The clock is read for all rows at once. Dates are few, so each distinct one is parsed alone."""
+    """Parse the time of day for all rows at once. There are few distinct dates, so each date is parsed separately."""
     parts = pc.extract_regex(text, _CLOCK)
 
     def part(name: str) -> pa.Array:
@@ -222,9 +229,10 @@ def _written_times(text: pa.Array, date_order: str | None) -> _WrittenTimes:
     def has(name: str) -> NDArray[Any]:
         return as_mask(pc.not_equal(part(name), ""))
 
-    hour, minute = number("hour") + number("short_hour"), number("minute") + number("short_minute")
+    hour = number("hour") + number("short_hour")
+    minute = number("minute") + number("short_minute")
     has_clock = has("hour") | has("short_hour")
-    # Without a clock, the "-01" that ends a date is no offset.
+    # Without a time of day, the "-01" at the end of a date must not be read as an offset.
     ordinals = _ordinals(pc.if_else(has_clock, part("date"), text), date_order)
     ordinals[(hour > 23) | (minute > 59)] = UNREADABLE
     hour = np.where(has("half"), hour % 12 + 12 * as_mask(pc.starts_with(part("half"), "p", ignore_case=True)), hour)
@@ -249,20 +257,21 @@ def _ordinal(written: str, date_order: str | None) -> int:
     written = re.sub("[年月]", "-", written).removesuffix("日")
     year_last = re.fullmatch(r"\d\d?([./-]) ?\d\d?\1 ?\d\d(\d\d)?", written)
     if year_last and not (date_order or (year_last[1] == "." and year_last[2])):
-        return AMBIGUOUS  # even 13/01/2024: reading only such days would lose the first twelve of each month
-    # What is left has no clock. One that is still there has a zone that we do not know.
+        # This includes 13/01/2024. If we accepted only such dates, days 1 to 12 of each month would be lost.
+        return AMBIGUOUS
+    # The time of day has already been removed. If one remains, it has a time zone that we do not know.
     if ":" in written or len(written) > 40:
         return UNREADABLE
     day_first = bool(year_last) and date_order != "mdy"
     try:
-        # The parser fills in missing parts from a default, so a whole date reads the same with two.
+        # The parser fills missing parts from a default. So the date is complete if two defaults give the same result.
         day, again = (
             parser.parse(written, dayfirst=day_first, ignoretz=True, default=default)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         )
     except (ValueError, OverflowError):
         return UNREADABLE
-    # It also swaps day and month to make a date of 13/01 or 2024-13-01.
+    # The parser also swaps day and month to make a valid date, as in 2024-13-01. We refuse that.
     numbers = [int(digits) for digits in re.findall(r"\d+", written)]
     is_swapped = len(numbers) == 3 and numbers[0 if year_last and not day_first else 1] != day.month
     if day != again or is_swapped:

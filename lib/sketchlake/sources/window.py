@@ -1,4 +1,4 @@
-"""What a dated run may leave unread."""
+"""Decides which files and row groups a run with --date, --from or --to can skip."""
 
 import re
 from contextlib import suppress
@@ -17,26 +17,27 @@ from sketchlake.sources.times import END_DAY, FIRST_DAY, PER_SECOND
 
 _DATE_KEYS = ("date", "day", "dt", "ds", "event_date", "event_day", "log_date", "partition_date")
 _ONE_DAY = timedelta(days=1)
-# Times outside these are rejects, which a dated run must see too.
-_EARLIEST, _LATEST = numbered_day(FIRST_DAY + 1), numbered_day(END_DAY - 2)
+# Times outside this range are rejects, which a dated run must also find.
+_EARLIEST = numbered_day(FIRST_DAY + 1)
+_LATEST = numbered_day(END_DAY - 2)
 
 
 class TimeStatistics(NamedTuple):
-    """Of the time column in a file or a row group. None stands for unknown."""
+    """The statistics of the time column in a file or a row group. None means unknown."""
 
     least: Any = None
     most: Any = None
     nulls: int | None = None
 
     def are_within(self, ranges: list[tuple[Any, Any]]) -> bool | None:
-        """Whether one range holds all the times. None if they are unknown, or do not compare."""
+        """Whether one of the ranges contains all the times. None if the times are unknown or cannot be compared."""
         if self.least is not None and self.most is not None:
             with suppress(TypeError):
                 return any(low <= self.least and self.most < high for low, high in ranges)
         return None
 
     def must_be_searched(self, unwanted: list[tuple[Any, Any]]) -> bool:
-        """For the window's rows, or for those without a time."""
+        """Whether there may be rows inside the window, or rows without a time."""
         return self.nulls != 0 or not self.are_within(unwanted)
 
 
@@ -47,7 +48,7 @@ class Window:
     zone: str
     late_days: int
     # Files that are read whatever their folder's date, because they are known to hold events of these days.
-    # None stands for every file.
+    # None means every file.
     needed_files: frozenset[str] | None = frozenset()
 
     @property
@@ -59,12 +60,12 @@ class Window:
         return min(max(self.days.end, _EARLIEST), _LATEST)
 
     def precedes(self, file: InputFile) -> bool:
-        """Whether the file's partition is dated so long after the window that late events are over."""
+        """Whether the file's folder is dated so long after the window that it can have no late events for it."""
         day = self._partition_day(file)
         return day is not None and (day - self._last).days > self.late_days + 1
 
     def follows(self, file: InputFile) -> bool:
-        """Whether the file's partition is dated before the window. It may be dated in another zone."""
+        """Whether the file's folder is dated before the window. One extra day allows for another time zone."""
         day = self._partition_day(file)
         return day is not None and day < self._first - _ONE_DAY
 
@@ -82,7 +83,7 @@ class Window:
         return file.day
 
     def unwanted(self, kind: pa.DataType) -> list[tuple[Any, Any]]:
-        """Half-open ranges of stored values that are sound times, and are outside the window."""
+        """Return half-open ranges of stored values that are valid times outside the window."""
         sides = [(_EARLIEST, self._first), (self._last + _ONE_DAY, _LATEST)]
         if pa.types.is_date(kind):
             return sides
@@ -105,7 +106,10 @@ class Window:
         return datetime.combine(day, time(), ZoneInfo(self.zone)).astimezone(UTC)
 
     def _unwanted_iso_text(self) -> list[tuple[str, str]]:
-        """Year by year, so that no other spelling sorts inside a range. Offsets run from -12 to +14 hours."""
+        """Return ranges of ISO text, one for each year, so that no other date format sorts inside a range.
+
+        The margins allow for offsets from -12 to +14 hours.
+        """
         before = (self._midnight(self._first) - timedelta(hours=12)).date()
         after = (self._midnight(self._last + _ONE_DAY) + timedelta(hours=14)).date() + _ONE_DAY
         years = [*range(before.year - 10, before.year), *range(after.year + 1, after.year + 11)]
