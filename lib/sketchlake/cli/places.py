@@ -73,7 +73,9 @@ _SWAPPED = " Latitude and longitude seem to be swapped, in the stops or in `plac
 
 
 def _explain(found: "Nearby", store: "PlaceStore") -> None:
-    ranges, effort, table = found.ranges, found.effort, store.snapshot
+    ranges = found.ranges
+    effort = found.effort
+    table = store.snapshot
     lines = [f"{len(ranges):,} geohash ranges cover {found.radius:,g} m around {len(found.stops):,} stop(s):"]
     lines += [f"  >= {low or '0':12}  < {high}" for low, high in ranges[:_RANGES_SHOWN]]
     lines += [f"  and {len(ranges) - _RANGES_SHOWN:,} more"] * (len(ranges) > _RANGES_SHOWN)

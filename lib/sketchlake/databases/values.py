@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from sketchlake.databases.connection import Row
 
 # PostgreSQL cannot store NUL in text. It is replaced for every database, so that all get the same rows.
-_NUL, _REPLACEMENT = "\0", "\ufffd"
+_NUL = "\0"
+_REPLACEMENT = "\ufffd"
 
 
 def stored_rows(batch: pa.RecordBatch) -> list[Row]:
