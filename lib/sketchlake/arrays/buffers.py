@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -18,6 +19,14 @@ def whole(table: pa.Table) -> pa.RecordBatch:
     """The table as one batch. A column that is already in one piece is not copied."""
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def filtered(rows: pa.RecordBatch, is_wanted: pa.Array) -> pa.RecordBatch:
+    """Like `rows.filter`, but it copies nothing if the wanted rows follow one another."""
+    places = pc.indices_nonzero(is_wanted)
+    if len(places) and places[-1].as_py() - places[0].as_py() + 1 == len(places):
+        return rows.slice(places[0].as_py(), len(places))
+    return rows.filter(is_wanted)
 
 
 def unpack(values: pa.Array) -> tuple[Array, Array]:

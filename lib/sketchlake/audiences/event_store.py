@@ -1,8 +1,7 @@
 """Reads `sampled_events`, which answers EVENT and TIMES."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
@@ -11,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, Mask, offsets_of
+from sketchlake.arrays.buffers import Array, Mask, filtered, offsets_of
+from sketchlake.arrays.threads import in_threads
 from sketchlake.audiences import definitions, hints
 from sketchlake.audiences.evaluation import meets
 from sketchlake.audiences.expression import ALL, Expression, Like, Term, parts
@@ -25,9 +25,10 @@ from sketchlake.sketches.estimate import Sample
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.reader import Snapshot, Watched
-from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_groups
+from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_encoded, read_groups
 
 HEAD_HASH = -1  # of the row that describes a day's sample
+_COLUMNS = ["hash", "fingerprint", "segments", "events"]
 _DAYS_BYTES = 512 << 20
 _MATCHES_BYTES = 128 << 20
 
@@ -66,62 +67,80 @@ def read_heads(files: Sequence[DataFile]) -> dict[str, Head]:
 
 def read_rows(files: Sequence[DataFile], fingerprint: str) -> pa.Table:
     """A day's `hash`, `segments` and `events`, in no particular order."""
-    rows = pa.concat_tables([file.read(["hash", "fingerprint", "segments", "events"]) for file in files])
+    rows = pa.concat_tables([file.read(_COLUMNS) for file in files])
     is_current = pc.and_(pc.starts_with(rows["fingerprint"], fingerprint), pc.is_valid(rows["events"]))
     return rows.drop_columns("fingerprint").filter(is_current)
 
 
 @dataclass
-class _DayEvents:
-    """The rows are in the order of their users' hashes. `rows[starts[i]:starts[i + 1]]` have the segment `names[i]`."""
+class _EventRows:
+    """One row group of a day. The rows with the segment `names[i]` are `rows[starts[i] : starts[i + 1]]`."""
 
-    users: Array
-    user_of_row: Array
+    hashes: Array
     events: Array
     names: pa.Array
     starts: Array
     rows: Array
 
     @classmethod
-    def read(cls, files: Sequence[DataFile], fingerprint: str) -> "_DayEvents":
-        stored = read_rows(files, fingerprint)
-        hashes, events, segments = (stored[name].combine_chunks() for name in ("hash", "events", "segments"))
-        if (np.diff(np.from_dlpack(hashes)) < 0).any():
-            hashes, events, segments = (each.take(pc.sort_indices(hashes)) for each in (hashes, events, segments))
-        is_first = np.diff(np.from_dlpack(hashes), prepend=-1) != 0
-        encoded = segments.flatten().dictionary_encode()
-        codes = np.from_dlpack(encoded.indices)
-        order = np.argsort(codes.astype(np.min_scalar_type(len(encoded.dictionary))), kind="stable")
+    def of(cls, stored: pa.RecordBatch) -> "_EventRows":
+        segments = stored["segments"].flatten()
+        codes = np.from_dlpack(segments.indices)
+        # A stable sort of 16-bit numbers is a radix sort, which is several times as fast.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(segments.dictionary))), kind="stable")
         return cls(
-            users=np.from_dlpack(hashes)[is_first],
-            user_of_row=np.cumsum(is_first, dtype=np.int32) - 1,
-            events=np.from_dlpack(events),
-            names=encoded.dictionary,
-            starts=offsets_of(np.bincount(codes)),
-            rows=np.from_dlpack(pc.list_parent_indices(segments)).astype(np.int32)[order],
+            hashes=np.from_dlpack(stored["hash"]),
+            events=np.from_dlpack(stored["events"]),
+            names=segments.dictionary,
+            starts=offsets_of(np.bincount(codes, minlength=len(segments.dictionary))),
+            rows=np.from_dlpack(pc.list_parent_indices(stored["segments"])).astype(np.int32).take(order),
         )
 
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in vars(self).values())
 
-    def matching(self, config: Config, condition: Expression, theta: int) -> Sketch:
-        rows = np.flatnonzero(meets(condition, functools.partial(self._have, config)))
-        users = self.user_of_row.take(rows)
-        firsts = np.flatnonzero(np.diff(users, prepend=-1))
-        events = np.add.reduceat(self.events.take(rows), firsts)
-        return Sketch(b"", Sample(self.users.take(users.take(firsts)), theta), events)
+    def meeting(self, condition: Expression, stored_names: Mapping[Term | Like, Term | Like]) -> Array:
+        """The rows whose events meet the condition."""
 
-    def _have(self, config: Config, named: Term | Like) -> Mask:
-        has = np.full(len(self.events), named == ALL)
+        def have(named: Term | Like) -> Mask:
+            has = np.full(len(self.events), named == ALL)
+            for code in self._codes(stored_names[named]):
+                has[self.rows[self.starts[code] : self.starts[code + 1]]] = True
+            return has
+
+        return np.flatnonzero(meets(condition, have))
+
+    def _codes(self, named: Term | Like) -> list[int]:
         if isinstance(named, Like):
-            stored = hints.glob_as_stored(config, named)
-            regex = stored.regex_after(f"{stored.dimension}:")
-        else:
-            regex = Like(named.dimension, "").regex_after(":".join(hints.as_stored(config, named)))
-        for code in places_of_matches(self.names, regex):
-            has[self.rows[self.starts[code] : self.starts[code + 1]]] = True
-        return has
+            return places_of_matches(self.names, named.regex_after(f"{named.dimension}:"))
+        # `pc.equal` would import pandas, to convert the text.
+        name = ":".join(named)
+        codes: Array = np.from_dlpack(pc.indices_nonzero(pc.starts_with(self.names, name)))
+        lengths = np.from_dlpack(pc.binary_length(self.names))
+        return codes[lengths[codes] == len(name.encode())].tolist()
+
+
+def _read_day(files: Sequence[DataFile], fingerprint: str) -> list[_EventRows]:
+    groups = []
+    for rows in (rows for file in files for rows in read_encoded(file, _COLUMNS, ["fingerprint", "segments"])):
+        fingerprints = rows["fingerprint"]
+        is_current = pc.starts_with(fingerprints.dictionary, fingerprint).take(fingerprints.indices)
+        is_wanted = pc.and_(is_current, rows["events"].is_valid())
+        if is_wanted.true_count:
+            groups.append(_EventRows.of(filtered(rows.drop_columns("fingerprint"), is_wanted)))
+    return groups
+
+
+def _by_user(hashes: Array, events: Array, theta: int) -> Sketch:
+    if (hashes[1:] < hashes[:-1]).any():  # another tool has written the files
+        order = np.argsort(hashes)
+        hashes = hashes[order]
+        events = events[order]
+    is_last = np.ones(len(hashes), bool)
+    np.not_equal(hashes[1:], hashes[:-1], out=is_last[:-1])
+    lasts = np.flatnonzero(is_last)
+    return Sketch(b"", Sample(hashes.take(lasts), theta), np.diff(np.cumsum(events).take(lasts), prepend=0))
 
 
 class EventStore:
@@ -136,7 +155,8 @@ class EventStore:
         files = self._files()
         versions = {day: (files.get(day, ()), store.day(day).fingerprint) for day in days}
         heads = {day: self._head(*version) for day, version in versions.items()}
-        names = {ALL.defined_by, *(part.defined_by for part in parts(condition) if isinstance(part, Term | Like))}
+        named = [part for part in parts(condition) if isinstance(part, Term | Like)]
+        names = {ALL.defined_by, *(part.defined_by for part in named)}
         thetas = {
             day: head.theta
             for day, head in heads.items()
@@ -148,16 +168,35 @@ class EventStore:
                 f"for {describe_days(lacking)}. While the log has those days, and the config has those names, sketch "
                 f"them again ({sketch_command(self._config, lacking)}). Otherwise choose a range without them."
             )
-        return {day: self._matching(*versions[day], condition, thetas[day]) for day in days}
+        stored_names = hints.all_as_stored(self._config, named)
+        found = {day: self._matches.find((*versions[day], condition)) for day in days}
+
+        def match(day: date) -> Sketch:
+            sketch = self._matching(*versions[day], condition, stored_names, thetas[day])
+            self._matches.put((*versions[day], condition), sketch, sketch.nbytes)
+            return sketch
+
+        unmatched = [day for day in days if found[day] is None]
+        return found | dict(zip(unmatched, in_threads(match, unmatched), strict=True))
 
     def _head(self, files: tuple[DataFile, ...], fingerprint: str) -> Head | None:
         return self._matches.get(files, lambda: read_heads(files), lambda _: 10_000).get(fingerprint)
 
-    def _matching(self, files: tuple[DataFile, ...], fingerprint: str, condition: Expression, theta: int) -> Sketch:
-        def match() -> Sketch:
-            day = self._days.get(
-                (files, fingerprint), lambda: _DayEvents.read(files, fingerprint), lambda it: it.nbytes
-            )
-            return day.matching(self._config, condition, theta)
-
-        return self._matches.get((files, fingerprint, condition), match, lambda sketch: sketch.nbytes)
+    def _matching(
+        self,
+        files: tuple[DataFile, ...],
+        fingerprint: str,
+        condition: Expression,
+        stored_names: Mapping[Term | Like, Term | Like],
+        theta: int,
+    ) -> Sketch:
+        groups = self._days.get(
+            (files, fingerprint), lambda: _read_day(files, fingerprint), lambda read: sum(each.nbytes for each in read)
+        )
+        hashes = [np.empty(0, np.int64)]
+        events = [np.empty(0, np.int64)]
+        for group in groups:
+            rows = group.meeting(condition, stored_names)
+            hashes.append(group.hashes.take(rows))
+            events.append(group.events.take(rows))
+        return _by_user(np.concatenate(hashes), np.concatenate(events), theta)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
+from sketchlake.arrays.threads import in_threads
 from sketchlake.audiences import hints
 from sketchlake.audiences.algebra import FEW_RANGES
 from sketchlake.audiences.clusters import Clusters
@@ -29,13 +30,14 @@ class Leaves:
     lists: SavedIds
     events: EventStore
     _found: dict[Leaf, dict[date, list[Sketch]]] = field(default_factory=lambda: defaultdict(dict))
-    _united: set[tuple[Leaf, Days]] = field(default_factory=set)
+    _long_ranges: dict[Days, set[Term]] = field(default_factory=lambda: defaultdict(set))
+    _unions: dict[tuple[Term, Days], list[Sketch]] = field(default_factory=dict)
 
     def sketches(self, leaf: Leaf, days: Sequence[date]) -> list[Sketch]:
         if isinstance(leaf, IdList):
             return [Sketch(b"", self.lists.sample(leaf, normalises_ids(self.store.properties)))]
-        if isinstance(leaf, Term) and (leaf, tuple(days)) in self._united:
-            return self.store.united(tuple(days), tuple(hints.spellings(self.config, leaf)))
+        if isinstance(leaf, Term) and leaf in self._long_ranges.get(tuple(days), ()):
+            return self._united_sketches(leaf, tuple(days))
         found = self._found[leaf]
         if missing := [day for day in days if day not in found]:
             found |= self._read(leaf, missing)
@@ -47,9 +49,18 @@ class Leaves:
         for leaf, asked in needs.asked.items():
             if isinstance(leaf, Term) and leaf.dimension != CLUSTERS:
                 long = {days for days in asked if len(days) >= _MANY_DAYS and len(asked) <= FEW_RANGES}
-                self._united |= {(leaf, days) for days in long}
+                for days in long:
+                    self._long_ranges[days].add(leaf)
                 days_by_term[leaf] = [] if leaf == ALL else sorted(set().union(*asked - long))
         self._read_together(days_by_term)
+
+    def _united_sketches(self, term: Term, days: Days) -> list[Sketch]:
+        if (term, days) not in self._unions:
+            terms = {term} | self._long_ranges[days] - {ALL}
+            spellings = {each: tuple(hints.spellings(self.config, each)) for each in terms}
+            united = self.store.united(days, spellings.values())
+            self._unions |= {(each, days): united[spellings[each]] for each in terms}
+        return self._unions[term, days]
 
     def _read_together(self, days_by_term: dict[Term, list[date]]) -> None:
         """Neighbouring terms share a row group, which is then read once."""
@@ -68,7 +79,7 @@ class Leaves:
             return {day: [sketch] for day, sketch in self.events.sketches(self.store, leaf.condition, days).items()}
         if isinstance(leaf, Like):
             like = hints.glob_as_stored(self.config, leaf)
-            return {day: self.store.fitting(day, like) for day in days}
+            return dict(zip(days, in_threads(lambda day: self.store.fitting(day, like), days), strict=True))
         if leaf.dimension == CLUSTERS:
             return {day: [self.clusters.sketch(leaf, self.sketches(ALL, [day]))] for day in days}
         self._read_together({leaf: days})

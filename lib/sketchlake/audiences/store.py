@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.threads import in_threads
 from sketchlake.audiences.expression import ALL, Like, Term
 from sketchlake.days import DayRange
 from sketchlake.errors import UserError
@@ -21,8 +22,9 @@ from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_groups
 
+Spellings = tuple[Term, ...]  # the terms under which one value may be stored
+
 _CACHE_BYTES = 256 << 20
-_SELECTED_BYTES = 8 << 20
 _ABSENT_BYTES = 200  # to remember that a day lacks a segment
 _LAST_TEXT = "\U0010ffff"
 _UNREAD = object()
@@ -97,10 +99,12 @@ def _bytes_of(sketches: Iterable[Sketch]) -> int:
     return _ABSENT_BYTES + sum(sketch.nbytes for sketch in sketches)
 
 
-def _as_one(sketches: list[Sketch]) -> Sketch:
+def _as_one(sketches: list[Sketch]) -> list[Sketch]:
+    if not sketches:
+        return []
     theta = min(sketch.sample.theta for sketch in sketches)
     hll = hll_union(sketch.hll for sketch in sketches).get_result().serialize_compact()
-    return Sketch(hll, Sample(unite([sketch.sample.under(theta) for sketch in sketches]), theta))
+    return [Sketch(hll, Sample(unite([sketch.sample.under(theta) for sketch in sketches]), theta))]
 
 
 class SketchStore:
@@ -142,28 +146,35 @@ class SketchStore:
         """Those of the terms that had events on the day."""
         found = {term: self._sketches.find((day, term), _UNREAD) for term in terms}
         if unread := {term for term, sketch in found.items() if sketch is _UNREAD}:
-            rows = self.rows(day, unread, ["hll", "theta"])
-            read = {term: Sketch(hll, Sample.read(theta)) for term, (hll, theta) in rows}
+            read = self._read_sketches(day, unread)
             for term in unread:
                 found[term] = sketch = read.get(term)
                 self._sketches.put((day, term), sketch, sketch.nbytes if sketch else _ABSENT_BYTES)
         return {term: sketch for term, sketch in found.items() if sketch}
 
-    def united(self, days: tuple[date, ...], terms: tuple[Term, ...]) -> list[Sketch]:
-        """One sketch of the terms on all these days, if they had events. A year of daily ones would fill the cache."""
+    def united(self, days: tuple[date, ...], groups: Collection[Spellings]) -> dict[Spellings, list[Sketch]]:
+        """For each group of terms, one sketch of all these days, or none if the terms had no events.
 
-        def read() -> list[Sketch]:
-            united: list[Sketch] = []
-            waiting: list[Sketch] = []
-            for day in days:
-                rows = self.rows(day, set(terms), ["hll", "theta"])
-                waiting += [Sketch(hll, Sample.read(theta)) for _, (hll, theta) in rows]
-                if waiting and (day == days[-1] or _bytes_of(waiting) > max(_CACHE_BYTES, _bytes_of(united))):
-                    united = [_as_one(united + waiting)]
-                    waiting = []
-            return united
+        A year of daily sketches would fill the cache. The groups are read together, because they may share row groups.
+        """
+        found = {group: self._sketches.find((days, group)) for group in groups}
+        unread: dict[Spellings, list[Sketch]] = {group: [] for group, held in found.items() if held is None}
+        terms = {term for group in unread for term in group}
+        room = _CACHE_BYTES
+        for day in days if unread else ():
+            read = self._read_sketches(day, terms)
+            for group, sketches in unread.items():
+                sketches += [read[term] for term in group if term in read]
+            room -= _bytes_of(read.values())
+            if room < 0 or day == days[-1]:
+                unread = dict(zip(unread, in_threads(_as_one, list(unread.values())), strict=True))
+                room = max(_CACHE_BYTES, sum(map(_bytes_of, unread.values())))
+        for group, sketches in unread.items():
+            self._sketches.put((days, group), sketches, _bytes_of(sketches))
+        return found | unread
 
-        return self._sketches.get((days, terms), read, _bytes_of)
+    def _read_sketches(self, day: date, terms: set[Term]) -> dict[Term, Sketch]:
+        return {term: Sketch(hll, Sample.read(theta)) for term, (hll, theta) in self.rows(day, terms, ["hll", "theta"])}
 
     def values(self, day: date, dimension: str) -> dict[str, Sketch]:
         """Each value that the dimension had on the day."""
@@ -184,7 +195,7 @@ class SketchStore:
 
         def read() -> list[Sketch]:
             found = [sketch for _, sketch in self._fitting(day, like)]
-            return found if len(found) <= _FEW_SKETCHES else [_as_one(found)]
+            return found if len(found) <= _FEW_SKETCHES else _as_one(found)
 
         return self._sketches.get((day, like), read, _bytes_of)
 
@@ -219,22 +230,12 @@ class SketchStore:
 
     def rows(self, day: date, terms: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
         """For a few terms. It calls none of Arrow's functions that import pandas."""
+        sought_values = {term.value for term in terms}
         for table in self._read([day], _by_dimension(terms), columns):
-            for row, key in enumerate(zip(*(table[name].to_pylist() for name in _KEY), strict=True)):
-                if key in terms:
-                    yield Term(*key), [table[name][row].as_py() for name in columns]
-
-    def select(self, days: list[date], terms: list[Term], columns: list[str]) -> Iterator[pa.RecordBatch]:
-        """The rows of many terms, each with its term's `place` in the list."""
-        wanted, names = _by_dimension(terms), pa.array(map(":".join, terms), pa.string())
-        tables = self._read(days if terms else [], wanted, columns)
-        for first in tables:
-            held = [first]  # of several files, since each search indexes the names anew
-            while sum(table.nbytes for table in held) < _SELECTED_BYTES and (more := next(tables, None)):
-                held.append(more)
-            rows = pa.concat_tables(held)
-            places = pc.index_in(full_names(rows), names)
-            yield from rows.append_column("place", places).filter(places.is_valid()).to_batches()
+            dimensions, values, *others = table.columns
+            for row, value in enumerate(values.to_pylist()):
+                if value in sought_values and (term := Term(dimensions[row].as_py(), value)) in terms:
+                    yield term, [column[row].as_py() for column in others]
 
     def scan(self, day: date, dimension: str, columns: list[str]) -> Iterator[pa.Table]:
         """Row groups that hold the dimension, and perhaps its neighbours."""

@@ -75,6 +75,7 @@ SAMPLED_EVENTS = Contract(
     partition_by=["day"],
     row_group_bytes=16 << 20,
     distinct=("hash",),
+    label_lists=("segments",),
 )
 
 SKETCH_INPUTS = Contract(

@@ -43,12 +43,15 @@ class HashIndex:
         # Building the buckets saves time only after enough searches, so count the searches of all calls.
         self._searched += len(sought)
         if len(self) < min(_SEARCH_COST * self._searched, _MOST_INDEXED):
-            return self._match_by_bucket(sought)
+            return self.match_unsorted(sought)
         places = self.hashes.searchsorted(sought)
         is_found = self.hashes.take(places, mode="clip") == sought
         return places[is_found], is_found
 
-    def _match_by_bucket(self, sought: Hashes) -> tuple[Hashes, Mask]:
+    def match_unsorted(self, sought: Hashes) -> tuple[Hashes, Mask]:
+        """Like `match`, for hashes in any order."""
+        if not len(self):
+            return np.empty(0, np.int64), np.zeros(len(sought), bool)
         shift, starts, hashes = self._buckets
         places = starts.take(sought >> shift, mode="clip")
         found = hashes.take(places)

@@ -22,6 +22,10 @@ class Cache:
         with self._lock:
             self._entries[key] = value, min(size, int(self._entries.maxsize))
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
     def get(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int]) -> Value:
         if (value := self.find(key)) is None:
             value = make()

@@ -27,6 +27,7 @@ class Contract:
     file_bytes: int = 1 << 30
     distinct: tuple[str, ...] = ()  # columns with mostly unique values, written without a dictionary
     prose: tuple[str, ...] = ()  # columns of long texts, written without statistics
+    label_lists: tuple[str, ...] = ()  # lists of texts that repeat often, which a dictionary shortens
     is_compressed: bool = True
     kept: tuple[pa.Field, ...] = ()  # columns copied from the input; they come after the other columns
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from sketchlake.arrays.buffers import Array, whole
 from sketchlake.arrays.threads import in_threads
 from sketchlake.warehouse.cache import Cache
-from sketchlake.warehouse.files import DataFile, open_parquet
+from sketchlake.warehouse.files import DataFile, Footer
 
 Bounds = list[tuple[Any, Any]]  # (None, None) where they are unknown
 Encoded = TypeVar("Encoded")
@@ -29,15 +29,22 @@ def group_bounds(file: DataFile, column: str, encode: Callable[[Bounds], Encoded
     """The bounds in the form that the reader searches. `encode` is part of the cache's key, so it is no lambda."""
 
     def find() -> tuple[Encoded, int]:
-        bounds = [_bounds(group, column) for group in _groups(file)]
+        footer = _footer(file)
+        leaves = footer.leaves([column])
+        bounds = [_bounds(group, leaves) for group in footer.groups]
         return encode(bounds), len(bounds)
 
     return _CACHE.get((file.location, column, encode), find, lambda found: _BYTES_A_BOUND * (found[1] + 1))[0]
 
 
+def forget_footers() -> None:
+    """So that a benchmark can time a first question more than once in a process."""
+    _CACHE.clear()
+
+
 def count_rows(file: DataFile) -> list[int]:
     """Of each row group."""
-    return [group.num_rows for group in _groups(file)]
+    return [group.num_rows for group in _footer(file).groups]
 
 
 def read_groups(
@@ -54,8 +61,22 @@ def read_groups(
             runs.append([])
             room = most_bytes
         runs[-1].append(group)
-        room -= footer.row_group(group).total_byte_size
+        room -= footer.groups[group].total_byte_size
     yield from file.read_groups(footer, runs, columns)
+
+
+def read_file(file: DataFile, columns: Sequence[str]) -> pa.Table:
+    """All the rows, read on this thread alone."""
+    footer = _footer(file)
+    (rows,) = file.read_groups(footer, [range(len(footer.groups))], columns)
+    return rows
+
+
+def read_encoded(file: DataFile, columns: Sequence[str], encoded: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """A batch for each row group. The texts of the `encoded` columns, also within lists, come as dictionary arrays."""
+    footer = _footer(file)
+    groups = [[number] for number in range(len(footer.groups)) if footer.groups[number].num_rows]
+    return map(whole, file.read_groups(footer, groups, columns, encoded))
 
 
 def find_rows(
@@ -72,44 +93,47 @@ def find_rows(
         footer = _footer(file)
         (rows,) = file.read_groups(footer, [groups], tested)
         found = test(whole(rows))
-        if not len(found):
-            return []
-        sizes = np.array([footer.row_group(group).num_rows for group in groups])
-        group_of_found = np.cumsum(sizes).searchsorted(found, "right")
-        is_read = np.bincount(group_of_found, minlength=len(sizes)) > 0
-        (rows,) = file.read_groups(footer, [np.compress(is_read, groups).tolist()], columns)
-        skipped_rows = np.cumsum(sizes * ~is_read)
-        return [rows.take(found - skipped_rows[group_of_found])]
+        return [_take(file, groups, found, columns)] if len(found) else []
 
     pieces = [piece for own in in_threads(_pieces, files) for piece in own]
     return [table for tables in in_threads(search, pieces) for table in tables]
 
 
+def _take(file: DataFile, groups: range, rows: Array, columns: Sequence[str]) -> pa.Table:
+    """Reads only the row groups that hold these rows, which are counted from the start of the first group."""
+    footer = _footer(file)
+    sizes = np.array([footer.groups[group].num_rows for group in groups])
+    group_of_row = np.cumsum(sizes).searchsorted(rows, "right")
+    is_read = np.bincount(group_of_row, minlength=len(sizes)) > 0
+    (read,) = file.read_groups(footer, [np.compress(is_read, groups).tolist()], columns)
+    places = rows - np.cumsum(sizes * ~is_read)[group_of_row]
+    if places[-1] - places[0] + 1 == len(places):  # a slice copies nothing
+        return read.slice(places[0], len(places))
+    return read.take(places)
+
+
+def take_rows(file: DataFile, rows: Array, columns: Sequence[str]) -> pa.Table:
+    """The rows must be distinct and in order, and there must be at least one."""
+    return _take(file, range(len(_footer(file).groups)), rows, columns)
+
+
 def _pieces(file: DataFile) -> list[tuple[DataFile, range]]:
     """Runs of row groups that are small enough to stay in the processor's cache."""
-    groups = range(_footer(file).num_row_groups if file.rows else 0)
+    groups = range(len(_footer(file).groups) if file.rows else 0)
     step = max(1, len(groups) * _SEARCHED_ROWS // max(file.rows, 1))
     return [(file, groups[start : start + step]) for start in groups[::step]]
 
 
-def _footer(file: DataFile) -> pq.FileMetaData:
-    def read() -> pq.FileMetaData:
-        with open_parquet(file.location) as parquet:
-            return parquet.metadata
-
-    return _CACHE.get(
-        file.location, read, lambda footer: _BYTES_A_COLUMN_CHUNK * (footer.num_row_groups + 1) * footer.num_columns
-    )
+def _footer(file: DataFile) -> Footer:
+    return _CACHE.get(file.location, lambda: Footer(file.location), _footer_bytes)
 
 
-def _groups(file: DataFile) -> Iterator[pq.RowGroupMetaData]:
-    footer = _footer(file)
-    return map(footer.row_group, range(footer.num_row_groups))
+def _footer_bytes(footer: Footer) -> int:
+    return _BYTES_A_COLUMN_CHUNK * (len(footer.groups) + 1) * footer.metadata.num_columns
 
 
-def _bounds(group: pq.RowGroupMetaData, column: str) -> tuple[Any, Any]:
-    # The footer's `schema` would find the column sooner, but its reference cycle keeps evicted footers in memory.
-    for chunk in map(group.column, range(group.num_columns)):
-        if chunk.path_in_schema == column and (known := chunk.statistics) and known.has_min_max:
-            return known.min, known.max
+def _bounds(group: pq.RowGroupMetaData, leaves: list[int]) -> tuple[Any, Any]:
+    """A file that is older than the column has no leaf for it."""
+    if leaves and (known := group.column(leaves[0]).statistics) and known.has_min_max:
+        return known.min, known.max
     return None, None

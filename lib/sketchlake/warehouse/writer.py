@@ -69,7 +69,8 @@ class TableWriter:
                 path,
                 first.schema,
                 system,
-                use_dictionary=[name for name in names if name not in contract.distinct],
+                use_dictionary=[name for name in names if name not in contract.distinct]
+                + [f"{name}.list.element" for name in contract.label_lists],
                 write_statistics=[
                     field.name
                     for field in first.schema

@@ -18,7 +18,7 @@ from sketchlake.audiences.periods import periods, periods_or_whole
 from sketchlake.audiences.questions import cohorts, overlaps, reach
 from sketchlake.audiences.questions.breakdowns import break_down
 from sketchlake.audiences.questions.listing import Listing, Segment
-from sketchlake.audiences.questions.profiles import PROFILED, Panel, Trait
+from sketchlake.audiences.questions.profiles import Panel, Trait
 from sketchlake.audiences.questions.resolving import Resolved, check_names
 from sketchlake.audiences.saved import SavedSegments
 from sketchlake.audiences.saved_ids import MOST_SAVED_IDS, Ids
@@ -164,7 +164,7 @@ class Audiences:
         days = resolved.named_days(question)
         with self._panel_lock:
             if self._panel is None or self._panel[:2] != (store, days):
-                self._panel = store, days, Panel(store, days, self._listed(store, days).largest(PROFILED))
+                self._panel = store, days, Panel(store, days, self._listed(store, days))
             panel = self._panel[2]
         return resolved, question, resolved.sampling([question]).members(question), panel
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter
 
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Term
 from sketchlake.audiences.questions.listing import Listing
+from sketchlake.audiences.questions.segment_rows import as_totals
 from sketchlake.audiences.store import full_names
 from sketchlake.days import DayRange
 from sketchlake.lake import Lake
@@ -34,10 +35,7 @@ class Segments:
         self.sizes = dict(zip(counts["dimension"].to_pylist(), counts["count_all"].to_pylist(), strict=True))
 
     def measured(self, rows: pa.Table) -> list[Row]:
-        terms = list(map(Term, rows["dimension"].to_pylist(), rows["value"].to_pylist()))
-        events = dict(zip(terms, rows["events"].to_pylist(), strict=True))
-        found = {segment.segment: vars(segment) for segment in self.listing.measure(events)}
-        return [found[str(term)] for term in terms]
+        return list(map(vars, self.listing.measure(as_totals(rows))))
 
 
 def segments_of(lake: Lake, state: PageState, days: dict[str, Any]) -> Segments:
