@@ -30,6 +30,11 @@ def test_a_log_as_a_spreadsheet_saves_it(project):
     assert project.users("site:s1.example AND Segment_name:K0", date="2026-03-13") == 6
 
 
+def test_an_item_is_not_guessed_to_be_the_user(project):
+    lines = [f"{n // 10},{n % 23}" for n in range(50)]
+    assert guessed(project, "a.csv", "basket_id,item_id\n" + "\n".join(lines))["events"]["user"] == "basket_id"
+
+
 def test_articles_without_an_id(project):
     rows = [{"title": f"Story {n}", "body": f"Word {n} and more. " * 30} for n in range(3)]
     assert guessed(project, "a.json", json.dumps(rows))["articles"]["text"] == ["title", "body"]

@@ -47,8 +47,14 @@ def guess(sample: Sample, date_order: str | None) -> dict[str, list[Line]]:
     others = [column for column in single if not _is_time(column)] or single
     if not others:
         raise UserError("No column has a value to guess from. Run `sketchlake init` without --from.")
-    user = max(others, key=lambda column: (_is_named_as_id(column), not column.is_unique, column.distinct))
+    user = max(others, key=_fitness_as_user)
     return {"events": _events(sample, user, date_order, "a weak guess: no column has a usual name for a user")}
+
+
+def _fitness_as_user(column: Sampled) -> tuple[bool, bool, bool, int]:
+    """A user is an id that repeats and has many values. An item's id is like that too, so its name rules it out."""
+    is_item = re.search(r"item|product|sku|article", column.name, re.IGNORECASE)
+    return not is_item, _is_named_as_id(column), not column.is_unique, column.distinct
 
 
 def _events(sample: Sample, user: Sampled, date_order: str | None, reason: str) -> list[Line]:
