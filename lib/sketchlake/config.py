@@ -480,5 +480,5 @@ Kind = TypeVar("Kind", bound=Section)
 
 def required(section: Kind | None, name: str) -> Kind:
     if section is None:
-        raise UserError(f"The config has no [{name}] section. Add one: `sketchlake init` shows its keys.")
+        raise UserError(f"The config has no [{name}] section. Add one. `sketchlake init -c new.toml` shows its keys.")
     return section

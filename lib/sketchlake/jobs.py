@@ -190,7 +190,7 @@ def run_all(
 
     days = DayRange.parse(date, from_day, to_day)
     if not (names := jobs_in_order(config)):
-        raise UserError("The config has no section for a job. `sketchlake init` shows them.")
+        raise UserError("The config has no section for a job. `sketchlake init -c new.toml` shows them.")
     with running(config, "run", options):  # This records a failure that happens before the first job starts.
         check_config(config, days)
     for name in names + ["publish"] * bool(config.publish and config.publish.tables):

@@ -1,16 +1,17 @@
-"""A merchant record's text fields, declared once. Reading, storing, shipping and the master record follow this list.
+"""The text fields of a merchant record. The code that reads, stores and merges records follows this one list.
 
-To add one, give it a line here and a key in `MerchantSourceConfig`, and compare it in `merchants/matching/features.py`.
+To add a field, add a line here and a key to `MerchantSourceConfig`. Then compare it in
+`merchants/matching/features.py`.
 """
 
 from typing import NamedTuple
 
 
 class Field(NamedTuple):
-    name: str  # of the source's key, and of the column in `merchant_records`
+    name: str  # the key in a source's config, and the column in `merchant_records`
     comment: str
     is_merged: bool = True  # whether `merchants` has a column of this name, with one record's value
-    format: int = 1  # of the tables, when it was added
+    format: int = 1  # the table format that added the field
 
 
 FIELDS = (
@@ -27,7 +28,7 @@ FIELDS = (
 TEXTS = [field.name for field in FIELDS]
 MERGED = [field.name for field in FIELDS if field.is_merged]
 ADDED = [field.name for field in FIELDS if field.format > 1]
-CONFIGURED = [name for name in TEXTS if name not in ("name", "other_names")]  # each by a key that names one column
+CONFIGURED = [name for name in TEXTS if name not in ("name", "other_names")]  # each has a config key for one column
 MATCHED = [*TEXTS, "lat", "lon"]
 
 # The master record's fields, each of which may have its own order of sources. `location` is `lat` and `lon`.

@@ -144,7 +144,13 @@ def test_every_view_fits_a_phone(site):
 
 
 def test_behind_a_token_an_empty_warehouse_says_what_to_run(site, project):
-    hints = {"audiences": "sketch", "articles": "articles", "merchants": "init", "nearby": "places", "runs": "run"}
+    hints = {
+        "audiences": "sketch",
+        "articles": "articles",
+        "merchants": "init -c new.toml",
+        "nearby": "places",
+        "runs": "run",
+    }
     token = "t" * 16
     with serving(project.config, SKETCHLAKE_TOKEN=token) as url, site.visit(f"/?token={token}", url) as page:
         assert token not in page.url

@@ -10,9 +10,7 @@ from sketchlake.cli.output import show_found
 from sketchlake.config_file import load_config
 from sketchlake.errors import UserError
 
-ArticleId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="The id of a stored article.", show_default=False)
-]
+ArticleId = Annotated[str | None, typer.Argument(metavar="ID", help="The id of a stored article.", show_default=False)]
 Text = Annotated[str | None, typer.Option(help="A new text, instead of ID. Use - to read standard input.")]
 
 _SHOWN_PASSAGES = 3

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _TABLE_ROWS = 100
 
-Expressions = Annotated[list[str], typer.Argument(metavar="EXPRESSION...", help=EXAMPLE)]
+Expressions = Annotated[list[str], typer.Argument(metavar="EXPRESSION", help=EXAMPLE)]
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 
 

@@ -244,7 +244,7 @@ def merchants(
 
 def publish(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, the tables that [publish] lists.")
+        list[str] | None, typer.Argument(metavar="TABLE", help="By default, the `tables` in the config.")
     ] = None,
     config: ConfigFile = DEFAULT_CONFIG,
     engine: Engine = "auto",

@@ -87,9 +87,7 @@ def serve(
     server.serve(load_config(config), host, port)
 
 
-def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = Path("demo"),
-) -> None:
+def demo(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")] = Path("demo")) -> None:
     """Make sample data and a config, run every job, and show the results."""
     from sketchlake.demo import EXPRESSIONS, ONE_SHOP, compiling_ahead, write_demo
 

@@ -13,9 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def recommendations(
-    items: Annotated[
-        list[str], typer.Argument(metavar="ITEM...", help="One item, a basket, or a history, oldest first.")
-    ],
+    items: Annotated[list[str], typer.Argument(metavar="ITEM", help="One item, a basket, or a history, oldest first.")],
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Json = False,
 ) -> None:

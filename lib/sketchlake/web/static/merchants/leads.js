@@ -28,7 +28,7 @@ function columns({ rows }) {
 export const Leads = component([], () => () => {
   const source = param("source", settings.sources[0]);
   if (!source) {
-    return note("The config has no [merchants] section. Add one: `sketchlake init` shows its keys.");
+    return note("The config has no [merchants] section. Add one. `sketchlake init -c new.toml` shows its keys.");
   }
   const query = { missing_from: source, words: param("q"), area: param("area"), pick: params("pick") };
   const empty = ({ unfiltered }) => (unfiltered ? "The filters leave nothing." : `${source} lists every merchant.`);
