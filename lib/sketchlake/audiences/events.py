@@ -73,18 +73,18 @@ class EventParser:
     def parse(self, batch: Batch, account: RowAccount) -> Events:
         parts = [plain(batch.columns[name]) for name in self.config.user]
         users, is_absent, is_placeholder = self._users(parts)
-        account.skip(batch, is_absent, "no user")
-        account.skip(batch, is_placeholder, "no user, but a placeholder such as `undefined`")
+        account.skip(is_absent, "no user")
+        account.skip(is_placeholder, "no user, but a placeholder such as `undefined`")
         is_excluded = is_placeholder
         if self.erased:
             is_erased = self.erased.have_ids(users) & ~is_absent & ~is_placeholder
-            account.skip(batch, is_erased, "the user was erased")
+            account.skip(is_erased, "the user was erased")
             is_excluded = is_excluded | is_erased
         days = self._days(batch)
         usable = account.reject_each(batch, ~is_absent & ~is_excluded, self._faults(parts, days))
         if self.days.is_dated:
             in_range = (days >= day_number(self.days.start)) & (days <= day_number(self.days.end))
-            account.skip(batch, usable & ~in_range, "outside the dates asked for")
+            account.skip(usable & ~in_range, "outside the dates asked for")
             usable = usable & in_range
         values = {
             name: _values(batch.columns[column], name in self.config.fold) for name, column in self.dimensions.items()

@@ -64,7 +64,7 @@ class RecordReader:
             ids, usable = account.usable_ids(batch, config.id, self.untyped)
         else:
             usable = ~is_blank(batch)
-            account.skip(batch, ~usable, "empty row")
+            account.skip(~usable, "empty row")
         faults = {
             "name is missing": fields["name"].is_null(),
             JUNK: pc.match_substring_regex(fields["name"], _JUNK),

@@ -90,7 +90,7 @@ class RowAccount:
         self.summary: Any = None  # anything small that the job wants on the driver
         self._rejects: list[dict[str, pa.Array]] = []
 
-    def skip(self, batch: Batch, rows: Mask, reason: str) -> None:
+    def skip(self, rows: Mask, reason: str) -> None:
         if count := int(np.count_nonzero(rows)):
             self.tally.skipped[reason] += count
 
@@ -113,7 +113,7 @@ class RowAccount:
         ids = id_text([column], untyped).cast(pa.string())
         if usable is None:
             usable = ~is_blank(batch) if ids.null_count else np.ones(len(ids), bool)
-            self.skip(batch, ~usable, "empty row")
+            self.skip(~usable, "empty row")
         faults = [(f"{what} is missing", as_mask(ids.is_null())), *id_faults([column], untyped)]
         return ids, self.reject_each(batch, usable, faults)
 

@@ -113,7 +113,7 @@ def _send_stops(columns: StopColumns, routing: StopRouting, batches: Iterator[Ba
     sample = np.empty((0, 3))
     for batch in batches:
         usable = ~is_blank(batch)
-        account.skip(batch, ~usable, "empty row")
+        account.skip(~usable, "empty row")
         order = (task << _ROW_BITS) + rows + np.cumsum(usable) - 1
         rows += int(usable.sum())
         ids = dict.fromkeys(("trip", "stop"), pa.nulls(len(usable), pa.string()))

@@ -41,7 +41,7 @@ def send_visits(parser: EventParser, column: str, parts: int, batches: Iterator[
         items = id_text(stored, parser.untyped)
         events = parser.parse(batch, account)
         wanted = events.accepted()
-        account.skip(batch, wanted & ~as_mask(items.is_valid()), "no item")
+        account.skip(wanted & ~as_mask(items.is_valid()), "no item")
         wanted &= as_mask(items.is_valid())
         for reason, is_faulty in id_faults(stored, parser.untyped):
             account.reject(batch, wanted & is_faulty, f"item {reason}")
