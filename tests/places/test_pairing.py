@@ -5,7 +5,13 @@ import pytest
 
 from sketchlake.geo import geohash, sphere
 from sketchlake.places.jobs.pairing import near_places
+from sketchlake.places.jobs.place_tree import place_tree
 from sketchlake.places.jobs.trips import Trips
+
+
+def tree_of(lat, lon):
+    codes = geohash.encode(lat, lon)
+    return place_tree(sphere.vectors(lat, lon)[np.argsort(codes)], np.sort(codes))
 
 
 def brute_force(trips, places, radius, limit):
@@ -20,7 +26,7 @@ def brute_force(trips, places, radius, limit):
             yield (stops[to_stops[place].argmin()], place, trips.first_stops[leg]), metres[place]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_pairs_equal_brute_force(seed):
     rng = np.random.default_rng(seed)
     centre = sphere.vectors(*rng.choice([[60.0, 10.0], [89.99, 0.0], [-17.0, 180.0]]))
@@ -29,9 +35,7 @@ def test_pairs_equal_brute_force(seed):
     def around(offsets):
         return sphere.coordinates(centre + spread * offsets)
 
-    lat, lon = around(rng.normal(size=(rng.choice([1, 16, 17, 64, 65, 1500]), 3)))
-    order = np.argsort(geohash.encode(lat, lon)) if seed % 4 else np.arange(len(lat))
-    places = sphere.vectors(lat[order], lon[order])
+    tree = tree_of(*around(rng.normal(size=(rng.choice([1, 33, 200, 1000]), 3))))
     sizes = [1, 2, 1, 5, 60]
     walks = around(np.concatenate([rng.normal(0, size**-0.5, (size, 3)).cumsum(0) for size in sizes]))
     offsets = np.cumsum([0, *sizes])
@@ -39,26 +43,26 @@ def test_pairs_equal_brute_force(seed):
     for trips in (Trips.of_stops(*walks, offsets), along):
         for share, limit in ((0.2, None), (3, None), (3, 4)):
             radius = min(share * spread * sphere.EARTH_RADIUS, sphere.FARTHEST)
-            batches = near_places(trips, places, radius, limit)
+            batches = near_places(trips, tree, radius, limit)
             found = [
                 ((stop, place, leg), metres) for each in batches for stop, place, metres, leg in zip(*each, strict=True)
             ]
-            expected = dict(brute_force(trips, places, radius, limit))
+            expected = dict(brute_force(trips, tree.places, radius, limit))
             assert len(found) == len(expected)
             assert dict(found) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_trip_that_returns_the_same_way_gives_its_first_leg():
     rng = np.random.default_rng(0)
-    places = sphere.vectors(rng.uniform(60.01, 60.02, 200), rng.uniform(10.01, 10.02, 200))
+    tree = tree_of(rng.uniform(60.01, 60.02, 200), rng.uniform(10.01, 10.02, 200))
     trips = Trips.of_legs(np.array([60, 60.03, 60]), np.array([10, 10.03, 10]), np.full(3, -1), np.array([0, 3]))
-    (pairs,) = near_places(trips, places, 5000, None)
-    assert pairs.leg.tolist() == trips.legs.nearest(places)[0].tolist() == [0] * 200
+    (pairs,) = near_places(trips, tree, 5000, None)
+    assert pairs.leg.tolist() == trips.legs.nearest(tree.places)[0].tolist() == [0] * 200
 
 
 def test_batches_split_between_trips():
-    places = sphere.vectors(np.full(1000, 60.0), np.full(1000, 10.0))
+    tree = tree_of(np.full(1000, 60.0), np.full(1000, 10.0))
     trips = Trips.of_stops(np.full(400, 60.0), np.full(400, 10.0), np.arange(0, 401, 2))
-    batches = list(near_places(trips, places, 0, None))
+    batches = list(near_places(trips, tree, 0, None))
     assert len(batches) > 1
     assert np.bincount(np.concatenate([each.stop for each in batches])).tolist() == [1000, 0] * 199 + [1000]

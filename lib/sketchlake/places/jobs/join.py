@@ -22,6 +22,7 @@ from sketchlake.errors import UserError
 from sketchlake.geo import cover, geohash, sphere
 from sketchlake.places.jobs.nearest_few import NearestFew
 from sketchlake.places.jobs.pairing import near_places
+from sketchlake.places.jobs.place_tree import PlaceTree, place_tree
 from sketchlake.places.jobs.routing import STOPS, StopRouting, degrees_of, sort_by_trip
 from sketchlake.places.questions.nearby import check_limit, checked_radius
 from sketchlake.places.stop_files import StopColumns
@@ -210,8 +211,8 @@ class _Joiner:
         """Rows of the result, and the number of each row's stop."""
         trips = self.routing.trips_of(stops, offsets)
         stop_columns = self._stop_columns(stops)
-        for places, points in _read_places(file):
-            for pairs in near_places(trips, points, self.routing.radius, self.limit):
+        for places, tree in _read_places(file):
+            for pairs in near_places(trips, tree, self.routing.radius, self.limit):
                 columns = columns_of(stop_columns.take(pairs.stop)) | columns_of(places.take(pairs.place))
                 if self.routing.along:
                     columns["leg"] = stop_columns["stop"].take(pairs.leg)
@@ -225,8 +226,8 @@ class _Joiner:
         return pa.record_batch({"trip": stops["trip"], "stop": ids, "stop_lat": stops["lat"], "stop_lon": stops["lon"]})
 
 
-def _read_places(file: DataFile) -> Iterator[tuple[pa.RecordBatch, Array]]:
-    """The columns that the result needs, and the places' unit vectors, in geohash order.
+def _read_places(file: DataFile) -> Iterator[tuple[pa.RecordBatch, PlaceTree]]:
+    """The columns that the result needs, and a search tree over the same places.
 
     Another tool may have compacted the table into large files in another order. So a file is read piece by piece, and
     a piece is sorted if it needs to be.
@@ -237,4 +238,5 @@ def _read_places(file: DataFile) -> Iterator[tuple[pa.RecordBatch, Array]]:
         codes = geohash.encode(*degrees_of(places))
         if (codes[1:] < codes[:-1]).any():
             places = places.take(np.argsort(codes))
-        yield places.drop_columns(["lat", "lon"]), sphere.vectors(*degrees_of(places))
+            codes.sort()
+        yield places.drop_columns(["lat", "lon"]), place_tree(sphere.vectors(*degrees_of(places)), codes)

@@ -1,10 +1,6 @@
 """The inner loops of `nearby-join`: they find the places near each trip.
 
-Places in geohash order are also close on the map, so a run of consecutive places fits in a small ball. The balls form
-a tree: a leaf holds 16 places, and each ball above it holds the places of 4 smaller balls. A search skips every ball
-that is out of reach. The result is exact for places in any order, and the order only makes the search fast.
-
-All lengths in the loops are chords: straight lines between unit vectors.
+Each leg of a trip searches a `PlaceTree`. All lengths in the loops are chords: straight lines between unit vectors.
 """
 
 from collections.abc import Iterator
@@ -12,16 +8,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.processor import compiled, kernel
 from sketchlake.geo import sphere
+from sketchlake.places.jobs.place_tree import ROUNDING, PlaceTree
 from sketchlake.places.jobs.trips import Trips
 
 _PAIRS_AT_ONCE = 1 << 16  # The columns of so many pairs fit in the processor's cache.
-_LEAF_BITS = 4
-_BRANCH_BITS = 2
 _TIE = sphere.TIE / sphere.EARTH_RADIUS
-_ROUNDING = 1e-9  # It is added to a bound, so that a rounding error never skips a place or a stop.
 
 Vector: TypeAlias = tuple[float, float, float]
 
@@ -33,12 +27,6 @@ class Pairs(NamedTuple):
     place: Array
     metres: Array
     leg: Array  # the stop at which the nearest leg starts
-
-
-class _Tree(NamedTuple):
-    places: Array
-    balls: Array  # a centre and a radius in each row, one level after another from the leaves up
-    level_offsets: Array
 
 
 class _Leg(NamedTuple):
@@ -60,9 +48,9 @@ class _Found(NamedTuple):
     rows: Array  # for each place, the row of its pair with that trip
 
 
-def near_places(trips: Trips, places: Array, radius: float, limit: int | None) -> Iterator[Pairs]:
-    """`places` are unit vectors. With a limit, a trip gets its nearest places and all that tie with the last one."""
-    tree = _tree(places)
+def near_places(trips: Trips, tree: PlaceTree, radius: float, limit: int | None) -> Iterator[Pairs]:
+    """With a limit, a trip gets its nearest places and all that tie with the last one."""
+    places = tree.places
     room = len(places) + _PAIRS_AT_ONCE  # The last trip of a batch can be near every place.
     found = _Found(
         legs=np.empty(room, np.int32),
@@ -73,7 +61,7 @@ def near_places(trips: Trips, places: Array, radius: float, limit: int | None) -
     )
     legs = trips.legs
     reach = sphere.chord(radius) if radius < sphere.FARTHEST else np.inf
-    most = min(limit or len(places), len(places))
+    most = limit and min(limit, len(places))
     travelled = None if legs.are_stops else _travelled(trips.stops)
     trip = 0
     while trip < len(trips):
@@ -89,15 +77,6 @@ def near_places(trips: Trips, places: Array, radius: float, limit: int | None) -
 def _travelled(stops: Array) -> Array:
     """The length of the path from the first stop to each stop."""
     return np.append(0, np.cumsum(np.linalg.norm(np.diff(stops, axis=0), axis=1)))
-
-
-def _tree(places: Array) -> _Tree:
-    sizes = [-(-len(places) >> _LEAF_BITS)]
-    while sizes[-1] > 1:
-        sizes.append(-(-sizes[-1] >> _BRANCH_BITS))
-    tree = _Tree(places, np.empty((sum(sizes), 4)), offsets_of(np.array(sizes)))
-    _fit_balls(tree)
-    return tree
 
 
 @kernel
@@ -126,24 +105,6 @@ def _square_between(a: Vector, b: Vector) -> float:
 
 
 @kernel
-def _fit_balls(tree: _Tree) -> None:
-    """A ball's centre is the mean of what it holds: places for a leaf, and smaller balls for the other levels."""
-    for level in range(len(tree.level_offsets) - 1):
-        inner = tree.balls[tree.level_offsets[level - 1] : tree.level_offsets[level]] if level else tree.places
-        bits = _BRANCH_BITS if level else _LEAF_BITS
-        balls = tree.balls[tree.level_offsets[level] : tree.level_offsets[level + 1]]
-        for ball in range(len(balls)):
-            held = inner[ball << bits : ball + 1 << bits]
-            for axis in range(3):
-                balls[ball, axis] = held[:, axis].sum() / len(held)
-            radius = 0.0
-            for row in range(len(held)):
-                away = np.sqrt(_square_between(_vector(held, row), _vector(balls, ball)))
-                radius = max(radius, away + held[row, 3] if level else away + _ROUNDING)
-            balls[ball, 3] = radius
-
-
-@kernel
 def _leg(start: Vector, end: Vector) -> _Leg:
     x, y, z = _cross(start, _minus(end, start))  # The difference keeps this exact for a short leg.
     size = np.sqrt(x * x + y * y + z * z)
@@ -166,49 +127,40 @@ def _square_from(leg: _Leg, point: Vector) -> float:
 
 @compiled
 def _pair_trips(
-    trip: int, leg_offsets: Array, starts: Array, ends: Array, tree: _Tree, reach: float, most: int, found: _Found
+    trip: int,
+    leg_offsets: Array,
+    starts: Array,
+    ends: Array,
+    tree: PlaceTree,
+    reach: float,
+    most: int | None,
+    found: _Found,
 ) -> tuple[int, int]:
     """Pairs the trips from this one on, until the batch is full. Returns the next trip, and the number of pairs."""
     count = 0
-    leaves = np.empty(tree.level_offsets[1], np.int32)
     while trip < len(leg_offsets) - 1 and count < _PAIRS_AT_ONCE:
         first_row = count
         has_one_leg = leg_offsets[trip + 1] - leg_offsets[trip] == 1
         for number in range(leg_offsets[trip], leg_offsets[trip + 1]):
             leg = _leg(_vector(starts, number), _vector(ends, number))
-            for leaf in leaves[: _find_leaves(tree, leg, reach, leaves)]:
-                for place in range(leaf << _LEAF_BITS, min(leaf + 1 << _LEAF_BITS, len(tree.places))):
+            node = 0
+            while node < len(tree.jumps):
+                if _square_from(leg, _vector(tree.balls, node)) > (reach + tree.balls[node, 3]) ** 2:
+                    node = tree.jumps[node]
+                    continue
+                is_leaf = tree.jumps[node] == node + 1
+                for place in range(tree.starts[node], tree.ends[node] if is_leaf else 0):
                     square = _square_from(leg, _vector(tree.places, place))
                     if has_one_leg:  # The processor cannot predict which places are near, so this has no branch.
                         _store(found, count, number, place, square)
                         count += square <= reach * reach
                     elif square <= reach * reach:
                         count = _store_if_nearest(found, count, trip, number, place, square)
-        if count - first_row > most:
+                node += 1
+        if most is not None and count - first_row > most:
             count = _keep_nearest(found, first_row, count, most)
         trip += 1
     return trip, count
-
-
-@kernel
-def _find_leaves(tree: _Tree, leg: _Leg, reach: float, leaves: Array) -> int:
-    """Writes the numbers of the leaves that are within reach of the leg, and returns how many there are."""
-    top = len(tree.level_offsets) - 2
-    level = top
-    leaf = 0  # the first leaf under the ball that is tested next
-    count = 0
-    while leaf < len(leaves):
-        ball = tree.level_offsets[level] + (leaf >> _BRANCH_BITS * level)
-        is_reached = _square_from(leg, _vector(tree.balls, ball)) <= (reach + tree.balls[ball, 3]) ** 2
-        if is_reached and level:
-            level -= 1
-            continue
-        leaves[count] = leaf
-        count += is_reached
-        leaf += 1 << _BRANCH_BITS * level
-        while level < top and leaf & (1 << _BRANCH_BITS * (level + 1)) - 1 == 0:
-            level += 1  # That was the last ball in its parent.
-    return count
 
 
 @kernel
@@ -267,6 +219,6 @@ def _nearest_stops(
             if away + _TIE < best:
                 best = away
                 nearest[pair] = stop
-            worth_testing = travelled[stop] * (1 - _ROUNDING) + away - min(best, known) - _ROUNDING
+            worth_testing = travelled[stop] * (1 - ROUNDING) + away - min(best, known) - ROUNDING
             stop += 1 + np.searchsorted(travelled[stop + 1 : end], worth_testing)
     return nearest
