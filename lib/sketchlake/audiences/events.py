@@ -1,4 +1,4 @@
-"""The `[events]` source: its rows as a user, a day, dimension values and rule flags."""
+"""Reads the `[events]` source. Each row becomes a user, a day, dimension values and a flag for each rule."""
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
@@ -54,7 +54,7 @@ class Events:
 
 @dataclass(frozen=True)
 class EventParser:
-    """The part of an open log that goes to the tasks."""
+    """Turns batches into events. It holds all that a task needs to know about the log."""
 
     config: EventsConfig
     zone: str
@@ -130,7 +130,7 @@ def _by_day(rows: np.ndarray, days: Days) -> dict[int, np.ndarray]:
     first = int(days.min())
     if first == days.max():
         return {first: rows}
-    offsets = (days - first).astype(np.uint16)  # 16 bits get NumPy's radix sort
+    offsets = (days - first).astype(np.uint16)  # NumPy sorts 16-bit integers with its fast radix sort.
     counts = np.bincount(offsets)
     present = np.flatnonzero(counts)
     groups = np.split(rows[np.argsort(offsets, kind="stable")], np.cumsum(counts[present])[:-1])
@@ -146,9 +146,11 @@ def open_events(
     starts_anew: bool = False,
     whole_times: bool = False,
 ) -> tuple[Source, EventParser]:
-    """Check the log against the config, for all its dimensions and rules or only those named, and `more` columns.
+    """Open the log, and check it against the config.
 
-    Unless it `starts_anew`, the log is read as the stored sketches were: with their spelling of ids, and their files.
+    It reads the named `dimensions` and `rules`, or all of them by default, and the columns in `more`. Without
+    `whole_times`, a batch's times are right only to the day. Unless `starts_anew` is set, ids are spelt as in the
+    stored sketches, and a dated run also reads the files that those sketches have counted.
     """
     events = required(config.events, "events")
     if not events.time and days.first != days.last:

@@ -216,11 +216,13 @@ def save(
     who: Who = None,
 ) -> None:
     """Save an expression or a list of users, for use in expressions as segment:NAME."""
+    from sketchlake.audiences.expression import RULES, Term
     from sketchlake.audiences.questions.queries import Audiences
 
     if expression is None and ids is None:
         raise UserError("Give an expression, or --ids with a file of users.")
     Audiences(load_config(config)).save(name, expression, who, ids)
+    log.info("Saved. Use it in an expression as %s.", Term(RULES, name))
 
 
 def saved(

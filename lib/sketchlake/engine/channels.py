@@ -15,7 +15,8 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import group, part_of
 
-_MESSAGE_BYTES = 448 << 10  # the JVM gives a larger array a region of its own, and collects its garbage far more often
+# The JVM gives a larger array a memory region of its own, and then collects garbage far more often.
+_MESSAGE_BYTES = 448 << 10
 _STREAMED_BYTES = 64 << 20
 
 
@@ -35,7 +36,7 @@ Outbox = Iterator[Message]
 
 
 class Channel:
-    """One kind of row. Columns that it does not name are dropped from what is sent."""
+    """One kind of row, with a name and a schema. Other columns are dropped from the rows that are sent."""
 
     def __init__(self, name: str, /, **columns: pa.DataType) -> None:
         self.name = name
@@ -48,7 +49,10 @@ class Channel:
         return cls(name, **dict(zip(schema.names, schema.types, strict=True)))
 
     def matches(self, sent: ChannelId) -> bool:
-        """A message has no schema, so a channel of the same name would read its bytes as other types."""
+        """Whether a message was sent on this channel.
+
+        A message carries no schema. Two channels with one name and different columns would misread each other's bytes.
+        """
         if sent.name == self.name and sent != self.id:
             raise TypeError(
                 f"Two channels are named {self.name!r}, and only one has the columns {self.schema.names}. Rename one."
@@ -69,7 +73,7 @@ class Channel:
             yield from self._messages(part, batch if len(own) == len(batch) else batch.take(own))
 
     def by(self, key: str | Array, parts: int, rows: Rows) -> Outbox:
-        """Equal keys, which must be hashes, reach the same part."""
+        """Send each row to the part that its key chooses. The keys must be hashes, so that the parts are even."""
         return self.split(part_of(np.asarray(rows[key] if isinstance(key, str) else key), parts), parts, rows)
 
     def _messages(self, part: int, batch: pa.RecordBatch) -> Outbox:
@@ -88,7 +92,10 @@ class Channel:
 
 
 class Inbox:
-    """What a task was sent. Each channel can be read once, which frees its memory. The streamed one arrives last."""
+    """The messages that one task received.
+
+    Each channel can be read only once, so that its memory is freed afterwards. The streamed channel arrives last.
+    """
 
     def __init__(self, part: int, messages: Iterable[Message], streamed: Channel | None = None) -> None:
         self.part = part
@@ -106,11 +113,11 @@ class Inbox:
         return channel.whole(list(map(channel.open, self._take(channel))))
 
     def stream(self, channel: Channel, rows: int = 1 << 20) -> Iterator[pa.RecordBatch]:
-        """A channel in batches of about so many rows, or of fewer if they are large."""
+        """Read a channel in batches of about `rows` rows. A batch has fewer rows if they are large."""
         return _in_batches(channel, self._take(channel), rows)
 
     def pass_on(self) -> Outbox:
-        """The messages of the channels that were not read, except the streamed one."""
+        """Send on the messages of the channels that were not read, except for the streamed channel."""
         held = self._held
         self._held = {}
         self._taken.update(held)

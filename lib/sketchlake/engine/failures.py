@@ -1,4 +1,4 @@
-"""Spark's failures, as the UserError that a task raised or as one that names the remedy."""
+"""Turns the failures of an engine into UserError, if a task raised one or if the user can fix the cause."""
 
 import errno
 import json
@@ -21,12 +21,12 @@ def as_user_errors() -> Iterator[None]:
             raise
         if ours := re.search(r'sketchlake\.errors\.UserError: (\[".*"])', str(error)):
             raise Mistakes(json.loads(ours[1])) from None
-        if cause := _mendable_cause(str(error)):
+        if cause := _fixable_cause(str(error)):
             raise UserError(cause) from None
         raise
 
 
-def _mendable_cause(failure: str) -> str | None:
+def _fixable_cause(failure: str) -> str | None:
     if "No space left on device" in failure:
         return "A disk of Spark's is full, and no table was changed. Free some space, or set `spark.local.dir`."
     if "fs.s3a.S3AFileSystem not found" in failure:
@@ -42,7 +42,7 @@ def _mendable_cause(failure: str) -> str | None:
         return f"{unreadable[1]} Repair or remove the file."
     if unknown := re.search(r"\[PARQUET_TYPE_\w+] (.+?) *SQLSTATE", failure):
         return f"Rules need Spark to read the files, and it cannot: {unknown[1]} Save that column as text."
-    # SQL states of class 22 and P0001 are faults in the data, and only a rule computes on that.
+    # SQL states of class 22 and P0001 mean bad data. Only a user's rule or computed column can meet bad data in Spark.
     if in_rule := re.search(r"\[[A-Z_.]+] (.+?) *SQLSTATE: (?:22|P0001)", failure):
         return f"A rule or a computed column failed on a row: {in_rule[1]}"
     return None

@@ -1,4 +1,4 @@
-"""Delta's jars, if Spark lacks them: fetched once by Spark itself, reused offline, and added to the driver's JVM."""
+"""Gives Delta's jars to a Spark that lacks them. Spark downloads them once, and later runs reuse them offline."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ def has_delta() -> bool:
 
 
 def load_delta(submitted: Mapping[str, str]) -> list[str]:
-    """Before the session starts. Returns the jars that executors need, which is none if Spark has Delta already."""
+    """Call it before the session starts. It returns the jars that the executors need, or none if Spark has Delta."""
     if has_delta():
         return []
     ivy = Path(submitted.get("spark.jars.ivy") or Path.home() / ".ivy2.5.2").absolute()
@@ -46,14 +46,14 @@ def _class_loader() -> Any:
 
 
 def _delta_coordinates(scala_version: str) -> list[str]:
-    """Tables by path need only these two. Their dependencies repeat Spark's own jars, in older versions."""
+    """Reading a table by its path needs only these two jars. Their dependencies are older copies of Spark's own."""
     scala = scala_version.rpartition(".")[0]
     name, version = (scala, "3.3.2") if _SPARK_VERSION == "3.5" else (f"{_SPARK_VERSION}_{scala}", "4.4.1")
     return [f"io.delta:delta-spark_{name}:{version}", f"io.delta:delta-storage:{version}"]
 
 
 def _fetch(coordinates: list[str], ivy: Path) -> None:
-    """In a small session of its own, because the job's must have the jars when it starts."""
+    """Download in a separate session, because the job's session must have the jars when it starts."""
     log.info("Fetching %s into %s. Later runs need no network.", coordinates[0], ivy)
     gateway().jvm.System.setProperty("spark.jars.ivy", str(ivy))  # Its default differs between versions.
     messages = gateway().jvm.org.apache.ivy.util

@@ -25,7 +25,7 @@ _INSTALL = {
 }
 
 
-# What the launcher prints before logging can be turned down.
+# The launcher prints these lines before logging can be configured.
 _CHATTER = re.compile(
     r"Using incubator modules|default log4j profile|default log level|To adjust logging|WARN Utils:|sun\.misc\.Unsafe"
     r"|^WARNING: (Please consider|package)|^Ivy Default Cache|^The jars for the packages|added as a dependency$"
@@ -34,14 +34,14 @@ _CHATTER = re.compile(
 
 @functools.cache
 def gateway() -> Any:
-    # A client of Spark Connect alone has neither.
+    # A PySpark that is only a client of Spark Connect has neither of these.
     from pyspark import SparkConf
     from pyspark.java_gateway import launch_gateway
 
     if is_submitted():
         return launch_gateway()
     check_java()
-    # The environment ranks below spark-defaults.conf. The Python workers need the rest of the memory.
+    # A value in spark-defaults.conf overrides this variable. The Python workers need the rest of the memory.
     quarter = psutil.virtual_memory().total // 4 >> 20
     os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{min(max(quarter, 1024), 16_384)}m")
     conf = SparkConf(loadDefaults=False).set("spark.ui.showConsoleProgress", "false")
@@ -54,7 +54,7 @@ def gateway() -> Any:
 
 
 def submitted_settings() -> dict[str, str]:
-    """From the command line and spark-defaults.conf, which Spark's launcher turns into Java's properties."""
+    """The settings from the command line and spark-defaults.conf. Spark's launcher passes them as Java properties."""
     system = gateway().jvm.System
     names = gateway().jvm.java.lang.String.join("\n", system.getProperties().stringPropertyNames()).split("\n")
     return {name: system.getProperty(name) for name in names if name.startswith("spark.")}

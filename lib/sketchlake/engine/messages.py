@@ -1,4 +1,8 @@
-"""The messages of a job's stage, and the tasks that make the next stage's of them. It is the same on every engine."""
+"""How a job chains its stages. This code is the same for every engine.
+
+`Messages` stands for all that the tasks of one stage send. Its methods describe the next stage, whose tasks receive
+those messages. Nothing runs until the job calls `keep`, `collect`, `totals` or `gather`.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Messages:
     engine: Engine
-    _pending: tuple[Stage, ...] = ()  # computed each time that they are read
+    _pending: tuple[Stage, ...] = ()  # These stages run again each time that their messages are read.
     _kept: tuple[Kept, ...] = ()
 
     @classmethod
@@ -62,20 +66,23 @@ class Messages:
 
     @property
     def is_empty(self) -> bool:
-        """It knows that only of kept messages."""
+        """Whether there is no message. Messages that are not kept yet never count as empty."""
         return not (self._pending or self._kept)
 
     def keep(self) -> Messages:
-        """Compute them now and store them, for messages that are read more than once."""
+        """Run the tasks now and store their messages. Use it for messages that are read more than once."""
         return Messages(self.engine, (), self._kept + _filled(self.engine.keep(self._pending)))
 
     def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Stream | None = None) -> Messages:
-        """Run a task for each part, on all that was sent to it modulo `parts`. It need not hold the streamed rows."""
+        """Run one task for each part. A task receives the messages whose part number, modulo `parts`, is its own.
+
+        The `streamed` rows arrive batch by batch, so they need not fit in the task's memory.
+        """
         sent = self + streamed.messages[streamed.channel] if streamed else self
         channel = streamed.channel if streamed else None
         shuffled = tuple(stage for stage in sent._pending if self.engine.shuffles(len(stage.inputs)))
         others = tuple(stage for stage in sent._pending if not self.engine.shuffles(len(stage.inputs)))
-        addressed, scattered = _sort_out(Messages(self.engine, others, sent._kept).keep()._kept, parts)
+        addressed, scattered = _split_by_receivers(Messages(self.engine, others, sent._kept).keep()._kept, parts)
         if self.engine.shuffles(len(scattered)):
             shuffled += (_reading(scattered),)
             scattered = []
@@ -91,7 +98,7 @@ class Messages:
         return self.stream(channel, rows).map(lambda batches: chain.from_iterable(map(task, batches)))
 
     def collect(self, *channels: Channel) -> list[pa.RecordBatch]:
-        """Only for channels whose size does not grow with the input."""
+        """Bring channels to the driver. Use it only for channels whose size does not grow with the input."""
         chosen = self[channels]
         shares = chosen._shares()
         if self.engine.shuffles(len(shares)):
@@ -119,7 +126,7 @@ class Stream:
     messages: Messages
     channel: Channel
     rows: int
-    most_tasks: int | None  # for kept messages, so that a table gets few files
+    most_tasks: int | None  # Limits the tasks that read kept messages, so that a table gets few files.
 
     def map(self, task: Callable[[Iterator[pa.RecordBatch]], Outbox]) -> Messages:
         channel = self.channel
@@ -148,8 +155,8 @@ class _Delivery(NamedTuple):
 
     part: int
     parts: int
-    addressed: list[_Share]  # all for this part
-    scattered: list[_Share]  # for any parts
+    addressed: list[_Share]  # Every message of these is for this part.
+    scattered: list[_Share]  # These hold messages for several parts.
 
 
 def _filled(kept: Iterable[Kept]) -> tuple[Kept, ...]:
@@ -157,7 +164,7 @@ def _filled(kept: Iterable[Kept]) -> tuple[Kept, ...]:
 
 
 def _followed_by(change: Callable[[Outbox], Outbox], stage: Stage) -> Stage:
-    """In the same tasks, so that the messages in between never leave Python."""
+    """Apply `change` inside the stage's own tasks, so that the messages in between never leave Python."""
     work = stage.work
 
     def both(own: Any, brought: Iterable[Any]) -> Outbox:
@@ -166,8 +173,11 @@ def _followed_by(change: Callable[[Outbox], Outbox], stage: Stage) -> Stage:
     return replace(stage, work=both)
 
 
-def _sort_out(kept: Sequence[Kept], parts: int) -> tuple[list[list[_Share]], list[_Share]]:
-    """For each part, the channels that only it needs, which are never shuffled. And then all the others."""
+def _split_by_receivers(kept: Sequence[Kept], parts: int) -> tuple[list[list[_Share]], list[_Share]]:
+    """Split the stored channels into those that a single part needs, by part, and those that several parts need.
+
+    The first kind is never shuffled, because its task can read it directly.
+    """
     addressed: list[list[_Share]] = [[] for _ in range(parts)]
     scattered: list[_Share] = []
     for each in kept:

@@ -22,7 +22,7 @@ class TaskCounts(NamedTuple):
 class Steps:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
-        self.progress: Callable[[], TaskCounts] = TaskCounts  # the open engine's
+        self.progress: Callable[[], TaskCounts] = TaskCounts  # An open engine replaces this function.
 
     @contextmanager
     def __call__(self, name: str, description: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What a job has of the engine that runs its tasks, and what decides which engine that is."""
+"""The interface between jobs and engines, and the facts that decide which engine runs a job."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class EngineRequest:
     """What the caller asked for."""
 
     name: EngineName = "auto"
-    session: SparkSession | None = None  # the caller's own, which is left as it was
+    session: SparkSession | None = None  # The caller's own session. The job leaves it as it was.
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,15 @@ class Workload:
 
 @dataclass(frozen=True)
 class Stage:
-    """Tasks that run side by side. Each calls `work` with its own input, and with what Spark brings to it."""
+    """Tasks that run in parallel. Each calls `work` with its own input, and with the data that Spark passes to it."""
 
     work: Callable[[Any, Iterable[Any]], Outbox]
     inputs: Sequence[Any] = ()  # one for each task
-    frame: DataFrame | None = None  # Spark runs a task for each partition, and brings it the batches
-    senders: tuple[Stage, ...] = ()  # Spark shuffles their messages, and brings each task those of its part
-    streamed: str | None = None  # the name of the channel that Spark brings last
+    # Spark runs a task for each partition of this frame, and passes it the partition's batches.
+    frame: DataFrame | None = None
+    # Spark shuffles the messages of these stages, and passes each task those of its part.
+    senders: tuple[Stage, ...] = ()
+    streamed: str | None = None  # the name of the channel that Spark passes last
 
 
 class Engine(ABC):
@@ -70,7 +72,7 @@ class Engine(ABC):
     @property
     @abstractmethod
     def sql(self) -> SparkSession:
-        """For a job whose workload `needs_spark`."""
+        """The Spark session. Only a job whose workload `needs_spark` may use it."""
 
     @abstractmethod
     def keep(self, stages: Sequence[Stage]) -> list[Kept]:
@@ -82,12 +84,12 @@ class Engine(ABC):
 
     @abstractmethod
     def shuffles(self, senders: int) -> bool:
-        """Whether so many tasks are too many for each receiver to read from every one."""
+        """Whether there are too many senders for each receiver to read directly from all of them."""
 
     @abstractmethod
     def progress(self) -> TaskCounts: ...
 
 
 def task_number() -> int:
-    """In a task: its place, from 0, among the tasks that run together. Those of a scan are in the input's order."""
+    """The number of the current task in its stage, from 0. The tasks of a scan are numbered in the input's order."""
     return TASK_NUMBER.get()

@@ -30,7 +30,7 @@ ENGINE_VARIABLE = "SKETCHLAKE_ENGINE"
 def open_engine(
     request: EngineRequest, zone: str, step: Steps, workload: Workload, warehouse: str | None = None
 ) -> Iterator[Engine]:
-    """A cluster keeps its scratch files in the warehouse. Failures that a user can mend become UserError."""
+    """A cluster keeps its scratch files in the warehouse. Failures that a user can fix become UserError."""
     reason = reason_for_spark(request, workload)
     log.info(f"Engine: Spark, because {reason}." if reason else "Engine: embedded.")
     with as_user_errors(), ExitStack() as held:
@@ -47,7 +47,7 @@ def open_engine(
 
 
 def reason_for_spark(request: EngineRequest, workload: Workload) -> str | None:
-    """None if the embedded engine is to run the job."""
+    """Why the job must run on Spark, or None if the embedded engine is to run it."""
     preferred = os.environ.get(ENGINE_VARIABLE) or "auto"
     for what, name in (("The engine", request.name), (ENGINE_VARIABLE, preferred)):
         if name not in get_args(EngineName):
@@ -88,7 +88,7 @@ def _configured_spark() -> str | None:
 
 
 def _memory_bytes() -> int:
-    """The machine's, or the container's if that is less."""
+    """The memory of the machine, or the container's limit if that is less."""
     memory = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -102,7 +102,7 @@ def _open_spark(
     from sketchlake.engine.spark_session import callers_session, own_session
 
     load_pandas()  # PySpark passes pandas objects to PyArrow
-    # YARN runs the driver of cluster mode in a folder of its own, and that is where a shipped config lies.
+    # In cluster mode, YARN runs the driver in a temporary folder, and puts a config from `--files` there.
     if warehouse and "CONTAINER_ID" in os.environ and "/usercache/" in warehouse:
         raise UserError(
             f"YARN will delete the warehouse {warehouse}. In cluster mode, use absolute paths in the config."

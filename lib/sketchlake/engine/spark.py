@@ -1,7 +1,7 @@
 """The engine that runs tasks on Spark. It makes only public DataFrame calls, so it needs no particular version.
 
-Kept messages are scratch files. Unlike a cache they keep every plan short, and unlike a local checkpoint they outlive
-their executor.
+Kept messages are stored in scratch files. A cached DataFrame would carry the plans of all earlier stages, and a local
+checkpoint would be lost with its executor.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from sketchlake.engine.tasks import cores_of, is_remote, map_batches, map_number
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-# Up to so many senders, each receiver reads its messages straight from their files. That spares two trips through the
-# JVM, but the number of reads is senders times receivers. Past it, Spark shuffles.
+# With at most this many senders, each receiver reads its messages directly from their files. This saves two copies
+# through the JVM, but the number of reads is senders times receivers. With more senders, Spark shuffles.
 _DIRECT_SENDERS_KEY, _DIRECT_SENDERS = "spark.sketchlake.directSenders", 64
 
 # A row is a whole message, and Spark 3.5 cannot limit a batch by its bytes.
@@ -38,9 +38,9 @@ _SHUFFLED = pa.schema(
     {"key": pa.int32(), "task": pa.int32(), "turn": pa.int32(), "part": pa.int64()}
     | {"name": pa.string(), "layout": pa.int64(), "data": pa.binary()}
 )
-_ROLL_CALL, _HELD, _STREAMED = range(3)  # the turns, in the order in which a task gets them
+_START, _HELD, _STREAMED = range(3)  # A task gets its rows in this order.
 
-# What ends a task: it takes the task's number and its messages, and gives rows to Spark.
+# The last step of a task. It takes the task's number and its messages, and returns rows to Spark.
 _Finish = Callable[[int, Outbox], Iterator[pa.RecordBatch]]
 
 
@@ -80,7 +80,7 @@ class SparkEngine(Engine):
         )
 
     def _run(self, stages: Sequence[Stage], result_of: Callable[[Outbox], Any]) -> list[Any]:
-        """Each task's result. One query runs all the stages, except that each frame has its own."""
+        """Return the result of each task. Stages that read a frame run as separate queries, and all others as one."""
 
         def finish(number: int, messages: Outbox) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch([[number], [pickle.dumps(result_of(messages))]], schema=_RESULT)
@@ -138,7 +138,10 @@ def _run_partition(
 
 
 def _partition_keys(tasks: int) -> list[int]:
-    """For each partition, a number that Spark's hash sends there. Under another hash, tasks would only be uneven."""
+    """For each partition, find a key that Spark's hash function sends to it.
+
+    If Spark used another hash function, the tasks would be uneven but the results would still be right.
+    """
     keys: dict[int, int] = {}
     for key in itertools.count():
         keys.setdefault(mmh3.hash(key.to_bytes(4, "little"), seed=42) % tasks, key)
@@ -153,7 +156,7 @@ def _send(keys: list[int], streamed: str | None, number: int, messages: Outbox) 
         return pa.record_batch([[each] for each in (keys[task], task, turn, part, *channel, data)], schema=_SHUFFLED)
 
     if number == 0:  # A task must run even if nothing is sent to it.
-        yield from (row(_ROLL_CALL, task, ChannelId("", 0), b"") for task in range(len(keys)))
+        yield from (row(_START, task, ChannelId("", 0), b"") for task in range(len(keys)))
     for part, channel, data in messages:
         yield row(_STREAMED if channel.name == streamed else _HELD, part, channel, data.to_pybytes())
 
@@ -161,7 +164,7 @@ def _send(keys: list[int], streamed: str | None, number: int, messages: Outbox) 
 def _receive(tasks: Sequence[_Task], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     rows = (row for batch in batches for row in batch.to_pylist())
     for task, own in itertools.groupby(rows, lambda row: row["task"]):
-        sent = (row for row in own if row["turn"] != _ROLL_CALL)
+        sent = (row for row in own if row["turn"] != _START)
         yield from tasks[task](
             Message(row["part"], ChannelId(row["name"], row["layout"]), pa.py_buffer(row["data"])) for row in sent
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def is_submitted() -> bool:
-    """Whether spark-submit started this process, and so a JVM too."""
+    """Whether spark-submit started this process. If so, a JVM is already running."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 

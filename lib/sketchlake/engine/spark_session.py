@@ -27,7 +27,7 @@ _DEFAULTS = {
     "spark.sql.ansi.enabled": "true",  # as it is from Spark 4 on
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
-    # Over loopback TCP, a task that streams both ways can stall for good once a receive buffer overfills.
+    # Over loopback TCP, a task that streams both ways can hang forever when a receive buffer is full.
     "spark.python.unix.domain.socket.enabled": str(os.name == "posix").lower(),
     "spark.python.unix.domain.socket.dir": "/tmp",  # a socket's path must be short
     "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -44,7 +44,7 @@ _LOCAL_DEFAULTS = {
     "spark.shuffle.checksum.enabled": "false",
     "spark.broadcast.compress": "false",
     "spark.shuffle.compress": "false",  # hashes do not compress
-    "spark.sql.files.maxPartitionBytes": "2g",  # long tasks fold more repeated users; each core still gets one
+    "spark.sql.files.maxPartitionBytes": "2g",  # A long task removes more repeated users. Each core still gets a task.
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
     "spark.sql.warehouse.dir": str(Path(tempfile.gettempdir(), "spark-warehouse")),
@@ -82,7 +82,7 @@ def _start(needs_delta: bool) -> SparkSession:
 
     global _own_context
     submitted = submitted_settings()
-    _quieten(gateway().jvm, submitted)
+    _silence_log(gateway().jvm, submitted)
     is_local = is_local_master(submitted.get("spark.master"))
     settings = _DEFAULTS | (_LOCAL_DEFAULTS if is_local else {})
     if is_local:
@@ -101,8 +101,8 @@ def _start(needs_delta: bool) -> SparkSession:
     return SparkSession.builder.getOrCreate()
 
 
-def _quieten(jvm: Any, submitted: dict[str, str]) -> None:
-    """Unless the submitter configured logging. Failures reach the user as exceptions all the same."""
+def _silence_log(jvm: Any, submitted: dict[str, str]) -> None:
+    """Turn Spark's log off, unless the user has configured it. Failures still reach the user as exceptions."""
     with suppress(ImportError):  # It is new in Spark 4, where it prints each error as JSON.
         from pyspark.logger import PySparkLogger
 
@@ -111,7 +111,8 @@ def _quieten(jvm: Any, submitted: dict[str, str]) -> None:
     log4j = jvm.org.apache.logging.log4j
     source = log4j.LogManager.getContext(False).getConfiguration().getConfigurationSource().toString()
     if source.endswith("log4j2-defaults.properties") and "spark.log.level" not in submitted:
-        # Spark loads its defaults once more on first use, over the level. So it is used first.
+        # Spark loads its logging defaults again on first use, which would reset the level. So we cause that first use
+        # now.
         jvm.org.apache.spark.SparkConf().log()
         log4j.core.config.Configurator.setRootLevel(log4j.Level.FATAL)
 

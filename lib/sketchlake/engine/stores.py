@@ -13,7 +13,8 @@ from sketchlake import storage
 from sketchlake.engine.channels import COUNTS, ChannelId, Message, Outbox
 from sketchlake.errors import UserError
 
-_SORTED_BYTES = 32 << 20  # so much is put in order before it is written, so that a reader needs few requests
+# So many bytes are sorted by part before they are written, so that a reader needs few requests.
+_SORTED_BYTES = 32 << 20
 _REQUEST_BYTES = 8 << 20
 _INDEX_ENTRY = np.dtype([("channel", "<i8"), ("part", "<i8"), ("start", "<i8"), ("size", "<i8")])
 
@@ -28,7 +29,8 @@ class Kept:
     """What the driver knows of one task's messages."""
 
     store: Store
-    destinations: dict[ChannelId, int | None]  # of each channel: the part that all its messages are for, if only one
+    # For each channel, the part that all its messages are for. It is None if they are for several parts.
+    destinations: dict[ChannelId, int | None]
     totals: Counter[str]
 
 
@@ -64,7 +66,10 @@ class MemoryStore:
 
 
 class FileStore:
-    """The messages' bytes, and after them an index. A retried task writes another file, so none is ever half read."""
+    """A file with the bytes of the messages, followed by an index.
+
+    A retried task writes a new file, so no reader ever sees half of one.
+    """
 
     def __init__(self, folder: str, messages: Outbox) -> None:
         self._location = f"{folder}/{uuid.uuid4().hex}"
@@ -92,7 +97,8 @@ class FileStore:
             index = np.frombuffer(file.read_at(self._index_size, self._index_start), _INDEX_ENTRY)
             index = index[np.isin(index["channel"], list(wanted)) & (index["part"] % parts == part)]
             starts, ends = index["start"], index["start"] + index["size"]
-            # Neighbours are fetched together. Channels are not, because each is freed when it has been read.
+            # Adjacent messages are read in one request. Different channels are not, so that each can be freed
+            # separately.
             is_apart = (starts[1:] != ends[:-1]) | (np.diff(index["channel"]) != 0)
             is_apart |= np.diff(starts // _REQUEST_BYTES) != 0
             for neighbours in np.split(index, np.flatnonzero(is_apart) + 1) if len(index) else []:

@@ -1,4 +1,4 @@
-"""How work is cut into tasks, and Python tasks within Spark SQL."""
+"""Splits work into tasks, and runs Python functions as tasks of Spark SQL."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from sketchlake.errors import UserError
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-OWN_WORKERS = "SKETCHLAKE_OWN_WORKERS"  # set where the session was started for our jobs alone
+OWN_WORKERS = "SKETCHLAKE_OWN_WORKERS"  # It is set if the Spark session was started only for our jobs.
 
-# Long tasks fold more repeated keys before a shuffle.
+# A long task removes more repeated keys before a shuffle.
 _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 8 << 20, 2 << 30
 
 
@@ -36,13 +36,13 @@ Work = TypeVar("Work", bound=_Sized)
 
 
 def parts_for(size: int, part_size: int, cores: int) -> int:
-    """Enough parts to bound each one, and to use the cores unless the work is tiny."""
+    """The number of parts that keeps each under `part_size`. It is a multiple of the cores, unless the work is tiny."""
     needed = -(-size // part_size)
     return max(1, min(cores, 100 * size // part_size)) if needed <= cores else cores * -(-needed // cores)
 
 
 def deal(pieces: list[Work], cores: int) -> list[list[Work]]:
-    """For each task a run of neighbouring pieces, which tend to share their days. There is always a task."""
+    """Give each task a run of adjacent pieces, since those often have the same days. There is at least one task."""
     total = sum(piece.size for piece in pieces) + 1
     count = min(math.ceil(total / _LEAST_TASK_BYTES), cores * math.ceil(total / cores / _MOST_TASK_BYTES))
     runs: dict[int, list[Work]] = {}
@@ -71,7 +71,7 @@ def map_batches(
 
 @contextmanager
 def _in_worker() -> Iterator[None]:
-    """Spark keeps a Python worker for later tasks, and hangs up on it after an idle minute."""
+    """Prepare a Python worker for being idle. Spark keeps it for later tasks, and disconnects it after a minute."""
     is_ours = OWN_WORKERS in os.environ and os.name == "posix" and threading.current_thread() is threading.main_thread()
     if is_ours:
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # Python's own setting, so that a task gets an exception
@@ -83,7 +83,10 @@ def _in_worker() -> Iterator[None]:
 
 @functools.cache
 def _freeze_modules(loaded: int) -> None:
-    """A worker collects its garbage after each task. Walking pandas and Numba would take longer than most tasks do."""
+    """Hide the loaded modules from the garbage collector.
+
+    A worker collects garbage after each task, and visiting all of pandas and Numba would take longer than most tasks.
+    """
     gc.freeze()
 
 

@@ -1,4 +1,8 @@
-"""Gathers one day's events into partial sketches. This is the hot loop of `sketch`."""
+"""Collects one day's events into partial sketches. This is the innermost loop of `sketch`.
+
+A partial sketch holds what one task has seen of one segment: its number of events, a sample of its users' hashes and,
+for a large segment, HLL registers. `merge.py` combines the partial sketches of all tasks.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -45,7 +49,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def _of_lists(cls, dimension: str, column: pa.Array) -> "Labels":
-        """A value that one row lists twice is still one event."""
+        """A value that appears twice in one row's list counts as one event."""
         _, codes, values, _ = cls.of(dimension, column.flatten().dictionary_encode())
         offsets = numbers(column.offsets) - column.offsets[0].as_py()
         firsts = dense_ids(owners(offsets).astype(np.int64) << 32 | codes + 1)[1]
@@ -54,7 +58,7 @@ class Labels(NamedTuple):
         return cls(dimension, once, values, offsets)
 
     def entries(self, rows: Array) -> tuple[Array | slice, Array]:
-        """For each value that these rows have: its row's place among them, and its own place in `codes`."""
+        """For each value of these rows, return the position of its row in `rows`, and its own position in `codes`."""
         if self.offsets is None:
             return slice(None), rows
         sizes = np.diff(self.offsets)[rows]
@@ -66,7 +70,11 @@ class Labels(NamedTuple):
 
 
 class DayCollector:
-    """Hashes under a segment's bound queue up, and are folded into its sample a million or more at a time."""
+    """The partial sketches of one day.
+
+    A hash under its segment's bound waits in a queue. The queue is sorted into the samples when it has a million
+    entries or more, because that is much faster than inserting each hash.
+    """
 
     def __init__(self, day: int, sizes: Sizes) -> None:
         self.day = day
@@ -95,7 +103,7 @@ class DayCollector:
         return sum(array.nbytes for array in held) + 9 * len(self._samples.hashes) + names
 
     def add(self, rows: Array, hashes: Array, ranks: Array, dimensions: list[Labels]) -> list[Array]:
-        """Take these rows of a batch, with the hashes of their users. Returns each dimension's entries' segments."""
+        """Add these rows of a batch, given their users' hashes. For each dimension, return each value's segment."""
         found = []
         update_registers(self.gauge, hashes, ranks)
         for labels in dimensions:
@@ -117,7 +125,7 @@ class DayCollector:
         return found
 
     def full_names(self) -> pa.Array:
-        """Of the segments, by their numbers."""
+        """Each segment's name as `dimension:value`, in the order of their numbers."""
         names = [pc.binary_join_element_wise(name, values.cast(pa.string()), ":") for name, values in self._names]
         return pa.concat_arrays(names)
 
@@ -212,7 +220,7 @@ def _find_segments(
     segments = np.full(len(rows), -1, np.int32)
     new_codes = np.empty(min(len(rows), len(offsets) - 1), np.int32)
     known = count
-    # Remembering each code's segment pays only where codes repeat.
+    # Caching the segment of each code saves time only if codes repeat.
     remembered = np.full(len(offsets) - 1 if len(offsets) <= len(rows) else 0, -1, np.int32)
     for i in range(len(rows)):
         code = codes[uint64(rows[i])]
@@ -245,7 +253,11 @@ def _observe(
     pending_ranks: Array,
     pending: int,
 ) -> int:
-    """Every event is written to the queue, which advances only if it is wanted: a branch here mispredicts."""
+    """Count each event, update its register, and queue its hash if it is under the segment's bound.
+
+    Every event is written to the queue, and the queue advances only for a wanted one. An `if` would be slower, because
+    the processor cannot predict it.
+    """
     mask, at = uint64(registers.shape[1] - 1), uint64(pending)
     for i in range(len(segments)):
         if i + _AHEAD < len(segments):  # The registers of all segments together are larger than the processor's cache.

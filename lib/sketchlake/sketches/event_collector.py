@@ -12,7 +12,7 @@ from sketchlake.sketches.estimate import FULL_THETA
 from sketchlake.sketches.event_rows import ROWS_A_SAMPLED_USER, EventRows, step_under
 from sketchlake.sketches.samples import Sizes, day_cutoff
 
-_NO_NAMES = pa.array([], pa.string())  # the codes are the collector's own, until the rows are reduced
+_NO_NAMES = pa.array([], pa.string())  # Until the rows are reduced, their codes are the collector's segment numbers.
 
 
 class EventCollector:
@@ -30,7 +30,7 @@ class EventCollector:
         return self.sketches.nbytes + self._held_bytes
 
     def add(self, rows: Array, hashes: Array, ranks: Array, dimensions: list[Labels]) -> None:
-        """As `DayCollector.add`. The first of the labels is everyone's, which a row need not name."""
+        """Like `DayCollector.add`. The first labels are the segment `all`, which the stored rows leave out."""
         segments = self.sketches.add(rows, hashes, ranks, dimensions)
         self._theta = min(self._theta, step_under(day_cutoff(self.sketches.gauge, self._day_sample)))
         sampled = np.flatnonzero(hashes < np.uint64(2 * self._theta))
@@ -49,7 +49,7 @@ class EventCollector:
         self._held_bytes += rows.nbytes
 
     def _reduced(self) -> EventRows:
-        """It holds none afterwards."""
+        """Remove the held rows from the collector, and return them reduced."""
         rows = EventRows.joined(self._held, self.sketches.full_names()).reduced(self._theta, self._most_rows)
         self._held = []
         self._held_rows = self._held_bytes = 0

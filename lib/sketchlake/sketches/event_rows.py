@@ -1,8 +1,10 @@
-"""The single events of a sample of one day's users, with equal events counted together.
+"""The single events of a sample of one day's users. Equal events are one row with a count.
 
-The sample is every user whose hash is under `theta`. That is the highest of some fixed steps which is under the day's
-cut-off and leaves no more than a given number of rows. Part of a day can only give a higher step than the whole day
-does, so any split or order of the events gives the same rows. And no step is a user's hash, so erasing leaves it alone.
+The sample is every user whose hash is under `theta`. `theta` is chosen from a fixed list of steps. It is the highest
+step that is under the day's cut-off and that keeps the number of rows within a limit.
+
+A part of a day never gives a lower step than the whole day, so the rows do not depend on how the events were split or
+ordered. A step is not a user's hash, so erasing a user does not have to change it.
 """
 
 import functools
@@ -20,7 +22,7 @@ from sketchlake.arrays.keys import dense_ids, hash_texts, numbers, scramble
 from sketchlake.arrays.processor import compiled
 from sketchlake.sketches.estimate import FULL_THETA
 
-ROWS_A_SAMPLED_USER = 3  # a day has at most so many rows for each of its `day_sample` users
+ROWS_A_SAMPLED_USER = 3  # A day stores at most this many rows for each of its `day_sample` users.
 _PARTIAL_ROWS = 1 << 15
 _ARRAYS = {"hashes": pa.int64(), "events": pa.int64(), "offsets": pa.int64(), "codes": pa.int32()}
 
@@ -88,7 +90,7 @@ class EventRows:
 
     @classmethod
     def joined(cls, parts: Sequence["EventRows"], names: pa.Array) -> "EventRows":
-        """Their codes are all places in these names."""
+        """Concatenate parts whose codes all refer to `names`."""
         return cls(
             theta=min(part.theta for part in parts),
             names=names,
@@ -100,7 +102,7 @@ class EventRows:
 
     @classmethod
     def merged(cls, parts: Sequence["EventRows"], most_rows: int) -> "EventRows":
-        """Of reduced parts that each have their own names."""
+        """Merge reduced parts, each of which has its own names."""
         encoded = pa.concat_arrays([part.names for part in parts]).dictionary_encode()
         order = pc.sort_indices(encoded.dictionary).to_numpy()
         places = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
@@ -111,7 +113,7 @@ class EventRows:
         return cls.joined(recoded, encoded.dictionary.take(order)).reduced(FULL_THETA, most_rows)
 
     def take(self, rows: Array) -> "EventRows":
-        """With each row's codes in order, and none of them -1."""
+        """Select rows. The codes of each row are sorted, and those that are -1 are dropped."""
         offsets, codes = _take_codes(numbers(self.offsets), numbers(self.codes, np.int32), numbers(rows))
         return replace(self, hashes=self.hashes.take(rows), events=self.events.take(rows), offsets=offsets, codes=codes)
 
@@ -143,7 +145,7 @@ class EventRows:
         return pa.ListArray.from_arrays(self.offsets.astype(np.int32), names)
 
     def partials(self, day: int) -> Iterator[pa.RecordBatch]:
-        """Of reduced rows. Each is one row of PARTIAL_EVENTS_SCHEMA, with only the names that it uses."""
+        """Split reduced rows into rows of PARTIAL_EVENTS_SCHEMA, each with only the names that it uses."""
         for start in range(0, max(len(self), 1), _PARTIAL_ROWS):
             rows = slice(start, start + _PARTIAL_ROWS)
             offsets = self.offsets[start : start + _PARTIAL_ROWS + 1]

@@ -1,8 +1,10 @@
 """The users of many segments of one day, reduced to what their sketches need.
 
-A segment keeps every hash under its bound, which is the larger of the day's cut-off and the hash after
-its `segment_sample` smallest. One that has more hashes than that sample also has HLL registers. Both are
-functions of the set of users alone, so any split or order of the events gives the same bytes.
+A segment keeps every hash under its bound. The bound is the day's cut-off, or higher if the segment needs that to keep
+`segment_sample` hashes. A segment with more users than `segment_sample` also has HLL registers.
+
+The hashes and the registers depend only on the set of users. So the stored bytes do not depend on how the events were
+split or ordered.
 """
 
 from dataclasses import dataclass
@@ -66,7 +68,8 @@ class Samples:
     hashes: Array
     ranks: Array
     bounds: Array  # compared with hash >> 1
-    register_rows: Array  # row of `registers`; 0, a row that nobody reads, for a segment without them
+    # Each segment's row of `registers`. A segment without registers has row 0, which is never read.
+    register_rows: Array
     registers: Array
 
     def compact(self, cutoffs: Array, segment_sample: int) -> None:
@@ -105,7 +108,10 @@ def unite_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[A
 
 @compiled
 def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> None:
-    """In place. Hashes are uniform, so spreading them over buckets by size leaves them nearly sorted."""
+    """Sort each segment's hashes in place, and drop repeats and those over its bound.
+
+    Hashes are uniform, so one pass of bucket sort leaves them nearly sorted, and an insertion sort finishes.
+    """
     longest = np.diff(offsets).max() if len(bounds) else 0
     spread_hashes, spread_ranks = np.empty(longest, np.uint64), np.empty(longest, np.uint8)
     bucket_starts = np.empty(longest + 2, np.uint32)

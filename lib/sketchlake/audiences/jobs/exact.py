@@ -1,4 +1,4 @@
-"""An expression's true members, from the log."""
+"""Finds the exact members of expressions by reading the log, for `count --exact`, `export` and `lookalike`."""
 
 import functools
 import itertools
@@ -68,7 +68,7 @@ class Membership:
     tally: Tally
     warnings: list[list[str]]  # for each expression
     periods: list[date | None]  # each expression has a question for each
-    expressions: list[Expression]  # with their saved segments written out
+    expressions: list[Expression]  # Saved segments are replaced by their expressions.
     within: DayRange  # the range that was asked for, or the day of a snapshot
 
 
@@ -122,7 +122,8 @@ def membership(
     Clusters(config).check(clusters, stored)
     store = stored or SketchStore([])
     within = _snapshot_day(config, store, within)
-    # Periods and values need the whole range, and a relative DURING counts from each period's end, as under ON.
+    # --per and --by need the whole range to be read. A relative DURING then counts from the end of each period. Both
+    # are also true under ON, so the expression is wrapped in one to find the days to read.
     judged = [OnDays(And((ALL, each)), 1) if per or by else each for each in expressions]
     days = range_to_read(judged, within, max(store.days(ALL_DAYS), default=None))
     if not required(config.events, "events").time:
@@ -144,7 +145,7 @@ def membership(
         tells_days=any(isinstance(part, During | OnDays | Then) for each in judged for part in parts(each)),
         cells=Cells(tuple(by)),
     )
-    # An undated snapshot stands for the present, so it need not hold the users that were sketched of it.
+    # An undated snapshot describes the present, so it need not still have the users that were sketched earlier.
     sketched = [day for day in store.days(days) if day != SNAPSHOT_DAY]
     completeness = Completeness.of(parser, store, sketched, engine.cores)
     scanned = scan(engine, "events", source, functools.partial(flags.send_events, completeness), run.step)
@@ -177,13 +178,13 @@ def _stored_weights(
 
 
 def _named(expression: Expression) -> list[Term | Like]:
-    """Its terms and globs of dimensions and rules."""
+    """The expression's terms and globs that name a dimension or a rule."""
     named = (part for part in parts(expression) if isinstance(part, Term | Like))
     return list(dict.fromkeys(each for each in named if each != ALL and not is_cluster(each)))
 
 
 def _snapshot_day(config: Config, store: SketchStore, within: DayRange) -> DayRange:
-    """A log without times shows the one day that was sketched of it."""
+    """A log without times is a snapshot. Return the one day that it was sketched as."""
     if required(config.events, "events").time or not (sketched := store.days(within)):
         return within
     if len(sketched) > 1:
@@ -207,7 +208,7 @@ def _warnings(
     by_day: Counter[int],
     by_term: Counter[Term | Like],
 ) -> list[list[str]]:
-    """For each expression. They are logged too."""
+    """Return the warnings of each expression, and log them."""
     common = list(_newer_events(config, store, by_day))
     warnings = [
         [
@@ -240,4 +241,4 @@ def _newer_events(config: Config, store: SketchStore, found: Counter[int]) -> It
     if newer and sketched and not required(config.events, "events").time and SNAPSHOT_DAY not in newer:
         raise UserError(f"The log is no longer the snapshot of {newer[0]}. Count that day from the sketches.")
     if newer and sketched:
-        yield f"The log has events that are not sketched yet, on {describe_days(newer)}."
+        yield f"The log has events that are not sketched yet, on {describe_days(newer, most=4)}."

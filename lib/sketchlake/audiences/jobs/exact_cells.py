@@ -1,4 +1,4 @@
-"""The tasks of `count --exact --by`. Each user's values travel to the task that tests that user."""
+"""The tasks of `count --exact --by`. Each user's values are sent to the task that evaluates that user."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,7 @@ class Cells:
                 yield from VALUES.to(0, distinct)
 
     def count(self, question: int, within: DayRange, values: pa.RecordBatch, is_member: Mask) -> Outbox:
-        """The values come with each one's `user`, and whether that user is a member."""
+        """Count the members for each cell. `values` has a column `user`, and `is_member` has an entry for each row."""
         days = numbers(values["day"])
         rows = pa.table(
             values.filter(is_member & (days >= day_number(within.start)) & (days <= day_number(within.end)))

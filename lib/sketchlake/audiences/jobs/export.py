@@ -42,7 +42,7 @@ def export(run: Run, expression: str, out: str, days: DayRange) -> dict[str, int
 
 
 def _write_in_order(members: Messages, users: int, writer: TableWriter) -> Messages:
-    """FILES, in the order of their ids. A sample shows where to cut that order into equal parts."""
+    """Write the members as files that are sorted by id. A sample of the ids shows where to cut equal ranges."""
     parts = parts_for(users, _PART_USERS, members.engine.cores)
     step = users // (_SAMPLED * parts) + 1
     sample = members.map(MEMBERS, lambda rows: _SAMPLE.to(0, rows[::step])).collect(_SAMPLE)[0]["user"].sort()

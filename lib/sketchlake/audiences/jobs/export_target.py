@@ -1,4 +1,4 @@
-"""Where an export may be written: never into an input or a table, and over nothing but an earlier export."""
+"""Checks where an export may be written. It must not go into an input or a table, and may replace only an export."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -34,7 +34,7 @@ _STORE_CLOCK = timedelta(minutes=1)  # how far an object store's clock may be fr
 
 
 def check_target(config: Config, target: InputFile, contract: Contract) -> None:
-    """The contract has the name of the job that writes it."""
+    """Refuse a target that must not be written. The contract's name is the name of the job."""
     is_file = target.suffix in FILE_SUFFIXES
     if target.suffix != ".csv" and _OTHER_FILES.search(target.location.lower()):
         raise UserError(
@@ -67,7 +67,7 @@ def _is_replaceable(warehouse: str, target: InputFile, is_file: bool, contract: 
 
 
 def _users_in(file: InputFile, contract: Contract) -> int | None:
-    """None unless it has the form of an export."""
+    """The number of rows in a file that has the columns of an export, and otherwise None."""
     system, path = storage.filesystem(file.location)
     try:
         if file.suffix == ".parquet":
@@ -83,7 +83,11 @@ def _users_in(file: InputFile, contract: Contract) -> int | None:
 
 
 def _was_exported(warehouse: str, job: str, target: InputFile, written_at: datetime, users: int | None) -> bool:
-    """A list of one's own can look just like an export. But an export was written while one ran, and has its users."""
+    """Whether an earlier run wrote this file.
+
+    A user's own list can look exactly like an export. So the file must have been written during a run of the job, and
+    must have as many users as that run reported.
+    """
     margin = _STORE_CLOCK if storage.is_remote(target.location) else timedelta()
     finished = [(run, run["finished_at"]) for run in finished_runs(warehouse) if run["counts"].get("users") == users]
     failed = [(run, run["failed_at"]) for run in failed_runs(warehouse)]

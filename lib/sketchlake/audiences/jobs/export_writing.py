@@ -23,9 +23,9 @@ from sketchlake.warehouse.writer import FILES, TableWriter
 
 log = logging.getLogger(__name__)
 
-Writing = Callable[[TableWriter], Messages]  # has tasks write the rows, and gives the FILES in the rows' order
+Writing = Callable[[TableWriter], Messages]  # Starts tasks that write the rows, and returns their FILES in order.
 
-# Not phone numbers, negative numbers or base64, which programs need as they are and which can run nothing.
+# Phone numbers, negative numbers and base64 do not match. They cannot run anything, and programs need them unchanged.
 _FORMULA = r"^[=@\t\r]|^[+-].*[^\w.:+/=-]"
 
 

@@ -1,7 +1,8 @@
 """The part of `sketch` that writes `sampled_events`.
 
-A day's rows carry the fingerprint of its sketches, and a reader takes only those that agree. So the new rows are added
-before the sketches are committed, and the old ones are removed after that. A run can die anywhere in between.
+A day's rows carry the fingerprint of its sketches, and a reader takes only the rows whose fingerprint matches. New rows
+are added before the sketches are committed, and old rows are removed afterwards. So a reader finds matching rows even
+if a run dies between those commits.
 """
 
 import functools
@@ -37,7 +38,7 @@ from sketchlake.warehouse.writer import FILES, TableWriter
 
 _PART_ROWS = 3_000_000
 _WRITTEN_ROWS = 1 << 17
-# Parquet stores these texts as codes anyway. Handing it the codes saves spelling out millions of them.
+# Parquet stores these texts in a dictionary anyway. Passing it the codes avoids building millions of strings.
 _CODED = pa.dictionary(pa.int32(), pa.string())
 _CODED_COLUMNS = {"fingerprint": _CODED, "segments": pa.list_(_CODED)}
 _AS_WRITTEN = replace(
@@ -58,7 +59,7 @@ class _Plan:
 
 
 class SampledEvents:
-    """The warehouse must be locked."""
+    """Writes the sampled events of one run. The warehouse must be locked."""
 
     def __init__(self, run: Run, stored: SketchStore, configured: dict[str, str]) -> None:
         self._run = run
@@ -70,7 +71,7 @@ class SampledEvents:
         self.files: list[dict[str, Any]] = []
 
     def replace(self, partials: Messages, fingerprints: Mapping[date, str], found: Mapping[date, DaySummary]) -> None:
-        """Write the rows of days that the log has whole, unless just those are stored."""
+        """Write the rows of days that were read completely. A day is skipped if the same rows are already stored."""
         plans = {
             day: _Plan(
                 fingerprint,
@@ -109,7 +110,7 @@ class SampledEvents:
     def _write(self, partials: Messages, plans: Mapping[date, _Plan], rows: int) -> None:
         if not plans:
             return
-        self._run.table(SAMPLED_EVENTS)  # first, so that `erase` finds the files of a run that died
+        self._run.table(SAMPLED_EVENTS)  # Create the table first, so that `erase` finds the files of a run that died.
         self._fingerprints |= {day: plan.fingerprint for day, plan in plans.items()}
         parts = min(len(plans), parts_for(rows, _PART_ROWS, partials.engine.cores))
         targets = {day_number(day): (place % parts, plans[day].theta) for place, day in enumerate(sorted(plans))}
@@ -155,7 +156,7 @@ def _collect_late(
 
 
 def _send(targets: Mapping[int, tuple[int, int]], partials: pa.RecordBatch) -> Outbox:
-    """Only the users of the whole day's sample, who are often far fewer than a task has kept."""
+    """Send only the users in the whole day's sample. A task has often kept many more."""
     for row, day in enumerate(partials["day"].to_pylist()):
         if day in targets:
             part, theta = targets[day]

@@ -52,7 +52,8 @@ class Outcome:
     extended: dict[date, StoredDay] = field(default_factory=dict)  # late events were added to what was stored
     removed: list[date] = field(default_factory=list)
     unchanged: list[date] = field(default_factory=list)
-    kept: list[date] = field(default_factory=list)  # the log has lost users of theirs, and adds nothing
+    # The log has lost users of these days, and has nothing new for them.
+    kept: list[date] = field(default_factory=list)
 
     @property
     def replaced(self) -> list[date]:
@@ -60,7 +61,7 @@ class Outcome:
 
 
 def sketch(run: Run, days: DayRange, rebuilds: bool = False) -> dict[str, int]:
-    """Sketch the days asked for, or else those found. Returns the run's counts."""
+    """Sketch the given days, or all days of the log if none is given. Return the run's counts."""
     config = run.config
     has_times = bool(required(config.events, "events").time)
     if run.options.allow_shrink and has_times and not (rebuilds or (days.first and days.last)):
@@ -103,7 +104,10 @@ class _Update:
     def __init__(
         self, run: Run, source: Source, parser: EventParser, found: dict[date, DaySummary], rebuilds: bool
     ) -> None:
-        self._run, self._source, self._parser, self._found = run, source, parser, found
+        self._run = run
+        self._source = source
+        self._parser = parser
+        self._found = found
         table = run.base(SEGMENT_SKETCHES)
         self._dropped = SketchStore(table.files if table and rebuilds else [])
         self._store = None if rebuilds else table_settings.checked_store(run.config, table)
@@ -121,7 +125,7 @@ class _Update:
         self._refuse_collapsed_rebuild()
         outcome.unchanged = [day for day in sorted(stored_days & self._found.keys()) if self._is_unchanged(day)]
         candidates = {day: self._described(day) for day in sorted(self._found.keys() - outcome.unchanged)}
-        # Without dates a run is about the days that the log has, and those that a new `where` has left no event.
+        # Stored days that have no events now. An undated run leaves them alone, unless a new `where` is the cause.
         absent = {day for day in stored_days - self._found.keys() if days.is_dated or not self._has_same_users(day)}
         files = self._write(partials, candidates)
         versions = Versions(self._stored, SketchStore(map(self._writer.data_file, files)))
@@ -167,7 +171,7 @@ class _Update:
             return written.collect(FILES)[0].to_pylist()
 
     def _sample_events(self, partials: Messages) -> None:
-        """Of unchanged days too, since one that format 1 stored has none."""
+        """Write the sampled events. Unchanged days are included, because days from format 1 have none yet."""
         if whole := {day: self._fingerprint(day) for day in (*self._outcome.written, *self._outcome.unchanged)}:
             with self._run.step("events", "Writing the sample of single events"):
                 self._events.replace(partials, whole, self._found)
@@ -175,11 +179,11 @@ class _Update:
             log.info("Wrote the sample of single events for %s.", describe_days(gained, most=3))
 
     def _losing_days(self, versions: Versions, changed: set[date], absent: set[date]) -> set[date]:
-        """The stored days that must not be replaced by the log's."""
+        """The stored days that would lose users if they were replaced by what the log has now."""
         run = self._run
         if run.options.allow_shrink:
             return set()
-        if SNAPSHOT_DAY in changed:  # an undated snapshot stands for the present, whoever was there before
+        if SNAPSHOT_DAY in changed:  # An undated snapshot describes the present, so it may lose users.
             users = [store.everyone(SNAPSHOT_DAY).users for store in (versions.fresh, versions.stored)]
             run.refuse_collapse("The snapshot", round(users[0]), users[1], "users")
             changed = changed - {SNAPSHOT_DAY}
@@ -202,7 +206,7 @@ class _Update:
         if uncounted:
             with self._run.step("late", f"Adding late events to {len(uncounted)} day(s)"):
                 outcome.extended, files = add_late_events(self._run, self._source, self._parser, versions, uncounted)
-                # Nothing tells which events of a rewritten file are late, so such a day can keep no sample of them.
+                # In a rewritten file we cannot tell which events are late. Such a day loses its sampled events.
                 late = {day: frozenset(own.new) for day, own in uncounted.items() if not own.rewritten}
                 fingerprints = {day: own.fingerprint for day, own in outcome.extended.items()}
                 self._events.extend(self._source, self._parser, fingerprints, late)
@@ -231,7 +235,10 @@ class _Update:
         return carried.stream(_CARRIED, 1).map(self._writer.write).collect(FILES)[0].to_pylist()
 
     def _commit(self, files: Files, found_date_order: str | None) -> None:
-        """The inputs go first. They hold the rows of each day's old version too, in case the run dies in between."""
+        """Commit `sketch_inputs` before the sketches.
+
+        It keeps the rows of each day's old version too, so it stays right if the run dies between the two commits.
+        """
         run, outcome = self._run, self._outcome
         if not (self._found or self._store or outcome.replaced):
             return
@@ -249,7 +256,7 @@ class _Update:
         run.commit(after, [])
 
     def _input_rows(self, day: date) -> list[dict[str, object]]:
-        """There are none if those that are stored still hold."""
+        """The day's new rows of `sketch_inputs`, or none if the stored rows are still right."""
         outcome, before = self._outcome, self._counted.of_day(day)
         contents = self._found[day].contents().items()
         now = sorted(CountedFile(self._counted.name_of(location), content) for location, content in contents)

@@ -21,7 +21,7 @@ from sketchlake.sketches.merge import merge_partials
 from sketchlake.sketches.samples import Sizes, day_cutoff
 from sketchlake.warehouse.writer import TableWriter
 
-_FILE_BYTES = 192 << 20  # of partial sketches that merge into one file
+_FILE_BYTES = 192 << 20  # About so many bytes of partial sketches are merged into one file.
 _LEAST_TASK_BYTES = 8 << 20
 
 
@@ -32,7 +32,7 @@ def write_days(
     sizes: Sizes,
     writer: TableWriter,
 ) -> Messages:
-    """FILES. Each day is one file or, if it is large, several. Files are dealt out to tasks by size."""
+    """Merge and write the days, and return their FILES. A large day gets several files. Tasks get equal shares."""
     if not days:
         return Messages(partials.engine)
     stored = {day_number(day): description for day, description in days.items()}

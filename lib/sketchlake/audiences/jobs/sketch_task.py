@@ -20,7 +20,7 @@ from sketchlake.sources.accounting import RowAccount
 from sketchlake.sources.source import Batch
 
 MEMORY_BUDGET = 512 << 20
-# In a log that is roughly in time order, a large day that has gone quiet is over.
+# Most logs are roughly in time order. So a large day that has had no event for so many rows is sent on.
 _IDLE_ROWS, _IDLE_BYTES = 1_000_000, 4 << 20
 
 PARTIALS = Channel.of("partials", PARTIAL_SCHEMA)
@@ -62,7 +62,10 @@ class ScanSummary:
 def collect_partials(
     parser: EventParser, sizes: Sizes, batches: Iterator[Batch], account: RowAccount, budget: int = MEMORY_BUDGET
 ) -> Outbox:
-    """Partial sketches and events. A day is passed on early when memory runs short, and the merge makes that good."""
+    """Send partial sketches and sampled events.
+
+    If memory runs short, a day is sent early and started again. The merge combines any number of partials.
+    """
     account.summary = summary = ScanSummary()
     summaries = summary.days
     collectors: dict[int, EventCollector] = {}
@@ -98,7 +101,7 @@ def collect_partials(
             yield from flush(day)
         while sum(held.values()) > budget:
             yield from flush(max(held, key=held.__getitem__))
-        yield from count(batches=1)  # any message lets the scan pass on this batch's rejects
+        yield from count(batches=1)  # The scan sends a batch's rejects only after a message, so we send one.
     for day in list(collectors):
         yield from flush(day)
 
