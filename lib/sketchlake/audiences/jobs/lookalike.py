@@ -54,7 +54,7 @@ log = logging.getLogger(__name__)
 
 MOST_USERS = 20_000_000  # One task sorts all the users that are written.
 _LEAST_USERS = 10  # This many users are needed inside the audience, and also outside it.
-_PART_EVENTS = 4_000_000
+_PART_VISITS = 4_000_000
 # These two limits apply separately to the members and to the other users.
 _SAMPLED_USERS = 400_000
 _SAMPLED_VISITS = 5_000_000
@@ -86,8 +86,10 @@ def lookalike(run: Run, expression: str, wanted: int, out: str, days: DayRange) 
         has_evidence = np.bincount(visits.users, minlength=len(users)) > 0
         _refuse_too_few(is_member[has_evidence])
         judged_share = min(max(wanted / totals["others"], _LEAST_JUDGED_SHARE), 1)
-        lift = _held_out_lift(visits, is_member, has_evidence, judged_share)
-        model = lookalike_model.fit(visits, is_member, has_evidence, math.log(other_rate / member_rate))
+        is_held_out = _held_out(is_member, has_evidence)
+        shift = math.log(other_rate / member_rate)
+        model, held_out_scores = lookalike_model.fit(visits, is_member, has_evidence, is_held_out, shift)
+        lift = lookalike_model.lift(held_out_scores, is_member[is_held_out], judged_share)
         drivers = _drivers(gathered, model, visits, is_member, has_evidence)
     with run.step("write", f"Scoring every user, and writing {out}"):
         scored = gathered[USERS, VISITS].gather(part_count, functools.partial(_score, model, origin, wanted))
@@ -107,7 +109,8 @@ def _gather(run: Run, text: str, days: DayRange) -> tuple[Messages, int, dict[st
     is_about_days = any(isinstance(part, During | OnDays | Then) for part in inner)
     source, parser = open_events(run.config, found.within)
     engine = run.engine()
-    part_count = parts_for(source.most_rows, _PART_EVENTS, engine.cores)
+    most_visits = found.tally.accepted * (len(parser.dimensions) + 1)
+    part_count = parts_for(most_visits, _PART_VISITS, engine.cores)
     uses_days = bool(required(run.config.events, "events").time) and not is_about_days
     sender = VisitSender(parser, list(hints.all_as_stored(run.config, own).values()), uses_days, part_count)
     with run.step("visits", "Reading each user's segments"):
@@ -144,13 +147,12 @@ def _refuse_too_few(is_member: Mask) -> None:
         )
 
 
-def _held_out_lift(visits: Visits, is_member: Mask, has_evidence: Mask, share: float) -> float:
+def _held_out(is_member: Mask, has_evidence: Mask) -> Mask:
     is_held_out = np.zeros(len(is_member), bool)
     for side in (is_member, ~is_member):
         # The users are sorted by hash, so this is a random choice.
         is_held_out[np.flatnonzero(side & has_evidence)[::_FOLDS]] = True
-    model = lookalike_model.fit(visits, is_member, has_evidence & ~is_held_out, 0)
-    return lookalike_model.lift(model.scores(visits)[is_held_out], is_member[is_held_out], share)
+    return is_held_out
 
 
 def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, is_used: Mask) -> list[dict[str, Any]]:

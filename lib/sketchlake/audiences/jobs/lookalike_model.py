@@ -44,24 +44,33 @@ def _features(visits: Visits, segments: Array) -> Any:
     columns = find(segments, visits.segments)
     users = visits.users[columns >= 0]
     levels = len(segments) + np.minimum(3 * np.log2(sizes + 1), _ACTIVITY_LEVELS - 1).astype(np.int64)
-    values = np.concatenate([sizes[users] ** -_SCALING, np.ones(len(sizes))])
+    values = np.concatenate([(np.maximum(sizes, 1) ** -_SCALING)[users], np.ones(len(sizes))])
     cells = np.concatenate([users, np.arange(len(sizes))]), np.concatenate([columns[columns >= 0], levels])
     return sparse.csr_array((values, cells), shape=(len(sizes), len(segments) + _ACTIVITY_LEVELS))
 
 
-def fit(visits: Visits, is_member: Mask, is_used: Mask, log_odds_shift: float) -> Model:
-    """Fit on the users that `is_used` marks. The shift corrects for sampling members and others at different rates."""
+def fit(
+    visits: Visits, is_member: Mask, is_used: Mask, is_held_out: Mask, log_odds_shift: float
+) -> tuple[Model, Array]:
+    """Fit on the users that `is_used` marks. The shift corrects for sampling members and others at different rates.
+
+    It also returns the scores that the held-out users get from a model that was fitted without them.
+    """
     from sklearn.exceptions import ConvergenceWarning  # This is slow to import, and tasks do not need it.
     from sklearn.linear_model import LogisticRegression
 
     segments, users = np.unique(visits.segments[is_used[visits.users]], return_counts=True)
     most_common = np.argsort(-users, kind="stable")[:MOST_SEGMENTS]
     segments = np.sort(segments[most_common[users[most_common] > 1]])
-    regression = LogisticRegression(C=_INVERSE_PENALTY, max_iter=200, tol=1e-6)
+    features = _features(visits, segments)
+    # The second fit starts from the weights of the first, and so needs fewer steps.
+    regression = LogisticRegression(C=_INVERSE_PENALTY, max_iter=200, tol=1e-6, warm_start=True)
     # The ranking of the users becomes stable long before the weights converge.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        regression.fit(_features(visits, segments)[is_used], is_member[is_used])
-    return Model(segments, regression.coef_[0], float(regression.intercept_[0]) + log_odds_shift)
+        regression.fit(features[is_used & ~is_held_out], is_member[is_used & ~is_held_out])
+        held_out_scores = regression.decision_function(features[is_held_out])
+        regression.fit(features[is_used], is_member[is_used])
+    return Model(segments, regression.coef_[0], float(regression.intercept_[0]) + log_odds_shift), held_out_scores
 
 
 def lift(scores: Array, is_member: Mask, share: float) -> float:

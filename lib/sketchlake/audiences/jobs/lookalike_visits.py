@@ -51,13 +51,16 @@ class VisitSender:
         for batch in batches:
             events = self.parser.parse(batch, account)
             rows = np.flatnonzero(events.accepted())
-            users = hash_texts(events.users)
+            users = events.hashes.keys
             is_own = np.zeros(len(users), bool)
             for named in self.own:
                 is_own |= events_with(named, events)
             origins = np.where(is_own, OWN_EVENT, OTHER_EVENT).astype(np.int8)
-            for labels in labels_of(events)[1:] + self._days(events):
-                yield from self._send_visits(labels, rows, users, origins)
+            found = [
+                self._visits(labels, rows, users, origins) for labels in labels_of(events)[1:] + self._days(events)
+            ]
+            yield from VISITS.by("user", self.parts, VISITS.whole([visits for visits, _ in found]))
+            yield from NAMES.by("segment", self.parts, NAMES.whole([names for _, names in found]))
             firsts = rows[dense_ids(users[rows])[1]]
             ids = events.users.take(firsts).cast(pa.string())
             yield from IDS.by("user", self.parts, {"user": users[firsts], "id": ids})
@@ -68,7 +71,10 @@ class VisitSender:
             codes[rows] = code
         return [Labels(_DAY, codes, pa.array(map(str, events.rows_by_day), pa.string()))] if self.uses_days else []
 
-    def _send_visits(self, labels: Labels, rows: Array, users: Array, origins: Array) -> Outbox:
+    def _visits(
+        self, labels: Labels, rows: Array, users: Array, origins: Array
+    ) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        """Return the VISITS and the NAMES of one dimension."""
         values = labels.values.cast(pa.string()).fill_null("")
         name = Term(labels.dimension, values[0].as_py()).defined_by if labels.dimension == RULES else labels.dimension
         is_other = all(named.defined_by != name for named in self.own)
@@ -78,24 +84,35 @@ class VisitSender:
         rows = rows[places][is_filled]
         codes = labels.codes[entries][is_filled]
         visits = {"user": users[rows], "segment": keys[codes], "origin": origins[rows] + OTHER_DIMENSION * is_other}
-        yield from VISITS.by("user", self.parts, distinct_rows(VISITS.batch(visits), "user", "segment", "origin"))
-        seen = codes[dense_ids(keys[codes])[1]]
+        seen = np.flatnonzero(np.bincount(codes))
         names = {"segment": keys[seen], "dimension": pa.repeat(labels.dimension, len(seen)), "value": values.take(seen)}
-        yield from NAMES.by("segment", self.parts, names)
+        return _merged(VISITS.batch(visits)), distinct_rows(NAMES.batch(names), "segment")
+
+
+def _merged(visits: pa.RecordBatch) -> pa.RecordBatch:
+    """Return one row for each user and segment, with the flags of all its origins."""
+    # Both columns are hashes, so their sum is as good a key as a new hash.
+    pairs, firsts = dense_ids(numbers(visits["user"]) + numbers(visits["segment"]))
+    origins = np.zeros(len(firsts), np.int8)
+    for flag in (OTHER_EVENT, OTHER_DIMENSION):
+        origins[pairs[numbers(visits["origin"], np.int8) & flag > 0]] |= flag
+    return VISITS.batch(columns_of(visits.take(firsts)) | {"origin": origins})
 
 
 def gather_users(inbox: Inbox) -> Outbox:
     """Deduplicate the users and visits of one part, and mark the members of the audience."""
-    visits = distinct_rows(inbox[VISITS], "user", "segment", "origin")
+    visits = _merged(inbox[VISITS])
     users = distinct_rows(inbox[IDS], "user")
     is_member = is_among(inbox[SEEDS]["user"], users["user"])
-    has_other_events = is_among(numbers(visits["user"])[numbers(visits["origin"]) & OTHER_EVENT > 0], users["user"])
+    visitors = find(users["user"], visits["user"])
+    has_other_events = np.zeros(len(users), bool)
+    has_other_events[visitors[numbers(visits["origin"], np.int8) & OTHER_EVENT > 0]] = True
     yield from count(
         members=is_member.sum(),
         others=(~is_member).sum(),
         members_with_other_events=(is_member & has_other_events).sum(),
         visits=len(visits),
-        visits_of_members=is_member[find(users["user"], visits["user"])].sum(),
+        visits_of_members=is_member[visitors].sum(),
     )
     yield from USERS.to(inbox.part, columns_of(users) | {"is_member": is_member})
     yield from VISITS.to(inbox.part, visits)
@@ -104,7 +121,7 @@ def gather_users(inbox: Inbox) -> Outbox:
 
 def evidence(users: pa.RecordBatch, visits: pa.RecordBatch, origin: int) -> Visits:
     """Return the visits of these users whose origin has this flag."""
-    visits = distinct_rows(visits.filter(numbers(visits["origin"]) & origin > 0), "user", "segment")
+    visits = visits.filter(numbers(visits["origin"], np.int8) & origin > 0)
     places = find(users["user"], visits["user"])
     is_selected: Mask = places >= 0
     return Visits(places[is_selected], numbers(visits["segment"])[is_selected], len(users))
