@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from servers import environment
-from sketchlake.cli import app
+from sketchlake.cli import app, main
 from sketchlake.config import Config, LookupConfig, MerchantSourceConfig, Section
 from sketchlake.config_file import load_config
 from sketchlake.contracts import CONTRACTS
@@ -78,3 +78,10 @@ def test_the_page_of_commands_lists_each_command_and_its_script():
 
 def test_the_example_config_is_valid():
     assert load_config(ROOT / "conf/sketchlake.toml").events.dimensions["region"] == "geo.region"
+
+
+def test_the_changelog_starts_with_the_version_that_the_command_prints(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    newest = re.search(r"^## (\d\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert capsys.readouterr().out == f"sketchlake {newest}\n"

@@ -1,6 +1,5 @@
 """Turns the failures of an engine into UserError, if a task raised one or if the user can fix the cause."""
 
-import errno
 import json
 import re
 from collections.abc import Iterator
@@ -14,8 +13,6 @@ def as_user_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise UserError("A disk is full. Free some space, or name a larger temporary folder in TMPDIR.") from None
         # The classes differ between versions, and between the classic client and that of Spark Connect.
         if type(error).__module__.partition(".")[0] not in ("pyspark", "py4j"):
             raise
