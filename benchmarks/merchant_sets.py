@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sketchlake.config_file import load_config
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching.features import by_name
 from sketchlake.merchants.matching.fitting import UNLABELLED, fit
 from sketchlake.merchants.matching.model import Model
 from sketchlake.merchants.matching.rules import NEVER_A_MATCH, field_scores, reason_bits
 from sketchlake.merchants.questions import labels, local, training
-from sketchlake.merchants.records import changed
 from sketchlake.merchants.samples import PLATFORMS, sample_merchants
 from sketchlake.merchants.settings import Settings
 

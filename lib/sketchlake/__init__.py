@@ -20,6 +20,10 @@ if "NUMBA_CACHE_DIR" not in os.environ and not any(
 ):
     os.environ["NUMBA_CACHE_DIR"] = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.mkdtemp()
 
+# Arrow's allocator gives free memory back to the system almost at once, and the next stage of a job must then wait for
+# new pages. This delay is in milliseconds. It has an effect only if PyArrow is imported later.
+os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
+
 __all__ = ["UserError", "open"]
 
 

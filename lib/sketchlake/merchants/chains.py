@@ -3,53 +3,76 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, hash_texts, numbers, scramble
+from sketchlake.arrays.processor import compiled
 from sketchlake.geo import geohash
 from sketchlake.merchants.matching.blocks import codes_of
 from sketchlake.merchants.matching.identity import KEY_BITS, best_of_each, id_texts
 from sketchlake.merchants.parsing import trades
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, GENERIC, LISTED, Names, part, words_of
 from sketchlake.merchants.parsing.parser import Parsed, Parser
-from sketchlake.text.symbols import hashes
+from sketchlake.text.symbols import Texts, hash_of, hashes
 
 COLUMNS = {"brand_key": pa.int64(), "line_key": pa.int64(), "branch_sign": pa.int8()}
 
 # What a name says about being a branch. Names in letters seldom name their branch, so they may be one without that.
 _NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
+_FIRST_IDEOGRAPH = 0x2E80
 _PLACE_LEVEL = 16  # cells of about 300 by 600 m
 _AFTER_BRAND = r"^\s*[【\[][^】\]]*[】\]]\s*|\s*(?:[(（【\[@|]|\s-\s).*$"
 
 
 def describe(records: pa.RecordBatch, parsed: Parsed, parser: Parser) -> dict[str, Array]:
     """COLUMNS. A `brand_key` of 0 is in no chain, and a `line_key` of 0 goes with its brand's main line."""
-    names, count = parsed.names, len(records)
+    names = parsed.names
+    count = len(records)
     brand, line = (keys[:count] for keys in _keys(names))
-    starts = names.offsets[: count + 1]
-
-    def has_any(symbols: Array) -> Array:
-        return np.diff(np.flatnonzero(symbols).searchsorted(starts)) > 0
-
-    is_listed, is_given = names.brand_kinds[:count] == LISTED, as_mask(records["brand"].is_valid())
+    has_branch, has_facility, has_ideographs = _contents(names)[:, :count]
+    is_listed = names.brand_kinds[:count] == LISTED
+    is_given = as_mask(records["brand"].is_valid())
     may_be_branch = trades.HAS_CHAINS[trades.summary(names.offsets, names.trades).last[:count]] | is_listed
-    may_be_branch &= (names.brand_kinds[:count] != GENERIC) & ~has_any(names.is_facility & (names.roles != BRANCH))
+    may_be_branch &= (names.brand_kinds[:count] != GENERIC) & ~has_facility
     may_be_branch &= parsed.category_families & trades.AMENITIES == 0
-    sign = np.where(has_any(names.symbols > 0x2E80), _NO_SIGN, _IN_LETTERS)
-    sign[has_any(names.roles == BRANCH) | is_listed | is_given] = _NAMES_A_BRANCH
+    sign = np.where(has_ideographs, _NO_SIGN, _IN_LETTERS)
+    sign[has_branch | is_listed | is_given] = _NAMES_A_BRANCH
     brand *= may_be_branch
     if is_given.any():
         brand[is_given], line[is_given] = _keys(parser.names(records["brand"].drop_null()))
     return {"brand_key": brand, "line_key": line, "branch_sign": sign.astype(np.int8)}
 
 
+@compiled
+def _contents(names: Names) -> Array:
+    """Three rows of flags: whether a name has a branch, a facility outside its branch, and any ideograph or number."""
+    found = np.zeros((3, len(names.regions)), np.bool_)
+    for row in range(len(names.regions)):
+        has_branch = has_facility = has_ideographs = False
+        for at in range(uint64(names.offsets[row]), uint64(names.offsets[row + 1])):
+            has_branch |= names.roles[at] == BRANCH
+            has_facility |= names.is_facility[at] & (names.roles[at] != BRANCH)
+            has_ideographs |= names.symbols[at] > _FIRST_IDEOGRAPH
+        found[0, row], found[1, row], found[2, row] = has_branch, has_facility, has_ideographs
+    return found
+
+
 def _keys(names: Names) -> tuple[Array, Array]:
-    """Of the brand, and of the first dish, which tells 老王面馆 from 老王烧烤. A well-known brand needs no dish."""
-    firsts, dishes = words_of(names, names.roles == DISH)
-    words = np.append(np.flatnonzero(np.diff(dishes.offsets) > 1), firsts[-1])  # 店 and 馆 say nothing
-    first = words[words.searchsorted(firsts[:-1])]
-    has_line = (first < firsts[1:]) & (names.brand_kinds != LISTED)
-    return hashes(part(names, 1 << BRAND)), np.append(hashes(dishes), 0)[first] * has_line
+    """Hashes of the brand and of the first dish, which tells 老王面馆 from 老王烧烤. A listed brand needs no dish."""
+    return hashes(part(names, 1 << BRAND)), _first_dishes(*words_of(names, DISH)) * (names.brand_kinds != LISTED)
+
+
+@compiled
+def _first_dishes(firsts: Array, dishes: Texts) -> Array:
+    keys = np.zeros(len(firsts) - 1, np.int64)
+    for row in range(len(keys)):
+        for word in range(firsts[row], firsts[row + 1]):
+            start, end = dishes.offsets[word], dishes.offsets[word + 1]
+            if end - start > 1:  # A single character, such as 店 or 馆, names no line of business.
+                keys[row] = hash_of(dishes.symbols, start, end)
+                break
+    return keys
 
 
 def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:

@@ -1,5 +1,7 @@
 """A merchant source's rows as records: without placeholders or junk, with a key, and with coordinates in WGS84."""
 
+import itertools
+import string
 from collections import Counter
 from dataclasses import dataclass
 
@@ -7,41 +9,49 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import as_mask
-from sketchlake.arrays.keys import hash_texts
+from sketchlake.arrays.buffers import Array, as_mask
+from sketchlake.arrays.keys import hash_texts, numbers
 from sketchlake.config import MerchantSourceConfig
-from sketchlake.engine.channels import Channel
+from sketchlake.engine.channels import Channel, Outbox
 from sketchlake.errors import UserError
 from sketchlake.merchant_fields import ADDED, CONFIGURED, MATCHED
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching.identity import KEY_BITS, id_texts
-from sketchlake.merchants.parsing.cleaning import LONGEST
+from sketchlake.merchants.parsing.cleaning import LONGEST, first_characters
 from sketchlake.merchants.settings import record_keys
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 from sketchlake.sources import points
 from sketchlake.sources.accounting import RowAccount, is_blank
-from sketchlake.sources.deduplication import MARKS, Marker, digests
+from sketchlake.sources.deduplication import MARKS, Marker, deduplicate, digests
 from sketchlake.sources.ids import as_text, has_lost_digits, id_text, plain
 from sketchlake.sources.points import PointColumns
 from sketchlake.sources.source import Batch
 
 GIVEN = ["key", "source", "id", *MATCHED, "compare", "kept", "digest"]
-READ = Channel("read", **{name: MERCHANT_RECORDS.schema.field(name).type for name in GIVEN}, **MARKS)
+READ = Channel("read", **{name: MERCHANT_RECORDS.schema.field(name).type for name in GIVEN}, _file=MARKS["_file"])
 
 JUNK = "the name is junk, such as a test entry"
-_PLACEHOLDER = (
-    r"(?i)^[^\pL\pN]*(null|none|nan|nil|n/a|undefined|unknown|(暂|暫)?(无|無)(地址|电话|信息|数据|名称)?|未知|不详|待定|空)?"
-    r"[^\pL\pN]*$"
-)
+_PLACEHOLDERS = ["null", "none", "nan", "nil", "n/a", "undefined", "unknown", "未知", "不详", "待定", "空"]
+_PLACEHOLDERS += map("".join, itertools.product(["", "暂", "暫"], "无無", ["", "地址", "电话", "信息", "数据", "名称"]))
+_PLACEHOLDER = rf"(?i)^[^\pL\pN]*({'|'.join(_PLACEHOLDERS)})?[^\pL\pN]*$"
 _JUNK = r"(?i)^\s*(test|测试|測試)[\s_-]*(shop|store|merchant|店铺?|数据)?[\s\d_-]*$"
 _JUNK += r"|测试(商[户家]|门?店|账号)|请勿下单|商户没有被收录"
 
+# A text that starts with one of these characters is no placeholder. That is much quicker to test than the pattern.
+_STARTS_A_VALUE = np.zeros(0xA001, bool)
+_STARTS_A_VALUE[list((string.ascii_letters + string.digits).encode())] = True
+_STARTS_A_VALUE[0x4E00:0xA000] = True  # Chinese characters
+_STARTS_A_VALUE[[ord(form[0]) for word in _PLACEHOLDERS for form in (word, word.upper())]] = False
+
 
 def text_of(column: pa.Array | None, rows: int) -> pa.Array:
-    """Trimmed, with null for a placeholder."""
+    """The column as trimmed text, with null for a placeholder."""
     if column is None:
         return pa.nulls(rows, pa.string())
     text = pc.utf8_trim_whitespace(as_text(plain(column)).cast(pa.string()))
-    return pc.if_else(pc.match_substring_regex(text, _PLACEHOLDER), None, text)
+    is_placeholder = ~_STARTS_A_VALUE.take(first_characters(text), mode="clip") & as_mask(text.is_valid())
+    is_placeholder[is_placeholder] = as_mask(pc.match_substring_regex(text.filter(is_placeholder), _PLACEHOLDER))
+    return pc.if_else(is_placeholder, None, text) if is_placeholder.any() else text
 
 
 @dataclass(frozen=True)
@@ -90,9 +100,23 @@ class RecordReader:
         source = pa.repeat(self.source, rows)
         columns = fields | {"key": record_keys(source, ids), "source": source, "id": ids, "digest": digest}
         columns |= {"compare": _by_name(compared, rows), "kept": _by_name(kept, rows)}
-        given = [fields[name] for name in MATCHED if name not in ADDED or self._is_given(name)]
-        marks = self.marker.marks(batch, [ids, *given, *compared.values(), *kept.values()])
-        return READ.batch(columns | marks).filter(usable)
+        records = READ.batch(columns | {"_file": self.marker.files(batch, rows)})
+        return records if usable.all() else records.filter(usable)
+
+    def deduplicate(self, rows: pa.RecordBatch) -> tuple[Array, Outbox]:
+        """The numbers of the rows that count among READ rows of this source, and the account of the other rows."""
+        given = [rows[name] for name in MATCHED if name not in ADDED or self._is_given(name)]
+        given += [pc.map_lookup(rows["compare"], name, "first") for name in self.config.compare]
+        given += [pc.map_lookup(rows["kept"], name, "first") for name in self.config.keep]
+        digest, length = digests([rows["id"], *given])
+        found = deduplicate(
+            changed(rows, _digest=digest, _length=length, _row=np.arange(len(rows))), "_digest", "_length"
+        )
+        losers = found.losers.drop_columns("_row")
+        found = found._replace(losers=losers)
+        if self.config.id is None:  # Without ids, rows with the same name, place and phone are one record.
+            found = found._replace(losers=losers[:0], repeats=found.repeats + len(losers))
+        return numbers(found.winners["_row"]), self.marker.account(found)
 
     def _is_given(self, field: str) -> bool:
         return bool(getattr(self.config, field)) if field in CONFIGURED else len(self.config.name) > 1

@@ -1,6 +1,6 @@
 """Records as `merchant_records` has them: made from rows that were read, and found again by key."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,6 @@ from sketchlake.geo import sphere
 from sketchlake.merchant_fields import MATCHED
 from sketchlake.merchants import chains
 from sketchlake.merchants.matching import blocks
-from sketchlake.merchants.matching.recall import overlaps
 from sketchlake.merchants.parsing.parser import Parser, degrees
 from sketchlake.merchants.parsing.phones import parse_phones
 from sketchlake.merchants.tables import MERCHANT_RECORDS
@@ -20,33 +19,30 @@ from sketchlake.merchants.tables import MERCHANT_RECORDS
 RECORDS = Channel.of("records", MERCHANT_RECORDS.schema)
 PARSED_FROM = ["key", "source", *(name for name in MATCHED if name != "phone"), "lines", "is_gone"]
 _DESCRIBED = blocks.COLUMNS | chains.COLUMNS | {"district_key": pa.int64()}
-_ROWS_AT_ONCE = 1 << 15
+UNDESCRIBED = Channel("undescribed", **{name: kind for name, kind in RECORDS.columns.items() if name not in _DESCRIBED})
+_ROWS_AT_ONCE = 1 << 14
 _NEXT_DOOR, _ELSEWHERE = 100, 500  # metres
 
 
 def new_records(rows: pa.RecordBatch, country: str) -> pa.RecordBatch:
-    """RECORDS, fresh and not yet described."""
-    columns = {name: pa.nulls(len(rows), kind) for name, kind in _DESCRIBED.items()} | columns_of(rows)
+    """UNDESCRIBED records, which are all fresh."""
+    columns = columns_of(rows)
     flags = {"fresh": True, "is_replaced": False, "is_gone": False, "has_moved": False}
     columns |= {name: np.full(len(rows), value) for name, value in flags.items()}
-    return RECORDS.batch(columns | parse_phones(rows["phone"], country))
+    return UNDESCRIBED.batch(columns | parse_phones(rows["phone"], country))
 
 
 def described(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
-    runs = (records[start : start + _ROWS_AT_ONCE] for start in range(0, len(records), _ROWS_AT_ONCE))
-    return RECORDS.whole([_described(run, parser) for run in runs])
+    """The records with the columns that are made from their parsed texts."""
+    starts = range(0, len(records) or 1, _ROWS_AT_ONCE)
+    runs = [_description(records[start : start + _ROWS_AT_ONCE], parser) for start in starts]
+    return RECORDS.batch(columns_of(records) | columns_of(pa.concat_batches(runs)))
 
 
-def _described(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
+def _description(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
     parsed = parser.parse(records)
     columns = blocks.describe(records, parsed, parser.common) | chains.describe(records, parsed, parser)
-    return changed(records, **columns, district_key=parsed.addresses.districts)
-
-
-def changed(records: pa.RecordBatch, **columns: Any) -> pa.RecordBatch:
-    """With these columns, or with one value throughout each."""
-    filled = {name: np.full(len(records), value) if np.isscalar(value) else value for name, value in columns.items()}
-    return pa.record_batch(columns_of(records) | filled)
+    return pa.record_batch(columns | {"district_key": parsed.addresses.districts})
 
 
 class Edits(NamedTuple):
@@ -58,7 +54,9 @@ def edits(before: pa.RecordBatch, now: pa.RecordBatch) -> Edits:
     """Of described records. A shop that is renamed, or moves, keeps its place, its name or its phone."""
 
     def overlap(*names: str) -> Array:
-        return overlaps(*(np.stack([numbers(rows[name]) for name in names], axis=1) for rows in (before, now)))
+        words = [numbers(rows[name]) for name in names for rows in (before, now)]
+        zeros = numbers(np.zeros(len(now)))
+        return blocks.overlaps(*[*words, zeros, zeros][:4])
 
     def lines(rows: pa.RecordBatch) -> tuple[Array, Array]:
         offsets, lines = unlist(rows["lines"])

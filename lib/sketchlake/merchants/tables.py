@@ -66,7 +66,8 @@ MERCHANT_LINKS = Contract(
         _MERCHANT_ID,
     ],
     key=("source", "id"),
-    distinct=("id", "merchant_id"),
+    distinct=("id",),
+    hashes=("merchant_id",),
 )
 
 MERCHANTS = Contract(
@@ -85,7 +86,8 @@ MERCHANTS = Contract(
     ],
     added_in_format={2: (*_DETAIL_NAMES, "field_sources")},
     key=("merchant_id",),
-    distinct=("merchant_id", "name", "address", "phones", "lat", "lon"),
+    distinct=("name", "address", "phones", "lat", "lon"),
+    hashes=("merchant_id",),
 )
 
 MERCHANT_RELATIONS = Contract(
@@ -117,7 +119,7 @@ MERCHANT_HISTORY = Contract(
         ("generation", pa.int32(), "The run's number. A later run has a higher number"),
     ],
     partition_by=["generation"],
-    distinct=("merchant_id",),
+    hashes=("merchant_id",),
 )
 
 MERCHANT_DECISIONS = Contract(
@@ -171,6 +173,7 @@ MERCHANT_EXCLUSIVE = Contract(
     added_in_format={2: _DETAIL_NAMES},
     key=("merchant_id", "missing_from"),
     distinct=MERCHANTS.distinct,
+    hashes=MERCHANTS.hashes,
 )
 
 MERCHANT_COVERAGE = Contract(
@@ -226,10 +229,9 @@ MERCHANT_RECORDS = Contract(
     added_in_format={2: (*ADDED, "has_moved", "kept", "sound", "district_key", "brand_key", "line_key", "branch_sign")},
     key=("key",),
     row_group_bytes=1 << 20,
-    distinct=(
-        *("key", "id", "name", "address", "phone", "lat", "lon", "digest"),
-        *("brand_1", "brand_2", "name_1", "name_2", "address_1"),
-    ),
+    distinct=("id", "name", "address", "phone", "lat", "lon"),
+    hashes=("key", "digest", "blocks", "brand_1", "brand_2", "name_1", "name_2", "address_1", "sound", "brand_key"),
+    prose=("name", "address", "phone"),
 )
 
 MERCHANT_SCORES = Contract(

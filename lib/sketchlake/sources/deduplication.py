@@ -78,8 +78,12 @@ class Marker:
 
     def marks(self, batch: Batch, columns: Iterable[pa.Array]) -> dict[str, Array]:
         digest, length = digests(columns)
-        place = pc.index_in(pa.array([batch.file]), pa.array(self.origins, pa.string())).fill_null(0).to_numpy()
-        return {"_digest": digest, "_length": length, "_file": np.resize(place, len(digest))}
+        return {"_digest": digest, "_length": length, "_file": self.files(batch, len(digest))}
+
+    def files(self, batch: Batch, rows: int) -> Array:
+        """The mark `_file` for each row."""
+        place = pc.index_in(pa.array([batch.file]), pa.array(self.origins, pa.string())).fill_null(0)
+        return np.full(rows, place[0].as_py(), np.int32)
 
     def account(self, deduplicated: Deduplicated) -> Outbox:
         losers = deduplicated.losers

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.processor import compiled, inlined, kernel, prefetch
 from sketchlake.text.symbols import LETTER, MARK, SPACE, Texts, class_of, extend
 
 TOTAL_FREQUENCY = 60e6  # of jieba's dictionary
@@ -66,11 +66,22 @@ def slot_of(table: Array, key: int) -> int:
     return slot
 
 
+@inlined
+def prefetch_words(table: Array, symbols: Array, start: int, stop: int) -> None:
+    """Starts to load the slots of each symbol and each pair of symbols, which `cut` would otherwise wait for."""
+    before = 0
+    for place in range(start, stop):
+        single = extend(0, symbols[place])
+        prefetch(table, single >> 8 & len(table) - 1)
+        prefetch(table, extend(before, symbols[place]) >> 8 & len(table) - 1)
+        before = single
+
+
 def room_for_words(length: int) -> Words:
     return Words(np.empty(length + 1, np.int64), np.empty(length + 1, np.int64), np.empty(length + 1))
 
 
-@kernel
+@inlined
 def cut(table: Array, text: Array, words: Words) -> None:
     """A run of letters is never cut, and a listed phrase may span the spaces between such runs."""
     ends, slots, scores = words

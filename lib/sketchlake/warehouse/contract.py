@@ -26,6 +26,7 @@ class Contract:
     row_group_bytes: int = 8 << 20  # a look-up reads a whole row group
     file_bytes: int = 1 << 30
     distinct: tuple[str, ...] = ()  # columns with mostly unique values, written without a dictionary
+    hashes: tuple[str, ...] = ()  # columns of random values, written without a dictionary and without compression
     prose: tuple[str, ...] = ()  # columns of long texts, written without statistics
     label_lists: tuple[str, ...] = ()  # lists of texts that repeat often, which a dictionary shortens
     is_compressed: bool = True

@@ -69,14 +69,14 @@ class TableWriter:
                 path,
                 first.schema,
                 system,
-                use_dictionary=[name for name in names if name not in contract.distinct]
+                use_dictionary=[name for name in names if name not in (*contract.distinct, *contract.hashes)]
                 + [f"{name}.list.element" for name in contract.label_lists],
                 write_statistics=[
                     field.name
                     for field in first.schema
                     if field.type != pa.binary() and field.name not in contract.prose
                 ],
-                compression="snappy" if contract.is_compressed else "none",
+                compression=_compression(contract, first.schema),
                 store_schema=False,
                 metadata_collector=footers,
             ) as file:
@@ -97,6 +97,20 @@ class TableWriter:
         partition = {key: pa.scalar(value).cast(schema.field(key).type).as_py() for key, value in folders}
         rows = json.loads(file["stats"])["numRecords"]
         return DataFile(f"{self.location}/{file['path']}", partition, rows, file["size"], schema)
+
+
+def _compression(contract: Contract, schema: pa.Schema) -> str | dict[str, str]:
+    if not (contract.is_compressed and contract.hashes):
+        return "snappy" if contract.is_compressed else "none"
+    paths = (path for field in schema if field.name not in contract.hashes for path in _paths(field.name, field.type))
+    return dict.fromkeys(paths, "snappy")
+
+
+def _paths(name: str, kind: pa.DataType) -> list[str]:
+    """The names by which Parquet knows the values of a column."""
+    if pa.types.is_map(kind):
+        return [f"{name}.key_value.key", f"{name}.key_value.value"]
+    return [f"{name}.list.element" if pa.types.is_list(kind) else name]
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:

@@ -1,4 +1,7 @@
-"""Notices a source whose `datum` is wrong, by records that are surely one shop but stand a known shift apart."""
+"""Notices a source whose `datum` is wrong.
+
+Its records are then shifted by a known distance from the records of the same shops in other sources.
+"""
 
 from collections import Counter
 from typing import get_args
@@ -15,37 +18,45 @@ from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.merchants.settings import Settings
 
 LEAST_PAIRS = 50
-_SAME_SPOT, _FARTHEST_SHIFT, _ENOUGH = 120, 2500, 2000
+_ENOUGH_PAIRS = 2000  # for each task and pair of sources
+_SAME_SPOT, _FARTHEST_SHIFT = 120, 2500  # metres
 
 
 def tally(
-    settings: Settings, records: pa.RecordBatch, a: Array, b: Array, features: Array, so_far: Counter[str]
+    settings: Settings,
+    records: pa.RecordBatch,
+    record_sources: Array,
+    pairs: tuple[Array, Array],
+    features: Array,
+    so_far: Counter[str],
 ) -> Counter[str]:
-    """For each source, other source and datum: the sure pairs that would meet if the first had that datum."""
-    of = by_name(features)
-    is_vouched_for = (of["phone"] == 1) | (of["address_covered_more"] >= 0.7)
-    is_sure = np.where(is_vouched_for, of["brand_edit"] == 1, (of["name_edit"] >= 0.9) & np.isnan(of["address_edit"]))
-    is_sure &= (of["distance"] < _FARTHEST_SHIFT) & ~(of["branch_edit"] < 0.5)
-    sure = np.flatnonzero(is_sure)
-    here, there = (
-        records.select(["source", "lat", "lon"]).take(np.append(x[sure], y[sure])) for x, y in ((a, b), (b, a))
-    )
-    own, other, found = (
-        settings.source_numbers(here["source"]),
-        settings.source_numbers(there["source"]),
-        Counter[str](),
-    )
+    """For each source, other source and datum: the sure pairs that would meet if the first source had that datum."""
+    sure = np.flatnonzero(_is_surely_one_shop(features))
+    here = np.append(pairs[0][sure], pairs[1][sure])
+    there = np.append(pairs[1][sure], pairs[0][sure])
     sources = list(settings.section.sources.values())
-    for first, second in sorted(set(zip(own.tolist(), other.tolist(), strict=True))):
+    combinations = record_sources[here] * (len(sources) + 1) + record_sources[there]
+    found = Counter[str]()
+    for combination in np.flatnonzero(np.bincount(combinations)).tolist():
+        first, second = divmod(combination, len(sources) + 1)
         name = f"datum {first} {second}"
-        if first == second or max(first, second) >= len(sources) or so_far[name] > _ENOUGH:
+        if first == second or max(first, second) >= len(sources) or so_far[name] >= _ENOUGH_PAIRS:
             continue
-        rows = np.flatnonzero((own == first) & (other == second))
-        given, found[name] = from_wgs84(*degrees(here.take(rows)), sources[first].datum), len(rows)
+        chosen = np.flatnonzero(combinations == combination)[:_ENOUGH_PAIRS]
+        own, other = (records.select(["lat", "lon"]).take(rows[chosen]) for rows in (here, there))
+        found[name] = len(own)
+        given = from_wgs84(*degrees(own), sources[first].datum)
         for datum in get_args(Datum):
-            metres = sphere.distance(*to_wgs84(*given, datum), *degrees(there.take(rows)))
+            metres = sphere.distance(*to_wgs84(*given, datum), *degrees(other))
             found[f"{name} {datum}"] = int((metres < _SAME_SPOT).sum())
     return found
+
+
+def _is_surely_one_shop(features: Array) -> Array:
+    of = by_name(features)
+    has_same_place = (of["phone"] == 1) | (of["address_covered_more"] >= 0.7)
+    is_sure = np.where(has_same_place, of["brand_edit"] == 1, (of["name_edit"] >= 0.9) & np.isnan(of["address_edit"]))
+    return is_sure & (of["distance"] < _FARTHEST_SHIFT) & ~(of["branch_edit"] < 0.5)
 
 
 def check(settings: Settings, totals: Counter[str]) -> None:

@@ -14,6 +14,7 @@ from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import Channel, Inbox, Outbox, count
 from sketchlake.merchant_fields import MERGED
 from sketchlake.merchants import chains, tables
+from sketchlake.merchants.batches import split_by
 from sketchlake.merchants.jobs import results
 from sketchlake.merchants.jobs.master import ranks
 from sketchlake.merchants.jobs.pairing import PAIRS
@@ -22,7 +23,7 @@ from sketchlake.merchants.matching.model import PLAUSIBLE
 from sketchlake.merchants.matching.moves import Moves
 from sketchlake.merchants.matching.resolving import Decided, Resolved
 from sketchlake.merchants.record_files import RecordFiles
-from sketchlake.merchants.records import RECORDS, changed
+from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.warehouse.contract import Contract
@@ -63,7 +64,7 @@ class Finishing:
             (PAIRS, inbox[PAIRS], "a"),
             (KNOWN, inbox[KNOWN], "key"),
         ):
-            yield from channel.by(scramble(labels_of(rows[key], labels)), self.parts, rows)
+            yield from split_by(channel, scramble(labels_of(rows[key], labels)), self.parts, rows)
 
     def finish(self, inbox: Inbox) -> Outbox:
         everyone, pairs = inbox[_MEMBERS], inbox[PAIRS]
@@ -94,20 +95,18 @@ class Finishing:
             yield from self._write(contract, rows)
         yield from results.AREAS.to(0, made.areas())
         brands = numbers(made.merchants["brand_key"])
-        yield from self._unchained.by(np.where(brands, brands, identified.merchants), self.parts, made.merchants)
+        yield from split_by(
+            results.sent_merchants(self.kept),
+            np.where(brands, brands, identified.merchants),
+            self.parts,
+            made.merchants,
+        )
         matches = resolved.pairs["is_match"].true_count
         yield from count(matches=matches, review=len(resolved.pairs) - matches, heirs=len(heirs.rows))
 
-    @property
-    def _unchained(self) -> Channel:
-        columns = tables.MERCHANTS.with_kept(self.kept).schema
-        own = {field.name: field.type for field in columns if field.name != "chain_id"}
-        return Channel("merchants", **own, **chains.COLUMNS, _listed_by=pa.int64(), _may_be_on=pa.int64())
-
     def write_merchants(self, inbox: Inbox) -> Outbox:
-        """A brand's merchants have met here, so their chains can be told. The first part has the areas too."""
-        merchants = inbox[self._unchained]
-        merchants = changed(merchants, **chains.chain_columns(merchants))
+        """All merchants of a brand have been sent to one part. The first part also gets the counts of the areas."""
+        merchants = results.completed(self.settings, self.kept, inbox[results.sent_merchants(self.kept)])
         yield from self._write(tables.MERCHANTS.with_kept(self.kept), merchants)
         yield from self._write(tables.MERCHANT_EXCLUSIVE.with_kept(self.kept), results.leads(self.settings, merchants))
         yield from self._write(tables.MERCHANT_COVERAGE, results.coverage(self.settings, inbox[results.AREAS]))

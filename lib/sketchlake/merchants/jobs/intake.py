@@ -1,106 +1,169 @@
-"""The job's first stages: from the sources' rows to `merchant_records`, knowing which records are fresh."""
+"""The first stages of the job, which turn the rows of the sources into the records of `merchant_records`.
+
+Each part holds one range of keys. It compares today's rows with its stored records, and marks the records that are new,
+changed or removed as `fresh`. A closed record stays in the table, so that a later run can tell whether a record that
+comes back under the same id is the same shop.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, numbers, scramble, unlist
-from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.arrays.keys import find, numbers, unlist
+from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
+from sketchlake.merchants.batches import changed, split_by, taken
 from sketchlake.merchants.matching import blocks, statistics
+from sketchlake.merchants.matching.block_pairs import block_hashes
 from sketchlake.merchants.parsing.frequencies import frequencies
 from sketchlake.merchants.parsing.parser import Parser
-from sketchlake.merchants.reading import GIVEN, READ, RecordReader
+from sketchlake.merchants.parsing.phones import parse_phones
+from sketchlake.merchants.reading import READ, RecordReader
 from sketchlake.merchants.record_files import RecordFiles
-from sketchlake.merchants.records import PARSED_FROM, RECORDS, changed, described, edits, new_records
+from sketchlake.merchants.records import PARSED_FROM, RECORDS, UNDESCRIBED, described, edits, new_records
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import FILTER_KEYS
 from sketchlake.sources.accounting import RowAccount
-from sketchlake.sources.deduplication import Marker, deduplicate
 from sketchlake.sources.source import Batch
 from sketchlake.warehouse.writer import TableWriter
 
 _SAMPLE = Channel("sample", **{name: RECORDS.columns[name] for name in PARSED_FROM})
+_UNMATCHED = Channel("unmatched", **{name: RECORDS.columns[name] for name in ("compare", "kept")})
 _PHONES = Channel("phones", key=pa.int64())
 FREQUENCIES = Channel("frequencies", key=pa.int64(), frequency=pa.float32())
 
 
 def send_rows(reader: RecordReader, parts: int, batches: Iterator[Batch], account: RowAccount) -> Outbox:
     for batch in batches:
-        yield from READ.by("key", parts, reader.read(batch, account))
+        rows = reader.read(batch, account)
+        yield from split_by(READ, rows["key"], parts, rows)
 
 
-def filter_keys(block_keys: Array) -> Array:
-    return scramble(block_keys & ~blocks.ROUTE_MASK)
+class Scope(Enum):
+    """How much of the last run's work a run repeats."""
+
+    CHANGES = "It scores only the fresh records, with the last frequencies."
+    RESCORE = "It scores all records, with the last frequencies."
+    FULL = "It learns new frequencies, and scores all records."
 
 
 @dataclass(frozen=True)
 class Intake:
     settings: Settings
-    markers: dict[str, Marker]
+    readers: dict[str, RecordReader]
     parts: int
     rows: int  # in all the sources
     stored: RecordFiles
-    parser: Parser | None  # the last run's, if this one builds on it
-    rescores: bool
     writer: TableWriter
 
-    def deduplicate(self, inbox: Inbox) -> Outbox:
-        """The records in key order, with the closed ones: as FILES, or in a full run as RECORDS to describe."""
-        read, winners = inbox[READ], []
-        for name, marker in self.markers.items():
-            deduplicated = deduplicate(read.filter(pc.equal(read["source"], name)), "_digest", "_length")
-            if self.settings.section.sources[name].id is None:  # rows of one name, place and phone are one record
-                losers = deduplicated.losers
-                deduplicated = deduplicated._replace(losers=losers[:0], repeats=deduplicated.repeats + len(losers))
-            winners.append(deduplicated.winners.select(GIVEN))
-            yield from marker.account(deduplicated)
-        rows = pa.concat_batches(winners)
-        rows = rows.take(np.argsort(numbers(rows["key"])))  # as the stored ones, so that they are read in order
-        stored = self.stored.part(inbox.part, self.parts, list(RECORDS.columns))
-        places, was_gone = find(stored["key"], rows["key"]), as_mask(stored["is_gone"])
+    def survey(self, inbox: Inbox) -> Outbox:
+        """Sends what `learn` needs: a sample of the records, and the phones and websites of all."""
+        read = inbox[READ]
+        rows, accounts = self._one_row_for_each_key(read)
+        yield from accounts
+        counted = read if len(rows) == len(read) else taken(read, rows)
+        lines = parse_phones(counted["phone"], self.settings.section.country, with_texts=False)["lines"]
+        counted = changed(counted, lines=lines, is_gone=False)
+        yield from _PHONES.by("key", self.parts, {"key": blocks.contact_keys(counted)})
+        sampled = np.flatnonzero(statistics.is_sampled(numbers(counted["key"]), self.rows))
+        yield from _SAMPLE.to(0, taken(_SAMPLE.batch(counted), sampled))
+
+    def store(self, parser: Parser, scope: Scope, inbox: Inbox) -> Outbox:
+        """Writes the records of a part in key order."""
+        read = inbox[READ]
+        rows, accounts = self._one_row_for_each_key(read)
+        yield from accounts
+        stored = self.stored.part(
+            inbox.part, self.parts, list((UNDESCRIBED if scope is Scope.FULL else RECORDS).columns)
+        )
+        places = find(stored["key"], numbers(read["key"])[rows])
+        was_gone = as_mask(stored["is_gone"])
         was_open = np.append(~was_gone, False)[places]
+        is_edited = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] != numbers(read["digest"])[rows])
         is_absent = np.bincount(places[places >= 0], minlength=len(stored)) == 0
-        is_edited = (places >= 0) & (np.append(numbers(stored["digest"]), 0)[places] != numbers(rows["digest"]))
-        is_same, removed = was_open & ~is_edited, (is_absent & ~was_gone).sum()
-        yield from count(new=(~was_open).sum(), changed=(was_open & is_edited).sum(), removed=removed)
+        is_removed = is_absent & ~was_gone
+        yield from count(new=(~was_open).sum(), changed=(was_open & is_edited).sum(), removed=is_removed.sum())
 
-        is_kept = is_same & (self.parser is not None and not self.rescores)
-        carried = {name: rows[name].filter(is_kept) for name in ("compare", "kept")}
-        kept = changed(stored.take(places[is_kept]), **carried, fresh=False, is_replaced=False)
-        fresh = new_records(rows.filter(~is_kept), self.settings.section.country)
-        edited = np.flatnonzero(is_edited[~is_kept])
-        is_replaced, plain = np.zeros(len(fresh), bool), Parser(self.settings.words)
-        versions = stored.take(places[~is_kept][edited]), fresh.take(edited)
-        is_replaced[edited], is_move = edits(*(described(each, plain) for each in versions))
-        has_moved = np.append(as_mask(stored["has_moved"]), False)[places[~is_kept]] & ~is_replaced
-        has_moved[edited] |= is_move
-        fresh = changed(fresh, is_replaced=is_replaced, has_moved=has_moved)
-        if self.parser:
-            fresh = described(fresh, self.parser)
-        # A closed record stays, to tell whether one that comes back under its id is the same shop.
-        gone = changed(stored.filter(is_absent), fresh=~was_gone[is_absent], is_gone=True)
-        if self.parser:
-            yield from FILTER_KEYS.to(
-                0, {"key": filter_keys(unlist(RECORDS.whole([fresh, gone.filter(gone["fresh"])])["blocks"])[1])}
-            )
+        is_unchanged = was_open & ~is_edited & (scope is Scope.CHANGES)
+        fresh = new_records(taken(read, rows[~is_unchanged]), self.settings.section.country)
+        fresh = self._with_edits(fresh, stored, places[~is_unchanged], is_edited[~is_unchanged])
+        stored = changed(
+            stored, fresh=is_removed, is_gone=is_absent, is_replaced=as_mask(stored["is_replaced"]) & is_absent
+        )
+        stored = _with_unmatched_fields(stored, places[is_unchanged], read, rows[is_unchanged])
+        staying = np.append(places[is_unchanged], np.flatnonzero(is_absent))
+        if scope is Scope.FULL:
+            records = described(_merged(UNDESCRIBED.batch(fresh), UNDESCRIBED.batch(stored), staying), parser)
         else:
-            yield from _PHONES.by("key", self.parts, {"key": blocks.contact_keys(fresh)})
-            yield from _SAMPLE.to(0, fresh.filter(statistics.is_sampled(numbers(fresh["key"]), self.rows)))
-        records = RECORDS.whole([kept, fresh, gone])
-        records = records.take(np.argsort(numbers(records["key"]), kind="stable"))
-        yield from self.writer.write([records]) if self.parser else RECORDS.to(inbox.part, records)
+            fresh = described(fresh, parser)
+            fresh_blocks = pa.concat_arrays([fresh["blocks"], stored["blocks"].filter(is_removed)])
+            yield from FILTER_KEYS.to(0, {"key": block_hashes(unlist(fresh_blocks)[1])})
+            records = _merged(fresh, RECORDS.batch(stored), staying)
+        yield from self.writer.write([records])
 
-    def learn(self, deduplicated: Messages) -> Parser:
-        """The frequencies are bounded by the sample's size and by `MOST_COMMON_PHONES`."""
-        phones = deduplicated[_PHONES].gather(self.parts, functools.partial(_common_phones, self.parts))
+    def _one_row_for_each_key(self, read: pa.RecordBatch) -> tuple[Array, list[Message]]:
+        """The numbers of the rows that count, in key order, and the messages that account for the other rows."""
+        keys = numbers(read["key"])
+        order = np.argsort(keys)
+        is_repeat = np.diff(keys[order]) == 0
+        if not is_repeat.any():
+            return order, []
+        repeated = np.sort(order[np.append(is_repeat, False) | np.append(False, is_repeat)])
+        counts = np.ones(len(read), bool)
+        counts[repeated] = False
+        accounts: list[Message] = []
+        for name, reader in self.readers.items():
+            own = repeated[as_mask(pc.equal(read["source"].take(repeated), name))]
+            winners, account = reader.deduplicate(read.take(own))
+            counts[own[winners]] = True
+            accounts += account
+        return order[counts[order]], accounts
+
+    def _with_edits(
+        self, fresh: pa.RecordBatch, stored: pa.RecordBatch, places: Array, is_edited: Array
+    ) -> pa.RecordBatch:
+        """Sets `is_replaced` and `has_moved`. `places` has the row of each record among the stored ones, or -1."""
+        is_replaced = np.zeros(len(fresh), bool)
+        has_moved = np.append(as_mask(stored["has_moved"]), False)[places]
+        if is_edited.any():
+            # Without frequencies, the answer is the same in a daily run and in a full run.
+            parser = Parser(self.settings.words)
+            versions = stored.take(places[is_edited]), fresh.filter(is_edited)
+            found = edits(*(described(each, parser) for each in versions))
+            is_replaced[is_edited] = found.is_another_shop
+            has_moved[is_edited] = has_moved[is_edited] & ~found.is_another_shop | found.has_moved
+        return changed(fresh, is_replaced=is_replaced, has_moved=has_moved)
+
+    def learn(self, surveyed: Messages) -> Parser:
+        """A parser with new frequencies. The size of the sample and `MOST_COMMON_PHONES` limit their number."""
+        phones = surveyed[_PHONES].gather(self.parts, functools.partial(_common_phones, self.parts))
         learn = functools.partial(_learn, self.settings, self.rows)
-        return parser_of(self.settings, (deduplicated[_SAMPLE] + phones).gather(1, learn).collect(FREQUENCIES))
+        return parser_of(self.settings, (surveyed[_SAMPLE] + phones).gather(1, learn).collect(FREQUENCIES))
+
+
+def _with_unmatched_fields(stored: pa.RecordBatch, places: Array, read: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    """`compare` and `kept` do not affect matching, so a record that counts as unchanged may have new values in them."""
+    if not len(places):
+        return stored
+    order = np.arange(len(stored))
+    order[places] = len(stored) + rows
+    both = pa.concat_batches([_UNMATCHED.batch(stored), _UNMATCHED.batch(read)])
+    return changed(stored, **columns_of(taken(both, order)))
+
+
+def _merged(fresh: pa.RecordBatch, stored: pa.RecordBatch, staying: Array) -> pa.RecordBatch:
+    """The fresh records and these rows of the stored ones, in key order."""
+    if not len(staying):
+        return fresh
+    both = pa.concat_batches([stored, fresh])
+    rows = np.append(staying, len(stored) + np.arange(len(fresh)))
+    return taken(both, rows[np.argsort(numbers(both["key"])[rows], kind="stable")])
 
 
 def parser_of(settings: Settings, parts: Iterable[pa.RecordBatch]) -> Parser:

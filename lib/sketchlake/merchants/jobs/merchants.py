@@ -3,8 +3,8 @@
 import functools
 import logging
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.jobs import datum_check, finishing, pairing
-from sketchlake.merchants.jobs.intake import Intake, frequency_rows, send_rows
+from sketchlake.merchants.jobs.intake import Intake, Scope, frequency_rows, send_rows
 from sketchlake.merchants.jobs.previous_run import PreviousRun
 from sketchlake.merchants.matching.blocks import ROUTES
 from sketchlake.merchants.matching.statistics import SAMPLED
@@ -23,7 +23,6 @@ from sketchlake.merchants.opening import kept_columns, open_merchants
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.reading import RecordReader
 from sketchlake.merchants.record_files import RecordFiles
-from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings
 from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.similarity.components import components
@@ -41,10 +40,16 @@ log = logging.getLogger(__name__)
 Rows = list[dict[str, Any]]
 
 MOST_RECORDS = 200_000_000
-_PART_BYTES, _MOST_CROWDING = 48 << 20, 10
-_DRIFT, _LEAST_DRIFT = 0.2, 1000  # changed records since the last full run, past which the frequencies are out of date
-# The order of the commits. The registry's commit makes the ids last. If a run dies before it, the next one replaces the
-# history that it wrote. If it dies after it, the next one makes the remaining tables again from the registry.
+# Small parts stay in the processor's cache. But the messages grow with the square of the number of parts.
+_LEAST_PART_BYTES, _MOST_PART_BYTES = 12 << 20, 48 << 20
+_PREFERRED_PARTS = 32
+_MOST_CROWDING = 10  # A block or a cell that is so many times too full makes the run a full run.
+_CHANGES = ("new", "changed", "removed")
+# The drift is the number of changes since the last full run. Past both limits, the frequencies are out of date.
+_MOST_DRIFT = 0.2  # a share of the records
+_LEAST_DRIFT = 1000
+# The order of the commits. The ids become permanent when the registry is committed. If a run dies before that, the next
+# run replaces the history that it wrote. If it dies later, the next run makes the other tables from the registry.
 _IN_ORDER = [
     tables.MERCHANT_HISTORY,
     tables.MERCHANT_REGISTRY,
@@ -69,7 +74,7 @@ class Options:
 
 
 def merchants(run: Run, options: Options) -> dict[str, Any]:
-    """The run's counts or, for a dry run, each route's pairs and the largest blocks."""
+    """Returns the counts of the run. A dry run returns the number of pairs of each route, and the largest blocks."""
     run.is_recorded = not options.dry_run
     settings = Settings.of(run.config)
     sources = {name: open_merchants(name, source) for name, source in settings.section.sources.items()}
@@ -87,8 +92,15 @@ def merchants(run: Run, options: Options) -> dict[str, Any]:
     engine = run.engine(*(source.workload for source, _ in sources.values()))
     run.build_on(*_IN_ORDER)
     opened = {name: source for name, (source, _) in sources.items()}
-    parts = parts_for(sum(source.size for source in opened.values()), _PART_BYTES, engine.cores)
+    size = sum(source.size for source in opened.values())
+    parts = parts_for(size, min(max(size // _PREFERRED_PARTS, _LEAST_PART_BYTES), _MOST_PART_BYTES), engine.cores)
     return _Job(engine, run, settings, kept_columns(settings.section, opened), options, parts).run(opened, readers)
+
+
+class _Found(NamedTuple):
+    stages: pairing.Pairing
+    candidates: Messages
+    files: Messages  # the FILES of `merchant_records`, which are not committed yet
 
 
 @dataclass
@@ -105,56 +117,64 @@ class _Job:
         self._counts: dict[str, int] = {}
 
     def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> dict[str, Any]:
-        scans = {
-            name: scan(
-                self.engine, name, source, functools.partial(send_rows, readers[name], self.parts), self.record.step
-            )
-            for name, source in sources.items()
-        }
-        read, intake = (
-            sum((each.messages for each in scans.values()), Messages(self.engine)),
-            self._intake(scans, readers),
-        )
-        deduplicated = self._deduplicate(read, intake)
-        self._account(sources, readers, scans, deduplicated)
-        if not (found := self._recall_changes(intake, deduplicated)):
-            if intake.parser:
-                self.record.discard(deduplicated.collect(FILES)[0].to_pylist())
-                deduplicated = self._deduplicate(read, intake := replace(intake, parser=None))
-            found = self._recall_all(intake, deduplicated)
-        stages, recalled = found
-        files = RecordFiles.written(intake.writer, recalled.collect(FILES)[0])
-        largest = _largest_blocks(recalled, files)
+        found = self._find_candidates(sources, readers)
+        files = self._record_files(found.files)
+        largest = _largest_blocks(found.candidates, files)
         if self.options.dry_run:
-            totals = recalled[pairing.CANDIDATES].gather(self.parts, pairing.count_candidates).totals()
-            self.record.discard(recalled.collect(FILES)[0].to_pylist())
+            self._discard(found.files)
+            totals = found.candidates.totals()
             routes = [{"route": name, "pairs": totals[f"by_{name}"]} for name in ROUTES]
             return {"routes": [*routes, {"route": "any", "pairs": totals["compared"]}], "largest_blocks": largest}
-        written = self._resolve(self._score(stages, recalled, files), files) + recalled[FILES]
+        written = self._resolve(self._score(found.stages, found.candidates, files), files) + found.files
         blocks = "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest)
         log.info("The largest blocks: %s.", blocks or "none")
-        self._commit(written, None if stages.touched else stages.parser)
+        self._commit(written, found.stages.parser if self._counts["full"] else None)
         shown = ("records", "new", "changed", "removed", "compared", "merchants", "matches", "review")
         return {name: self._counts[name] for name in shown}
+
+    def _find_candidates(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> _Found:
+        """Builds on the last run if that is possible, and makes a full run otherwise."""
+        scans = {}
+        for name, source in sources.items():
+            send = functools.partial(send_rows, readers[name], self.parts)
+            scans[name] = scan(self.engine, name, source, send, self.record.step)
+        read = sum((each.messages for each in scans.values()), Messages(self.engine))
+        intake = self._intake(scans, readers)
+        last_parser = None if self.options.full or self.options.dry_run else self._previous.parser(self.settings)
+        if last_parser:
+            stored = self._store(intake, read, last_parser, Scope.RESCORE if self.options.rescore else Scope.CHANGES)
+            self._account(sources, readers, scans, stored)
+            if found := self._recall_changes(intake, last_parser, stored):
+                return found
+            self._discard(stored)
+        with self.record.step("learn", "Counting common words, phones and places"):
+            surveyed = read.gather(self.parts, intake.survey).keep()
+            if not last_parser:
+                self._account(sources, readers, scans, surveyed)
+            parser = intake.learn(surveyed)
+        stored = self._store(intake, read, parser, Scope.FULL)
+        del scans, read, surveyed  # The embedded engine can then use their memory for the next stages.
+        self._counts |= {"drift": 0, "full": True}
+        return self._recall(pairing.Pairing(self.settings, parser, self.parts), stored)
 
     def _intake(self, scans: dict[str, Scan], readers: dict[str, RecordReader]) -> Intake:
         rows = sum(each.tally.accepted for each in scans.values())
         if rows > MOST_RECORDS:
             raise UserError(f"There are {rows:,} records, and the limit is {MOST_RECORDS:,}. Match each country apart.")
-        return Intake(
-            settings=self.settings,
-            markers={name: reader.marker for name, reader in readers.items()},
-            parts=self.parts,
-            rows=rows,
-            stored=self._previous.records,
-            parser=None if self.options.full or self.options.dry_run else self._previous.parser(self.settings),
-            rescores=self.options.rescore,
-            writer=self.record.writer(tables.MERCHANT_RECORDS),
-        )
+        writer = self.record.writer(tables.MERCHANT_RECORDS)
+        return Intake(self.settings, readers, self.parts, rows, self._previous.records, writer)
 
-    def _deduplicate(self, read: Messages, intake: Intake) -> Messages:
+    def _store(self, intake: Intake, read: Messages, parser: Parser, scope: Scope) -> Messages:
         with self.record.step("deduplicate", "Finding new, changed and removed records"):
-            return read.gather(self.parts, intake.deduplicate).keep()
+            stored = read.gather(self.parts, functools.partial(intake.store, parser, scope)).keep()
+        self._counts |= {name: stored.totals()[name] for name in _CHANGES}
+        return stored
+
+    def _record_files(self, stored: Messages) -> RecordFiles:
+        return RecordFiles.written(self.record.writer(tables.MERCHANT_RECORDS), stored.collect(FILES)[0])
+
+    def _discard(self, stored: Messages) -> None:
+        self.record.discard(stored.collect(FILES)[0].to_pylist())
 
     def _account(
         self,
@@ -163,8 +183,8 @@ class _Job:
         scans: dict[str, Scan],
         deduplicated: Messages,
     ) -> None:
+        """Reports what became of each source's rows, and refuses a source that seems to be broken."""
         totals = deduplicated.totals()
-        self._counts |= {name: totals[name] for name in ("new", "changed", "removed")}
         tallies = {name: each.tally + deduplication_tally(totals, name) for name, each in scans.items()}
         whole = sum(tallies.values(), Tally())
         if not self.options.dry_run:
@@ -181,43 +201,35 @@ class _Job:
             self._counts[f"records of {name}"] = tally.accepted
         self._counts |= whole.counts() | {"records": whole.accepted}
 
-    def _recall_changes(self, intake: Intake, deduplicated: Messages) -> tuple[pairing.Pairing, Messages] | None:
-        """With the FILES of the records. None if this must be a full run."""
-        if intake.parser is None:
+    def _recall_changes(self, intake: Intake, parser: Parser, stored: Messages) -> _Found | None:
+        """The candidates of the fresh records, or None if this must be a full run."""
+        drift = self._previous.counts["drift"] + sum(self._counts[name] for name in _CHANGES)
+        if drift > max(_MOST_DRIFT * intake.rows, _LEAST_DRIFT):
+            log.info("Much has changed since the last full run, so this is a full run too.")
             return None
-        drift = self._previous.counts["drift"] + sum(self._counts[name] for name in ("new", "changed", "removed"))
-        if drift > max(_DRIFT * intake.rows, _LEAST_DRIFT):
-            log.info("Much has changed since the last full run, so this is one too.")
-            return None
-        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # a thinner sample misses larger blocks
-        with self.record.step("recall", "Finding the pairs to compare"):
-            stages = pairing.Pairing(
-                self.settings, intake.parser, self.parts, BloomFilter.of(deduplicated), most_crowding
-            )
-            files = RecordFiles.written(intake.writer, deduplicated.collect(FILES)[0])
-            sent = Messages(self.engine).gather(self.parts, functools.partial(stages.send_stored, files))
-            recalled = (deduplicated[FILES] + sent).gather(self.parts, stages.recall).keep()
-        if recalled.totals()["outgrown"]:
-            log.info("A name, phone or place has become common since the last full run, so this is one too.")
+        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # A thinner sample misses larger blocks.
+        stages = pairing.Pairing(self.settings, parser, self.parts, BloomFilter.of(stored), most_crowding)
+        found = self._recall(stages, stored)
+        if found.candidates.totals()["outgrown"]:
+            log.info("A name, phone or place has become common since the last full run, so this is a full run too.")
             return None
         self._counts |= {"drift": drift, "full": False}
-        return stages, recalled
+        return found
 
-    def _recall_all(self, intake: Intake, deduplicated: Messages) -> tuple[pairing.Pairing, Messages]:
-        self._counts |= {"drift": 0, "full": True}
-        with self.record.step("learn", "Counting common words, phones and places"):
-            stages = pairing.Pairing(self.settings, intake.learn(deduplicated), self.parts)
+    def _recall(self, stages: pairing.Pairing, stored: Messages) -> _Found:
         with self.record.step("recall", "Finding the pairs to compare"):
-            sent = deduplicated.stream(RECORDS).map(functools.partial(stages.store_and_send, intake.writer))
-            return stages, sent.gather(self.parts, stages.recall).keep()
+            send = functools.partial(stages.send_records, self._record_files(stored))
+            sent = Messages(self.engine).gather(self.parts, send)
+            candidates = sent.gather(self.parts, stages.search_blocks).gather(self.parts, stages.search_areas).keep()
+        return _Found(stages, candidates, stored[FILES])
 
     def _score(self, stages: pairing.Pairing, recalled: Messages, files: RecordFiles) -> Messages:
-        """With the stored pairs and the registry, and the edges of all."""
+        """The scored pairs, the stored pairs, the registry, and the edges that connect their records."""
         with self.record.step("score", "Scoring them"):
-            guests = recalled[pairing.WANTED].gather(self.parts, functools.partial(stages.ship, files))
-            scored = (guests + recalled[pairing.CANDIDATES]).gather(self.parts, stages.score)
+            texts = recalled[pairing.REQUESTS].gather(self.parts, functools.partial(stages.send_texts, files))
+            scored = (texts + recalled[pairing.CANDIDATES]).gather(self.parts, stages.score)
             kept = [(tables.MERCHANT_REGISTRY, functools.partial(finishing.send_known, self.parts))]
-            if stages.touched:
+            if stages.fresh_blocks:
                 kept.append((tables.MERCHANT_SCORES, functools.partial(pairing.send_stored_pairs, self.parts)))
             for contract, send in kept:
                 scored += read_files(self.engine, self._previous.files_of(contract), contract.schema.names, send)
@@ -225,7 +237,7 @@ class _Job:
             scored = (
                 scored + Messages.of_driver(self.engine, finishing.send_decided(self.parts, self._decided))
             ).keep()
-            totals = scored.totals()
+            totals = scored.totals() + recalled.totals()
         datum_check.check(self.settings, totals)
         self._counts |= {name: totals[name] for name in ("compared", "scored", *(f"by_{route}" for route in ROUTES))}
         routes = ", ".join(f"{totals[f'by_{route}']:,} by {route}" for route in ROUTES)

@@ -12,15 +12,17 @@ from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, numbers, scramble
 from sketchlake.engine.channels import Channel, columns_of
 from sketchlake.geo import geohash
+from sketchlake.merchants import chains
+from sketchlake.merchants.batches import changed, taken
 from sketchlake.merchants.compared_values import amount, meaning
-from sketchlake.merchants.jobs.master import MasterRecords, lists_of
+from sketchlake.merchants.jobs.master import MasterRecords, field_sources, lists_of, supplier_columns
 from sketchlake.merchants.matching import identity
 from sketchlake.merchants.matching.blocks import codes_of
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.resolving import Resolved
 from sketchlake.merchants.matching.rules import FIELD_SCORES, reason_lists
 from sketchlake.merchants.settings import Settings
-from sketchlake.merchants.tables import MERCHANT_COMPARISON
+from sketchlake.merchants.tables import MERCHANT_COMPARISON, MERCHANTS
 from sketchlake.warehouse.contract import INSTANT
 
 # How many merchants of an area, or of none (-1), are listed by just these sources.
@@ -31,6 +33,29 @@ _AREA_SHIFT = 5 * (geohash.LENGTH - _AREA_LENGTH)
 
 def _bits(masks: Array, width: int) -> Array:
     return masks[:, None] >> np.arange(width) & 1 > 0
+
+
+def sent_merchants(kept: pa.Schema) -> Channel:
+    """A merchant on its way to the part that finds the chains of its brand. Long columns are made only after that.
+
+    `_listed_by` has a bit for each source that lists it, and `_may_be_on` a bit for each source that may list it.
+    """
+    made_later = ("merchant_id", "sources", "chain_id", "field_sources")
+    columns = {field.name: field.type for field in MERCHANTS.with_kept(kept).schema if field.name not in made_later}
+    columns |= dict.fromkeys(("_id", "_listed_by", "_may_be_on"), pa.int64())
+    return Channel("merchants", **columns, **chains.COLUMNS, **supplier_columns(kept))
+
+
+def completed(settings: Settings, kept: pa.Schema, merchants: pa.RecordBatch) -> pa.RecordBatch:
+    """Adds the other columns of `merchants` to `sent_merchants`, which must include all merchants of their brands."""
+    merchant, source = np.nonzero(_bits(numbers(merchants["_listed_by"]), len(settings.sources)))
+    return changed(
+        merchants,
+        merchant_id=id_texts(numbers(merchants["_id"])),
+        sources=lists_of(merchant, len(merchants), pa.array(settings.sources).take(source)),
+        field_sources=field_sources(merchants, kept),
+        **chains.chain_columns(merchants),
+    )
 
 
 @dataclass
@@ -51,11 +76,9 @@ class Results:
 
     @functools.cached_property
     def merchants(self) -> pa.RecordBatch:
-        """Without their chains, and with the sources that list them or may do so, as bits."""
-        merchant, source = np.nonzero(_bits(self._listed_by, len(self._names)))
-        columns = {"merchant_id": self._ids, "sources": lists_of(merchant, len(self.ids), self._names.take(source))}
+        """The merchants in the form in which they are sent to their brand. See `sent_merchants`."""
+        columns = {"_id": self.ids, "_listed_by": self._listed_by, "_may_be_on": self._may_be_on()}
         columns["records"] = np.bincount(self.resolved.groups, minlength=len(self.ids)).astype(np.int32)
-        columns |= {"_listed_by": self._listed_by, "_may_be_on": self._may_be_on()}
         return pa.record_batch(columns | self._master.columns())
 
     def _may_be_on(self) -> Array:
@@ -74,17 +97,18 @@ class Results:
         return self.records.select(["source", "id"]).append_column("merchant_id", self._ids.take(self.resolved.groups))
 
     def pairs(self) -> pa.RecordBatch:
-        pairs, names = self.resolved.pairs, self.records.select(["source", "id"])
-        a, b = (names.take(pairs[name]) for name in ("row_a", "row_b"))
-        is_in_order = pc.if_else(
-            pc.equal(a["source"], b["source"]), pc.less(a["id"], b["id"]), pc.less(a["source"], b["source"])
+        pairs = self.resolved.pairs
+        a, b = numbers(pairs["row_a"]), numbers(pairs["row_b"])
+        source_ranks = numbers(pc.rank(self._names))[self.sources]
+        is_in_order = source_ranks[a] < source_ranks[b]
+        is_one_source = source_ranks[a] == source_ranks[b]
+        is_in_order[is_one_source] = as_mask(
+            pc.less(*(self.records["id"].take(rows[is_one_source]) for rows in (a, b)))
         )
         columns = {"score": pairs["score"], "decision": pc.if_else(pairs["is_match"], "match", "review")}
         columns["is_doubtful"] = pairs["is_doubtful"]
-        for name in ("source", "id"):
-            columns[f"{name}_a"], columns[f"{name}_b"] = (
-                pc.if_else(is_in_order, x[name], y[name]) for x, y in ((a, b), (b, a))
-            )
+        for side, rows in (("a", np.where(is_in_order, a, b)), ("b", np.where(is_in_order, b, a))):
+            columns |= {f"{name}_{side}": self.records[name].take(rows) for name in ("source", "id")}
         for name in (*(f"{field}_score" for field in FIELD_SCORES), "distance_m"):
             columns[name] = pa.array(pairs[name].to_numpy(), from_pandas=True)
         return pa.record_batch(columns | {"reasons": reason_lists(numbers(pairs["reason_bits"]))})
@@ -104,7 +128,7 @@ class Results:
         offsets = np.append(starts, len(rows)).astype(np.int32)
         differs, is_amount, amounts = _compared(values, offsets)
         sources = self._names.take(self.sources[rows])
-        columns = columns_of(self.merchants.select(["merchant_id", "name"]).take(groups[starts]))
+        columns = {"merchant_id": self._ids.take(groups[starts]), "name": self.merchants["name"].take(groups[starts])}
         columns["by_source"] = pa.MapArray.from_arrays(offsets, sources, values)
         by_number = pa.MapArray.from_arrays(offsets, sources, pa.array(amounts))
         columns["numbers"] = by_number.take(pa.array(np.arange(len(starts)), mask=~is_amount))
@@ -132,7 +156,7 @@ def _compared(values: pa.Array, offsets: Array) -> tuple[Array, Array, Array]:
 
 def leads(settings: Settings, merchants: pa.RecordBatch) -> pa.RecordBatch:
     merchant, lacking = np.nonzero(~_bits(numbers(merchants["_listed_by"]), len(settings.sources)))
-    columns = columns_of(merchants.drop_columns(["field_sources"]).take(merchant))
+    columns = columns_of(taken(merchants.drop_columns(["field_sources", "_record_names", "_suppliers"]), merchant))
     columns |= {
         "missing_from": pa.array(settings.sources).take(lacking),
         "source": pc.list_element(columns["sources"], 0),

@@ -6,10 +6,11 @@ the input and however Spark has split it.
 
 import numpy as np
 import pyarrow as pa
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners, scramble, unlist
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.processor import compiled, inlined, kernel, ones
 from sketchlake.geo import geohash
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
@@ -80,12 +81,17 @@ def contact_keys(records: pa.RecordBatch) -> Array:
     return np.append(keys, _site_keys(sites[sites != 0])) if sites.any() else keys
 
 
+@kernel
+def _cell_key(code: int, level: int) -> int:
+    return _key(_CELL, code >> 2 * (geohash.LEVELS - level) << 6 | level)
+
+
 @compiled
 def cell_keys(codes: Array) -> Array:
     keys = np.empty((len(codes), len(REACHES)), np.int64)
     for row in range(len(codes)):
         for place, (_, level) in enumerate(REACHES):
-            keys[row, place] = _key(_CELL, codes[row] >> 2 * (geohash.LEVELS - level) << 6 | level)
+            keys[row, place] = _cell_key(codes[row], level)
     return keys
 
 
@@ -95,38 +101,66 @@ def codes_of(records: pa.RecordBatch) -> Array:
     return np.where(np.isnan(lat), -1, geohash.encode(np.nan_to_num(lat), np.nan_to_num(lon)))
 
 
-def crowding(block_sizes: Array, located: pa.RecordBatch) -> float:
-    """How many times too full the fullest block is, or the fullest cell that these records look round."""
-    levels = np.argmax(numbers(located["reach"])[:, None] == [metres for metres, _ in REACHES], axis=1)
-    cells = np.bincount(dense_ids(cell_keys(codes_of(located))[np.arange(len(located)), levels])[0])
-    return max(block_sizes.max(initial=0) / CROWDED_BLOCK, cells.max(initial=0) / CROWDED_CELL)
+def fullest_cell(located: pa.RecordBatch) -> int:
+    """The most records in one cell. Each record counts in the cell of the size that goes with its reach."""
+    levels = np.zeros(REACHES[0][0] + 1, np.int64)
+    for metres, level in REACHES:
+        levels[metres] = level
+    own_levels = levels[numbers(located["reach"])]
+    cells = codes_of(located) >> 2 * (geohash.LEVELS - own_levels) << 6 | own_levels
+    return int(np.bincount(dense_ids(cells)[0]).max(initial=0))
+
+
+@inlined
+def overlap(a: int, b: int, more_a: int, more_b: int) -> float:
+    """The share of the bits of the smaller signature that the other signature has too. Each has two words."""
+    fewer = min(ones(a) + ones(more_a), ones(b) + ones(more_b))
+    return (ones(a & b) + ones(more_a & more_b)) / max(fewer, 1)
+
+
+@compiled
+def overlaps(a: Array, b: Array, more_a: Array, more_b: Array) -> Array:
+    return np.array([overlap(a[row], b[row], more_a[row], more_b[row]) for row in range(len(a))], np.float64)
 
 
 def describe(
     records: pa.RecordBatch, parsed: Parsed, common: Frequencies, even_alone: bool = False
 ) -> dict[str, pa.Array | Array]:
-    """COLUMNS. A name alone is not enough to match, so it is in no block unless it is asked `even_alone`."""
+    """COLUMNS. A name alone is not enough to match, so such a record is in no block, unless `even_alone` is set."""
     codes = codes_of(records)
+    fields = fields_of(codes, parsed)
+    return {
+        "blocks": block_lists(numbers(records["key"]), codes, (fields > 0) | even_alone, parsed, common),
+        "fields": fields,
+        "reach": _reaches(codes, common),
+        "sound": _sounds(parsed.names, latin_letters(), len(records)),
+        **dict(zip(SIGNATURES, _signatures(parsed), strict=True)),
+    }
+
+
+def fields_of(codes: Array, parsed: Parsed) -> Array:
+    """The bits HAS_POINT, HAS_ADDRESS, HAS_PHONE and IS_HOST."""
     fields = HAS_POINT * (codes >= 0) | HAS_ADDRESS * (np.diff(parsed.addresses.offsets) > 0)
     fields |= HAS_PHONE * ((np.diff(parsed.line_offsets) > 0) | (parsed.sites != 0))
     fields |= IS_HOST * ((parsed.sizes >= HOLDS_OTHERS) & (fields > 0))
-    count, names = len(codes), len(parsed.owners)
-    offsets, blocks = np.zeros(names + 1, np.int32), np.empty(_MOST_BLOCKS * names, np.int64)
+    return fields.astype(np.int8)
+
+
+def block_lists(keys: Array, codes: Array, is_wanted: Array, parsed: Parsed, common: Frequencies) -> pa.Array:
+    """The blocks of each wanted record, and an empty list for each other record."""
+    names = len(parsed.owners)
+    offsets = np.zeros(names + 1, np.int32)
+    blocks = np.empty(_MOST_BLOCKS * names, np.int64)
     room = np.empty(3 + _MOST_TOKENS + _MOST_PHONES, np.int64), np.empty(LONGEST, np.int64), np.empty(LONGEST)
-    _blocks(parsed, numbers(records["key"]), codes, fields | even_alone, common, room, (offsets, blocks))
-    blocks = blocks[: offsets[-1]].copy()
-    if names > count:  # each record gets the blocks of all its names, once
-        rows = parsed.owners[owners(offsets)]
-        once = dense_ids(scramble(rows) + blocks)[1]
-        order, starts = group(rows[once], count)
-        offsets, blocks = starts.astype(np.int32), blocks[once[order]]
-    return {
-        "blocks": pa.ListArray.from_arrays(offsets, blocks),
-        "fields": fields.astype(np.int8),
-        "reach": np.where(codes >= 0, _reaches(cell_keys(codes), common), 0).astype(np.int16),
-        "sound": _sounds(parsed.names, latin_letters(), count),
-        **dict(zip(SIGNATURES, _signatures(parsed), strict=True)),
-    }
+    _blocks(parsed, keys, codes, is_wanted, common, room, (offsets, blocks))
+    blocks = blocks[: offsets[-1]]
+    if names == len(keys):
+        return pa.ListArray.from_arrays(offsets, blocks.copy())
+    # A record with several names gets the blocks of all of them, each block once.
+    rows = parsed.owners[owners(offsets)]
+    once = dense_ids(scramble(rows) + blocks)[1]
+    order, starts = group(rows[once], len(keys))
+    return pa.ListArray.from_arrays(starts.astype(np.int32), blocks[once[order]])
 
 
 @compiled
@@ -145,11 +179,11 @@ def _sounds(names: Names, spellings: Array, count: int) -> Array:
 
 
 @compiled
-def _reaches(cells: Array, common: Frequencies) -> Array:
-    reaches = np.zeros(len(cells), np.int16)
-    for row in range(len(cells)):
-        for place, (metres, _) in enumerate(REACHES):
-            if frequency(common, cells[row, place]) <= CROWDED_CELL:
+def _reaches(codes: Array, common: Frequencies) -> Array:
+    reaches = np.zeros(len(codes), np.int16)
+    for row in range(len(codes)):
+        for metres, level in REACHES:
+            if codes[row] >= 0 and frequency(common, _cell_key(codes[row], level)) <= CROWDED_CELL:
                 reaches[row] = metres
                 break
     return reaches
@@ -157,28 +191,40 @@ def _reaches(cells: Array, common: Frequencies) -> Array:
 
 @compiled
 def _signatures(parsed: Parsed) -> Array:
-    """A bit for each ideograph, number, pair of those, and three letters in a row."""
+    """The SIGNATURES of each record. Each ideograph, number, pair of those, and run of three letters sets a bit."""
     names, addresses = parsed.names, parsed.addresses
-    bits = np.zeros((len(SIGNATURES), len(addresses.regions)), np.int64)
+    bits = np.zeros((len(addresses.regions), len(SIGNATURES)), np.int64)
     for name, row in enumerate(parsed.owners):
-        first, end = names.offsets[name], names.offsets[name + 1]
-        for at in range(first, end):
-            role, symbol = names.roles[at], names.symbols[at]
-            if role != BRAND and role != DISH and not (role == BRANCH and class_of(symbol) == LETTER):
-                continue
-            length = 3 if class_of(symbol) == LETTER else 2
-            last = at + 1
-            while last < min(at + length, end) and names.roles[last] == role:
-                last += 1
-            is_whole, is_alone = last == at + length, names.starts[at] and (last == end or names.starts[last])
-            single = hash_of(names.symbols, at, at + 1) if length == 2 else 0
-            for gram in (single, hash_of(names.symbols, at, last) if is_whole or (is_alone and length == 3) else 0):
-                if gram:
-                    bits[2 + (gram >> 20 & 1), row] |= 1 << (gram >> 8 & 63)
-                    bits[gram >> 20 & 1, row] |= (role == BRAND) << (gram >> 8 & 63)
+        own = bits[row]
+        end = names.offsets[name + 1]
+        for at in range(names.offsets[name], end):
+            role, symbol = names.roles[uint64(at)], names.symbols[uint64(at)]
+            if class_of(symbol) != LETTER:
+                is_wanted = (role == BRAND) | (role == DISH)
+                after = uint64(min(at + 1, end - 1))
+                has_pair = (at + 1 < end) & (names.roles[after] == role)
+                single = extend(0, symbol)
+                _set_bit(own, single, is_wanted, role == BRAND)
+                _set_bit(own, extend(single, names.symbols[after]), is_wanted & has_pair, role == BRAND)
+            elif role in (BRAND, DISH, BRANCH):
+                last = at + 1
+                while last < min(at + 3, end) and names.roles[last] == role:
+                    last += 1
+                is_short_word = names.starts[at] and (last == end or names.starts[last])
+                _set_bit(own, hash_of(names.symbols, at, last), last == at + 3 or is_short_word, role == BRAND)
+        address = 0
         for at in range(addresses.offsets[row], addresses.offsets[row + 1] - 1):
-            bits[4, row] |= 1 << (hash_of(addresses.symbols, at, at + 2) >> 8 & 63)
-    return bits
+            pair = extend(extend(0, addresses.symbols[uint64(at)]), addresses.symbols[uint64(at + 1)])
+            address |= 1 << (pair >> 8 & 63)
+        own[4] = address
+    return bits.T.copy()
+
+
+@inlined
+def _set_bit(signatures: Array, gram: int, is_in_name: bool, is_in_brand: bool) -> None:
+    word = uint64(gram >> 20 & 1)
+    signatures[word] |= np.int64(is_in_name & is_in_brand) << (gram >> 8 & 63)
+    signatures[word + uint64(2)] |= np.int64(is_in_name) << (gram >> 8 & 63)
 
 
 @kernel
@@ -186,53 +232,86 @@ def _blocks(
     parsed: Parsed,
     keys: Array,
     codes: Array,
-    fields: Array,
+    is_wanted: Array,
     common: Frequencies,
     room: tuple[Array, ...],
     lists: tuple[Array, Array],
 ) -> None:
-    names, addresses, (own, tokens, weights), (offsets, out), count = parsed.names, parsed.addresses, room, lists, 0
+    names, addresses = parsed.names, parsed.addresses
+    own, tokens, weights = room
+    offsets, out = lists
+    count = 0
     for name in range(len(parsed.owners)):
         row = parsed.owners[name]
         brand, branch, token_count = _name_keys(names, name, tokens, weights)
-        own[0], size, rarest = _key(_TEXT, brand) | BY_BRAND, 1, brand
-        for rank in range(min(token_count, _MOST_TOKENS)):
-            best = 0
-            for token in range(token_count):
-                best = token if weights[token] > weights[best] else best
-            weights[best], rarest = -1, rarest if rank else tokens[best]
-            if tokens[best] == brand:
-                own[0] |= BY_TOKENS
-            else:
-                own[size], size = _key(_TEXT, tokens[best]) | BY_TOKENS, size + 1
+        size, rarest = _name_blocks(brand, tokens[:token_count], weights, own)
         road, number = addresses.roads[row], addresses.numbers[row]
-        whole = hash_of(addresses.symbols, addresses.offsets[row], addresses.offsets[row + 1])
-        address = extend(road, number) if road and number >= 0 else whole
+        if road and number >= 0:
+            address = extend(road, number)
+        else:
+            address = hash_of(addresses.symbols, addresses.offsets[row], addresses.offsets[row + 1])
         if address:
-            own[size], size = _key(_ADDRESS, address) | BY_ADDRESS, size + 1
+            own[size] = _key(_ADDRESS, address) | BY_ADDRESS
+            size += 1
         for line in parsed.lines[parsed.line_offsets[row] : parsed.line_offsets[row + 1]][:_MOST_PHONES]:
-            own[size], size = phone_key(line) | BY_PHONE, size + 1
+            own[size] = phone_key(line) | BY_PHONE
+            size += 1
         if parsed.sites[row]:
-            own[size], size = site_key(parsed.sites[row]) | BY_PHONE, size + 1
+            own[size] = site_key(parsed.sites[row]) | BY_PHONE
+            size += 1
         area = _key(_AREA, codes[row] >> 2 * (geohash.LEVELS - _AREA_LEVEL)) if codes[row] >= 0 else 0
-        places = (area, _key(_ROAD, road or whole) if address else 0, _key(_BRANCH, branch) if branch else 0)
-        for block in own[: size if fields[row] else 0]:
+        places = (area, _key(_ROAD, road or address) if address else 0, _key(_BRANCH, branch) if branch else 0)
+        for block in own[: size if is_wanted[row] else 0]:
+            if _crowding(block, common) <= 1:
+                out[count] = block
+                count += 1
+                continue
+            # A crowded block of a name is split by each kind of place. Any other is split by the name's rarest token.
             is_by_name = block & (BY_BRAND | BY_TOKENS) != 0
-            is_crowded = _crowding(block, common) > 1
-            for split in (places if is_by_name else (rarest, 0, 0)) if is_crowded else (1, 0, 0):
+            details = extend(brand, (branch or address) if is_by_name else address)
+            for split in places if is_by_name else (rarest, 0, 0):
                 if split:
-                    finer = _finer(block, split) if is_crowded else block
-                    if _crowding(finer, common) > 1:
-                        finer = _finer(finer, extend(brand, (branch or address) if is_by_name else address))
-                    if _crowding(finer, common) > 1:  # nothing tells them apart
-                        finer = _finer(finer, _key(_SHARD, keys[row] % int(1 + _crowding(finer, common))))
-                    out[count], count = finer, count + 1
+                    out[count] = _uncrowded(_finer(block, split), details, keys[row], common)
+                    count += 1
         offsets[name + 1] = count
 
 
-@kernel
+@inlined
+def _name_blocks(brand: int, tokens: Array, weights: Array, out: Array) -> tuple[int, int]:
+    """Lists the blocks of the brand and of its rarest tokens. Returns their number, and the rarest token."""
+    out[0] = _key(_TEXT, brand) | BY_BRAND
+    size = 1
+    rarest = brand
+    for rank in range(min(len(tokens), _MOST_TOKENS)):
+        best = 0
+        for token in range(len(tokens)):
+            best = token if weights[token] > weights[best] else best
+        weights[best] = -1
+        if rank == 0:
+            rarest = tokens[best]
+        if tokens[best] == brand:
+            out[0] |= BY_TOKENS
+        else:
+            out[size] = _key(_TEXT, tokens[best]) | BY_TOKENS
+            size += 1
+    return size, rarest
+
+
+@inlined
+def _uncrowded(block: int, details: int, key: int, common: Frequencies) -> int:
+    """A block that is still crowded is split by these details. If nothing tells its records apart, chance does."""
+    if _crowding(block, common) <= 1:
+        return block
+    block = _finer(block, details)
+    crowding = _crowding(block, common)
+    return block if crowding <= 1 else _finer(block, _key(_SHARD, key % int(1 + crowding)))
+
+
+@inlined
 def _crowding(block: int, common: Frequencies) -> float:
-    return frequency(common, block & ~ROUTE_MASK) / (CROWDED_PHONE if block & BY_PHONE else CROWDED_BLOCK)
+    """Over 1 if the block has too many records."""
+    records = frequency(common, block & ~ROUTE_MASK)
+    return records / (CROWDED_PHONE if block & BY_PHONE else CROWDED_BLOCK) if records else 0.0
 
 
 @kernel
@@ -240,7 +319,7 @@ def _finer(block: int, by: int) -> int:
     return _key(_TEXT, (block & ~ROUTE_MASK) + by) | block & ROUTE_MASK
 
 
-@kernel
+@inlined
 def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[int, int, int]:
     """Hashes of the brand and the branch, and how many tokens the brand has: words of letters, or pairs of symbols."""
     brand = branch = count = 0

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from rapidfuzz import process
-from rapidfuzz.distance import Indel, Prefix
+from rapidfuzz.distance import Prefix
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import group, hash_texts, numbers, owners, positions
@@ -17,12 +17,11 @@ from sketchlake.merchants.matching.tiling import Text
 from sketchlake.merchants.parsing import trades
 from sketchlake.merchants.parsing.cleaning import clean
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, GENERIC, Names, part, with_latin_spellings, words_of
-from sketchlake.merchants.parsing.parser import Parser
+from sketchlake.merchants.parsing.parser import Parser, degrees
 from sketchlake.merchants.parsing.spelling import sounds
 from sketchlake.text.symbols import FIRST_NUMBER, Texts, hashes
 
 _PAIRS_AT_ONCE = 1 << 13
-_MOST_DISHES = 4
 _FIRST_IDEOGRAPH = 0x2E80
 _STOP, _OFFICES, _BUILDINGS = (
     trades.FAMILY_BITS[trades.TRADE_NUMBERS[name]] for name in ("stop", "government", "mall")
@@ -45,7 +44,7 @@ class Comparer:
         self._prepare_texts()
         self._prepare_fields(records)
         if len(pairs) > len(a):
-            alike = _edit_similarity(self._strings["name"][name_a], self._strings["name"][name_b])
+            alike = np.nan_to_num(self._edit_similarities(self._texts["name"], name_a, name_b))
             order = np.lexsort((self._order[name_a] + self._order[name_b], -alike, pairs))
             best = order[np.diff(pairs[order], prepend=-1) != 0]
             name_a, name_b = name_a[best], name_b[best]
@@ -62,10 +61,7 @@ class Comparer:
             "branch": part(names, 1 << BRANCH),
             "address": Texts(addresses.offsets, addresses.symbols),
         }
-        self._strings = {name: texts.strings() for name, texts in self._texts.items()}
-        self._lengths = {name: np.diff(texts.offsets) for name, texts in self._texts.items()}
-        self._dish_starts, dishes = words_of(names, names.roles == DISH)
-        self._dishes = dishes.strings()
+        self._dishes = words_of(names, DISH)
         self._order = hashes(Texts(names.offsets, names.symbols))
         self._order += 3 * hashes(self._texts["address"])[self._parsed.owners]
         # One array for both, so that a name can be tiled with an address.
@@ -73,15 +69,17 @@ class Comparer:
         self._text = Text(symbols, sounds(symbols), np.append(names.starts, addresses.starts))
 
     def _prepare_fields(self, records: pa.RecordBatch) -> None:
+        self._points = sphere.vectors(*degrees(records))
         self._named = trades.summary(self._parsed.names.offsets, self._parsed.names.trades)
         self._families = self._named.families | self._parsed.category_families[self._parsed.owners]
         self._categories = hash_texts(records["category"]) * as_mask(records["category"].is_valid())
-        self._postcodes = self._brands = None
+        self._postcodes: Array | None = None
+        self._brands: Texts | None = None
         if records["postcode"].null_count < len(records):
             plain = pc.replace_substring_regex(pc.utf8_lower(records["postcode"]), r"^0+|[^\pL\pN]", "")
             self._postcodes = plain.fill_null("").to_numpy(zero_copy_only=False)
         if records["brand"].null_count < len(records):
-            self._brands = clean(records["brand"]).strings()
+            self._brands = clean(records["brand"])
 
     def screen(self) -> Array:
         """Which pairs are worth scoring. Signatures let as many through by chance."""
@@ -102,31 +100,23 @@ class Comparer:
         features = np.full((len(pairs), len(FEATURES)), np.nan, np.float32)
         out = by_name(features)
         text_features.compare(self._parsed, self._text, self._common, self._families, *names, self._room, out)
-        for field in self._strings:
-            a, b = rows if field == "address" else names
-            self._compare_strings(field, a, b, out)
-        self._compare_dishes(*names, out["dish_edit"])
+        self._compare_texts(names, rows, out)
         self._compare_kinds(names, rows, out)
         self._compare_fields(*rows, out)
         return features
 
-    def _compare_strings(self, field: str, a: Array, b: Array, out: Array) -> None:
-        both = np.flatnonzero(np.minimum(self._lengths[field][a], self._lengths[field][b]))
-        out[f"{field}_edit"][both] = _edit_similarity(self._strings[field][a[both]], self._strings[field][b[both]])
-        if field in ("brand", "branch"):
-            offsets, symbols = self._texts[field]
-            found = np.empty(len(both), np.float32)
-            text = Text(symbols, symbols, self._text.starts)
-            text_features.substring_similarity(offsets, text, a[both], b[both], self._room, found)
-            out[f"{field}_substring"][both] = found
+    def _compare_texts(self, names: tuple[Array, Array], rows: tuple[Array, Array], out: Array) -> None:
+        for field, texts in self._texts.items():
+            a, b = rows if field == "address" else names
+            out[f"{field}_edit"] = edit = self._edit_similarities(texts, a, b)
+            if field in ("brand", "branch"):
+                text_features.substring_similarities(texts, a, b, edit, out[f"{field}_substring"])
+        text_features.dish_similarities(*self._dishes, *names, self._room, out["dish_edit"])
 
-    def _compare_dishes(self, a: Array, b: Array, out: Array) -> None:
-        starts = self._dish_starts
-        count_a, count_b = (np.minimum(starts[rows + 1] - starts[rows], _MOST_DISHES) for rows in (a, b))
-        sizes = count_a * count_b
-        pairs, first, second = _products(count_a, count_b)
-        each = _edit_similarity(self._dishes[starts[a[pairs]] + first], self._dishes[starts[b[pairs]] + second])
-        out[sizes > 0] = np.maximum.reduceat(each, np.flatnonzero(first + second == 0))
+    def _edit_similarities(self, texts: Texts, a: Array, b: Array) -> Array:
+        found = np.empty(len(a), np.float32)
+        text_features.edit_similarities(texts, numbers(a), numbers(b), self._room, found)
+        return found
 
     def _compare_kinds(self, names: tuple[Array, Array], rows: tuple[Array, Array], out: Array) -> None:
         one, other = (trades.FAMILY_BITS[self._named.last[side]] for side in names)
@@ -152,7 +142,7 @@ class Comparer:
 
     def _compare_fields(self, a: Array, b: Array, out: Array) -> None:
         out["two_sources"] = self._sources[a] != self._sources[b]
-        out["distance"] = sphere.between(self._parsed.points.take(a, 0), self._parsed.points.take(b, 0))
+        out["distance"] = sphere.between(self._points.take(a, 0), self._points.take(b, 0))
         out["contact"] = np.fmax(out["phone"], out["website"])
         if self._postcodes is not None:
             one, other = self._postcodes[a], self._postcodes[b]
@@ -160,14 +150,7 @@ class Comparer:
             shared = process.cpdist(one.tolist(), other.tolist(), scorer=Prefix.similarity)
             out["same_postcode"] = np.where(shorter > 0, shared / np.maximum(shorter, 1), np.nan)
         if self._brands is not None:
-            one, other = self._brands[a], self._brands[b]
-            both = np.flatnonzero((one != "") & (other != ""))
-            out["same_brand_field"][both] = _edit_similarity(one[both], other[both])
-
-
-def _edit_similarity(a: Array, b: Array) -> Array:
-    """A substitution costs two: a deletion and an insertion."""
-    return process.cpdist(a.tolist(), b.tolist(), scorer=Indel.normalized_similarity, dtype=np.float32)
+            out["same_brand_field"] = self._edit_similarities(self._brands, a, b)
 
 
 def _products(count_a: Array, count_b: Array) -> tuple[Array, Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import group
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.processor import compiled, inlined
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
 
 MOST_RECORDS = 200  # that scores put into one merchant
@@ -36,7 +36,7 @@ def _singles(rows: int) -> _Groups:
     return _Groups(np.arange(rows), np.arange(rows), np.ones(rows, np.int64))
 
 
-@kernel
+@inlined
 def _unite(groups: _Groups, a: int, b: int) -> None:
     roots, rings, sizes = groups
     large, small = (roots[a], roots[b]) if sizes[roots[a]] >= sizes[roots[b]] else (roots[b], roots[a])
@@ -48,7 +48,7 @@ def _unite(groups: _Groups, a: int, b: int) -> None:
         sizes[large] += sizes[small]
 
 
-@kernel
+@inlined
 def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array) -> tuple[int, int]:
     """How many pairs across two groups are linked, and how many share a field that says where they are."""
     linked = comparable = 0

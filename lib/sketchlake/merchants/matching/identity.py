@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, scramble
+from sketchlake.arrays.processor import compiled
 from sketchlake.merchants.tables import MERCHANT_REGISTRY
 
 CURRENT, CLOSED, RETIRED = range(3)
 EVENTS = ("created", "split", "merged", "closed", "reopened")
 CREATED, SPLIT, MERGED, CLOSING, REOPENED = range(len(EVENTS))
 KEY_BITS = (1 << 63) - 1
+_ID_LENGTH = 17
+_HEXADECIMAL = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 # A record's vote for its id: one that stays outweighs any number that come back, and an unchanged one breaks a tie.
 _STAYS, _IS_UNCHANGED, _RETURNS = 1 << 40, 1 << 20, 1
@@ -139,7 +141,17 @@ class Registry:
 
 def id_texts(merchants: Array, letter: str = "m") -> pa.Array:
     """The letter and 16 hexadecimal digits, or null for 0."""
-    digits = np.frombuffer(merchants.astype(">i8").tobytes().hex().encode(), np.uint8).reshape(-1, 16)
-    texts = np.insert(digits, 0, ord(letter), axis=1)
-    fixed = pa.Array.from_buffers(pa.binary(17), len(merchants), [None, pa.py_buffer(texts.ravel())])
-    return pc.if_else(merchants != 0, fixed.cast(pa.binary()).cast(pa.string()), None)
+    offsets = np.arange(len(merchants) + 1, dtype=np.int32) * _ID_LENGTH
+    characters = _id_characters(numbers(merchants), ord(letter))
+    is_valid = np.packbits(merchants != 0, bitorder="little")
+    return pa.Array.from_buffers(pa.string(), len(merchants), list(map(pa.py_buffer, (is_valid, offsets, characters))))
+
+
+@compiled
+def _id_characters(merchants: Array, letter: int) -> Array:
+    characters = np.empty((len(merchants), _ID_LENGTH), np.uint8)
+    for row, merchant in enumerate(merchants):
+        characters[row, 0] = letter
+        for place in range(1, _ID_LENGTH):
+            characters[row, place] = _HEXADECIMAL[merchant >> 4 * (_ID_LENGTH - 1 - place) & 15]
+    return characters.ravel()

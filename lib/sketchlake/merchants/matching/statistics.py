@@ -52,8 +52,9 @@ def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Arr
 
     codes, parsed = blocks.codes_of(sample), parser().parse(sample)
     count_up(blocks.cell_keys(codes[codes >= 0]).ravel(), blocks.CROWDED_CELL)
+    has_fields = blocks.fields_of(codes, parsed) > 0
     for _ in range(blocks.SPLITS):  # each round splits the blocks that the last one found crowded
-        found = unlist(blocks.describe(sample, parsed, parser().common)["blocks"])[1]
+        found = unlist(blocks.block_lists(numbers(sample["key"]), codes, has_fields, parsed, parser().common))[1]
         is_by_phone = found & blocks.BY_PHONE > 0
         count_up(found[is_by_phone] & ~blocks.ROUTE_MASK, blocks.CROWDED_PHONE)
         count_up(found[~is_by_phone] & ~blocks.ROUTE_MASK, blocks.CROWDED_BLOCK)

@@ -3,11 +3,21 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import LANES, bits_between, inlined, kernel
 from sketchlake.merchants.matching.blocks import phone_key, site_key
-from sketchlake.merchants.matching.tiling import Text, credit_initials, credit_slips, room_for_runs, tile
+from sketchlake.merchants.matching.tiling import (
+    Span,
+    Text,
+    credit_initials,
+    credit_typos,
+    longest_common_subsequence,
+    longest_common_substring,
+    room_for_runs,
+    tile,
+)
 from sketchlake.merchants.parsing.addresses import Addresses
 from sketchlake.merchants.parsing.cleaning import LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
@@ -17,12 +27,14 @@ from sketchlake.merchants.parsing.phones import AREA_MASK, AREA_SHIFT, HOTLINE, 
 from sketchlake.merchants.parsing.regions import level_of_conflict
 from sketchlake.merchants.parsing.trades import FAMILY_BITS, HOLDS_OTHERS, SIZES
 from sketchlake.merchants.parsing.websites import HOST_SHIFT
-from sketchlake.text.symbols import IDEOGRAPH, LETTER, NUMBER, class_of
+from sketchlake.text.symbols import IDEOGRAPH, LETTER, NUMBER, Texts, class_of
 
+_FIRST_LETTER, _FIRST_IDEOGRAPH = 0x61, 0x2E80
 _SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
 _DIRECTIONS, _ORDINALS = tuple(map(ord, "东南西北甲乙丙")), tuple(map(ord, "中总分"))
 _OWN_CONTACT, _USELESS_CONTACT = 3, 12  # records that share a number or a website
 _LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # weights
+_MOST_DISHES = 4  # of a name, that are compared
 _CONTAINED = 0.85  # of a name's weight
 
 # What is added up over one record of a pair: weights of its name, and counts of symbols.
@@ -44,55 +56,97 @@ class Room(NamedTuple):
         return cls(credits[0], credits[1], room_for_runs(), np.zeros(3, _SUMS))
 
 
+@inlined
+def _span(offsets: Array, row: int, shift: int) -> Span:
+    return shift + offsets[uint64(row)], shift + offsets[uint64(row + 1)]
+
+
+@inlined
+def _edit_similarity(symbols: Array, a: Span, b: Span, room: Room) -> float:
+    """1 minus the edit distance as a share of both lengths. A substitution costs two: a deletion and an insertion."""
+    lengths = a[1] - a[0] + b[1] - b[0]
+    return 1 - (lengths - 2 * longest_common_subsequence(symbols, a, b, room.runs)) / lengths
+
+
 @kernel
-def substring_similarity(offsets: Array, text: Text, a: Array, b: Array, room: Room, out: Array) -> None:
-    """The longest common substring's share of both lengths."""
-    credits, _, runs, _ = room
+def edit_similarities(texts: Texts, a: Array, b: Array, room: Room, out: Array) -> None:
+    """For pairs of texts. It is NaN if one of them is empty."""
     for pair in range(len(a)):
-        one, other = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
-        out[pair] = 2 * tile(text, one, other, credits, runs) / (one[1] - one[0] + other[1] - other[0])
+        one, other = _span(texts.offsets, a[pair], 0), _span(texts.offsets, b[pair], 0)
+        has_both = one[0] < one[1] and other[0] < other[1]
+        out[pair] = _edit_similarity(texts.symbols, one, other, room) if has_both else np.nan
+
+
+@kernel
+def substring_similarities(texts: Texts, a: Array, b: Array, edit: Array, out: Array) -> None:
+    """The longest common substring as a share of both lengths. The `edit` similarities settle most pairs."""
+    for pair in range(len(a)):
+        if 0 < edit[pair] < 1:
+            one, other = _span(texts.offsets, a[pair], 0), _span(texts.offsets, b[pair], 0)
+            lengths = one[1] - one[0] + other[1] - other[0]
+            out[pair] = 2 * longest_common_substring(texts.symbols, one, other) / lengths
+        else:
+            out[pair] = edit[pair]
+
+
+@kernel
+def dish_similarities(firsts: Array, dishes: Texts, a: Array, b: Array, room: Room, out: Array) -> None:
+    """The edit similarity of the best pair of dishes. `firsts` tells where the dishes of each name begin."""
+    for pair in range(len(a)):
+        best = -1.0
+        for i in range(firsts[a[pair]], min(firsts[a[pair] + 1], firsts[a[pair]] + _MOST_DISHES)):
+            for j in range(firsts[b[pair]], min(firsts[b[pair] + 1], firsts[b[pair]] + _MOST_DISHES)):
+                one, other = _span(dishes.offsets, i, 0), _span(dishes.offsets, j, 0)
+                best = max(best, _edit_similarity(dishes.symbols, one, other, room))
+        out[pair] = best if best >= 0 else np.nan
 
 
 @kernel
 def screen(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: Room, passes: Array) -> None:
-    """For pairs of names: whether they have enough in common, a contact is shared, or one may hold the other."""
-    names, offsets = parsed.names, parsed.names.offsets
+    """For pairs of names: whether one may be a part of the other, they have enough in common, or share a contact."""
     for pair in range(len(a)):
         rows = (parsed.owners[a[pair]], parsed.owners[b[pair]])
         passes[pair] = (
             max(parsed.sizes[rows[0]], parsed.sizes[rows[1]]) >= HOLDS_OTHERS
+            or _have_enough_in_common(parsed.names, text, a[pair], b[pair], room)
             or _phones(parsed.line_offsets, parsed.lines, rows, common) > 0
             or _websites(parsed.sites, rows, common) > 0
         )
-        if passes[pair]:
-            continue
-        spans = (offsets[a[pair]], offsets[a[pair] + 1]), (offsets[b[pair]], offsets[b[pair] + 1])
-        _tile_names(text, spans, room.credits, room.runs)
-        for side in range(2):
-            brand = name = 0.0  # what is covered, beyond the share that is asked
-            for at in range(spans[side][0], spans[side][1]):
-                role, credit = names.roles[at], room.credits[side, at - spans[side][0]]
-                brand += names.weights[at] * (credit - _SCREENED_BRAND) * (role == BRAND)
-                name += names.weights[at] * (credit - _SCREENED_NAME) * (role in (BRAND, DISH))
-            passes[pair] |= brand >= 0 or name >= 0
 
 
-@kernel
-def _tile_names(text: Text, spans: tuple[tuple[int, int], tuple[int, int]], credits: Array, runs: Array) -> int:
+@inlined
+def _have_enough_in_common(names: Names, text: Text, a: int, b: int, room: Room) -> bool:
+    spans = _span(names.offsets, a, 0), _span(names.offsets, b, 0)
+    _tile_names(text, spans, room.credits, room.runs)
+    for side in range(2):
+        first, end = spans[side]
+        brand = name = 0.0  # the weight that is covered, minus the share that is required
+        for at in range(first, end):
+            role, weight = names.roles[uint64(at)], names.weights[uint64(at)]
+            credit = room.credits[side, uint64(at - first)]
+            brand += weight * (credit - _SCREENED_BRAND) * (role == BRAND)
+            name += weight * (credit - _SCREENED_NAME) * ((role == BRAND) | (role == DISH))
+        if brand >= 0 or name >= 0:
+            return True
+    return False
+
+
+@inlined
+def _tile_names(text: Text, spans: tuple[Span, Span], credits: Array, runs: Array) -> int:
     longest = tile(text, spans[0], spans[1], credits, runs)
     if _has_letters(text, spans[0]) and _has_letters(text, spans[1]):
-        credit_slips(text, spans[0], spans[1], credits, runs)
+        credit_typos(text, spans[0], spans[1], credits, runs)
         for side in range(2):
             credit_initials(text, spans[side], spans[1 - side], credits, side)
     return longest
 
 
-@kernel
-def _has_letters(text: Text, span: tuple[int, int]) -> bool:
-    count = 0
-    for at in range(span[0], span[1]):
-        count += class_of(text.symbols[at]) == LETTER
-    return count > 0
+@inlined
+def _has_letters(text: Text, span: Span) -> bool:
+    bits = 0
+    for first in range(span[0], span[1], LANES):
+        bits |= bits_between(text.symbols, first, span[1], _FIRST_LETTER, _FIRST_IDEOGRAPH - 1)
+    return bits != 0
 
 
 @kernel
@@ -108,11 +162,10 @@ def compare(
     for place in range(len(a)):
         pair, names = out[place], (a[place], b[place])
         rows = (parsed.owners[names[0]], parsed.owners[names[1]])
-        spans = (offsets[names[0]], offsets[names[0] + 1]), (offsets[names[1]], offsets[names[1] + 1])
+        spans = _span(offsets, names[0], 0), _span(offsets, names[1], 0)
         longest = _tile_names(text, spans, room.credits, room.runs)
         for side in range(2):
-            other = rows[1 - side]
-            address = (shift + address_offsets[other], shift + address_offsets[other + 1])
+            address = _span(address_offsets, rows[1 - side], shift)
             tile(text, spans[side], address, room.in_address, room.runs)
             room.sums[side] = room.sums[2]
             credits = room.credits[side]
@@ -129,53 +182,75 @@ def compare(
         pair.website = _websites(parsed.sites, rows, common)
 
 
-@kernel
-def _sum_name(names: Names, span: tuple[int, int], credits: Array, in_address: Array, families: int, own: Any) -> None:
-    """A part of the name that stands in the other's address, such as a mall, does not count as left."""
+@inlined
+def _sum_name(names: Names, span: Span, credits: Array, in_address: Array, families: int, own: Any) -> None:
+    """Fills `own`. A part of the name that is in the other record's address, such as a mall, does not count as left."""
     first, end = span
-    has_begun = is_inside = False
+    has_begun = is_inside = False  # whether a shared symbol has come, and a shared word for a place with parts
     word_left = 0.0
     for at in range(first, end):
-        role, weight, symbol, trade = names.roles[at], names.weights[at], names.symbols[at], names.trades[at]
-        credit, is_in_address = credits[at - first], in_address[at - first] > 0.5
-        left = 0.0 if is_in_address else weight * (1 - credit)
-        is_number, is_letter = class_of(symbol) == NUMBER, class_of(symbol) == LETTER
-        # In a list of hospitals the departments' names are common words, and yet they tell its records apart.
-        full_weight = max(weight, _LEAST_LETTER if is_letter else _LEAST_IDEOGRAPH)
-        unshared = full_weight * (1 - credit)
-        is_mark = is_number or symbol in _DIRECTIONS
-        is_mark |= is_letter and names.starts[at] and (at + 1 == end or names.starts[at + 1])
-        own.facility_left += unshared * names.is_facility[at]
+        place = uint64(at)
+        role, weight, symbol, trade = (
+            names.roles[place],
+            names.weights[place],
+            names.symbols[place],
+            names.trades[place],
+        )
+        credit = credits[uint64(at - first)]
+        is_in_address = in_address[uint64(at - first)] > 0.5
+        is_letter = class_of(symbol) == LETTER
         own.letters += is_letter
-        own.marks_left += role == NOISE and is_mark and is_letter and at == end - 1 and not credit  # Block A
-        if role == BRANCH:
-            if not credit:
-                own.sibling += 1 if is_mark or symbol in _ORDINALS else 10
-            own.branch += weight
-            own.branch_covered += weight - left
-        elif role in (BRAND, DISH):
+        if role in (BRAND, DISH):
             own.first_credit = own.first_credit if own.all else credit
             own.last_credit = credit
             own.all += weight
             own.covered += weight * credit
-            own.left += left
-            own.in_address += weight * is_in_address
-            own.brand += weight * (role == BRAND)
-            own.brand_covered += weight * credit * (role == BRAND)
-            own.brand_left += left * (role == BRAND)
-            own.dish_left += left * (role == DISH)
-            own.marks_left += is_mark and credit < 0.6
-            own.trade_left += credit < 0.6 and FAMILY_BITS[trade] & ~families != 0
-            own.inside_left += full_weight * (is_inside and credit < 1)
-            word_left = (0.0 if names.starts[at] else word_left) + unshared * (has_begun and credit < 0.6)
-            own.words_left += word_left * (not trade and (at + 1 == end or names.starts[at + 1]))
+            own.in_address += weight if is_in_address else 0
+            own.brand += weight if role == BRAND else 0
+            own.brand_covered += weight * credit if role == BRAND else 0
+        elif role == BRANCH:
+            own.branch += weight
+            own.branch_covered += weight - (0.0 if is_in_address else weight * (1 - credit))
+        if credit == 1 and role not in (BRAND, DISH):
+            continue
+
+        ends_word = at + 1 == end or names.starts[uint64(at + 1)]
+        # In a list of hospitals the names of departments are common words, and yet they tell the records apart.
+        full_weight = max(weight, _LEAST_LETTER if is_letter else _LEAST_IDEOGRAPH)
+        unshared = full_weight * (1 - credit)
+        is_mark = credit < 0.6 and (_is_mark(symbol) or (is_letter and names.starts[place] and ends_word))
+        own.facility_left += unshared if names.is_facility[place] else 0
+        if role == NOISE:
+            own.marks_left += is_mark and is_letter and at == end - 1 and not credit  # as in "Block A"
+        elif role == BRANCH and not credit:
+            own.sibling += 1 if is_mark or symbol in _ORDINALS else 10
+        elif role in (BRAND, DISH):
+            if credit < 1:
+                left = 0.0 if is_in_address else weight * (1 - credit)
+                own.left += left
+                own.brand_left += left if role == BRAND else 0
+                own.dish_left += left if role == DISH else 0
+                own.marks_left += is_mark
+                own.trade_left += (credit < 0.6) & (FAMILY_BITS[np.uint8(trade)] & ~families != 0)
+                own.inside_left += full_weight if is_inside else 0
+            word_left = (0.0 if names.starts[place] else word_left) + (unshared if has_begun & (credit < 0.6) else 0)
+            own.words_left += word_left if ends_word & (trade == 0) else 0
             has_begun |= credit > 0.6
-            is_inside |= credit > 0.6 and SIZES[trade] > 0
-            own.head_left += unshared * (not has_begun)
+            is_inside |= (credit > 0.6) & (SIZES[np.uint8(trade)] > 0)
+            own.head_left += 0 if has_begun else unshared
             own.tail_left = 0 if credit > 0.6 else own.tail_left + unshared
 
 
-@kernel
+@inlined
+def _is_mark(symbol: int) -> bool:
+    """Whether it is a number or a direction. Such a symbol tells two places with the same name apart."""
+    found = class_of(symbol) == NUMBER
+    for direction in _DIRECTIONS:
+        found |= symbol == direction
+    return found
+
+
+@inlined
 def _of_names(one: Any, other: Any, longest: int, length: int, pair: Any) -> None:
     pair.name_shared = min(one.covered, other.covered)
     pair.name_covered_less, pair.name_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
@@ -203,7 +278,7 @@ def _of_names(one: Any, other: Any, longest: int, length: int, pair: Any) -> Non
     pair.sibling_branches = one.sibling == other.sibling == 1  # 东方1店 and 东方2店
 
 
-@kernel
+@inlined
 def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> None:
     """The host is the one that the other names, or else the larger kind of place, or else the shorter name."""
     is_named = max(one.covered, one.in_address) >= _CONTAINED * one.all
@@ -218,19 +293,19 @@ def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> Non
     pair.part_in_name = part.covered / part.all
 
 
-@kernel
+@inlined
 def _in_order(one: float, other: float) -> tuple[float, float]:
     """The lesser and the greater. A share of nothing is NaN, and comes last."""
     return (other, one) if np.isnan(one) or other < one else (one, other)
 
 
-@kernel
+@inlined
 def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int, int], room: Room, pair: Any) -> None:
     a, b = rows
     offsets, towns = addresses.offsets, addresses.towns
     pair.address_region_conflict = level_of_conflict(addresses.regions[a], addresses.regions[b])
     pair.towns_differ = towns[a] != 0 and towns[b] != 0 and towns[a] != towns[b]
-    spans = (shift + offsets[a], shift + offsets[a + 1]), (shift + offsets[b], shift + offsets[b + 1])
+    spans = _span(offsets, a, shift), _span(offsets, b, shift)
     if spans[0][0] == spans[0][1] or spans[1][0] == spans[1][1]:
         return
     longest = tile(text, spans[0], spans[1], room.credits, room.runs)
@@ -250,7 +325,7 @@ def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int,
     pair.towns_differ = pair.towns_differ or min(one.town_left, other.town_left) >= 2
 
 
-@kernel
+@inlined
 def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> None:
     """A town may be any word of letters beside the road, or the ideographs that come before the first number."""
     first, end = addresses.offsets[row], addresses.offsets[row + 1]
@@ -258,21 +333,21 @@ def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> No
     is_past_house_number, is_past_a_number, unshared_letters = addresses.numbers[row] < 0, False, 0
     own.all = end - first
     for at in range(first, end):
-        symbol, credit = addresses.symbols[at], credits[at - first]
+        symbol, credit = addresses.symbols[uint64(at)], credits[uint64(at - first)]
         own.covered += credit
-        unshared_letters = (0 if addresses.starts[at] else unshared_letters) + (not credit)
+        unshared_letters = (0 if addresses.starts[uint64(at)] else unshared_letters) + (not credit)
         if class_of(symbol) == NUMBER:
-            own.numbers_shared += is_past_house_number and credit > 0
-            own.numbers_left += is_past_house_number and credit == 0
+            own.numbers_shared += is_past_house_number & (credit > 0)
+            own.numbers_left += is_past_house_number & (credit == 0)
             is_past_house_number |= symbol & 0xFFFF == addresses.numbers[row] & 0xFFFF
             is_past_a_number = True
         elif class_of(symbol) == IDEOGRAPH:
-            own.town_left += credit < 0.6 and at < road_end and not is_past_a_number
+            own.town_left += (credit < 0.6) & (at < road_end) & (not is_past_a_number)
         elif not road_start <= at < road_end:
             own.town_left += 2 * (unshared_letters == 4)
 
 
-@kernel
+@inlined
 def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float:
     """As `_phones` does. Two pages of one host say nothing."""
     one, other = sites[rows[0]], sites[rows[1]]
@@ -284,7 +359,7 @@ def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float
     return _OWN_CONTACT / max(sharers, _OWN_CONTACT) if one == other and sharers < _USELESS_CONTACT else np.nan
 
 
-@kernel
+@inlined
 def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
     """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import uint8, uint64
 
-from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.buffers import Array, unpack
+from sketchlake.arrays.processor import compiled, inlined, kernel
 from sketchlake.merchants.parsing.cleaning import clean, place_of
 from sketchlake.merchants.parsing.lexicon import FULL_REGION, code_of, kind_of, region_at
 from sketchlake.merchants.parsing.names import SYMBOL_BITS, is_road_name
@@ -70,8 +71,34 @@ def _vocabulary() -> _Vocabulary:
     return _Vocabulary(*(np.sort(hashes(clean(pa.array(words.split())))) for words in lists))
 
 
+def _with_separate_road_words(texts: pa.Array) -> pa.Array:
+    """Lindenstraße becomes Linden straße. The pattern is slow, so it runs only on texts with two letters in a row."""
+    has_letters = _has_two_letters(*unpack(texts))
+    if not has_letters.any():
+        return texts
+    separated = pc.replace_substring_regex(texts.filter(has_letters), _JOINED_ROAD_WORDS, r"\1 \2")
+    return pc.replace_with_mask(texts, has_letters, separated)
+
+
+@compiled
+def _has_two_letters(offsets: Array, data: Array) -> Array:
+    found = np.zeros(len(offsets) - 1, np.bool_)
+    row = 0
+    for at in range(uint64(offsets[0] + 1), uint64(offsets[-1])):
+        if _is_ascii_letter(data[at - uint64(1)]) & _is_ascii_letter(data[at]):
+            while offsets[row + 1] <= at:
+                row += 1
+            found[row] = True
+    return found
+
+
+@inlined
+def _is_ascii_letter(byte: int) -> bool:
+    return uint8((byte | 0x20) - 0x61) < 26
+
+
 def parse_addresses(given: pa.Array, lexicon: Array) -> Addresses:
-    texts = clean(pc.replace_substring_regex(given, _JOINED_ROAD_WORDS, r"\1 \2"))
+    texts = clean(_with_separate_road_words(given))
     size, count = len(texts.symbols) + 1, len(texts.offsets) - 1
     out = Addresses(
         offsets=np.zeros(count + 1, np.int64),
@@ -116,12 +143,12 @@ def _parse(texts: Texts, lexicon: Array, vocabulary: _Vocabulary, out: Addresses
         out.offsets[row + 1] = at
 
 
-@kernel
+@inlined
 def _is_distance(text: Array, place: int) -> bool:
     return place + 1 < len(text) and text[place + 1] == _METRES
 
 
-@kernel
+@inlined
 def _is_vague(text: Array, road_end: int, near_words: Array) -> bool:
     """Of an address without a house number: nothing follows its road, or it says "near" or a distance."""
     word = 0
@@ -135,7 +162,7 @@ def _is_vague(text: Array, road_end: int, near_words: Array) -> bool:
     return len(text) - road_end <= 1
 
 
-@kernel
+@inlined
 def _block(text: Array) -> tuple[int, int, int, int]:
     """As Japan and Korea number blocks: in 神南1丁目2番3号 and 神南1-2-3, the road is 神南1, and the number 2003."""
     for first in range(2, len(text)):
@@ -153,7 +180,7 @@ def _block(text: Array) -> tuple[int, int, int, int]:
     return 0, 0, 0, -1
 
 
-@kernel
+@inlined
 def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int, int]:
     """A code, district and town, and where the rest starts. Only the front is read, so no road is taken for one."""
     code = district = town = count = at = 0
@@ -177,7 +204,7 @@ def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int,
     return code, district, town, at
 
 
-@kernel
+@inlined
 def _town_end(text: Array, start: int) -> int:
     """Past a name that ends in 街道, 镇, 乡 or 开发区, which no package lists."""
     for at in range(start + 1, min(start + _LONGEST_TOWN + 1, len(text))):
@@ -191,7 +218,7 @@ def _town_end(text: Array, start: int) -> int:
     return start
 
 
-@kernel
+@inlined
 def _chinese_road(text: Array) -> tuple[int, int, int, int]:
     """The first road that has a number, or else the first: its start, end and hash, and the number's place."""
     start = end = road = 0
@@ -251,6 +278,6 @@ def _latin_road(text: Array, vocabulary: _Vocabulary, number: int) -> tuple[int,
     return start, max(end, road_end), hash_of(text, start, end), first_number if first_number >= 0 else number
 
 
-@kernel
+@inlined
 def _is_among(ordered: Array, key: int) -> bool:
     return ordered[place_of(ordered, key)] == key

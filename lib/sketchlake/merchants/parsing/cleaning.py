@@ -11,12 +11,11 @@ from importlib import resources
 import numpy as np
 import opencc
 import pyarrow as pa
-import pyarrow.compute as pc
 from anyascii import anyascii
+from numba import int64, uint64
 
-from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import numbers
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.buffers import Array, unpack
+from sketchlake.arrays.processor import compiled, inlined, kernel
 from sketchlake.text.symbols import (
     BREAK,
     CLOSE,
@@ -43,7 +42,9 @@ _NUMERALS = {
     numeral: value for row in ("〇一二三四五六七八九十", "零壹贰叁肆五六柒捌玖十") for value, numeral in enumerate(row)
 }
 _MARKS = dict.fromkeys(",@|", ",") | dict.fromkeys("'`\u2018\u2019", "") | {"#": "#", "&": " "}
-_FORMS = np.zeros((0x110000, 1 + _WIDEST), np.int32)  # for each character met so far: 1 + a length, and its form
+_LAST_CHARACTER = 0x10FFFF
+# A row for each character: 1 + the length of its cleaned form, and then that form. It is filled on first use.
+_FORMS = np.zeros((_LAST_CHARACTER + 1, 1 + _WIDEST), np.int32)
 
 
 def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
@@ -66,15 +67,15 @@ def word_list(name: str) -> list[str]:
 
 
 def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
-    texts = pc.utf8_slice_codeunits(texts.cast(pa.large_string()).fill_null(""), 0, LONGEST)
-    whole = pc.binary_join(pa.LargeListArray.from_arrays([0, len(texts)], texts), pa.scalar("", pa.large_string()))
-    characters = np.frombuffer(whole[0].as_py().encode("utf-32-le"), np.int32)
-    for new in np.flatnonzero(np.bincount(_unmet(characters, _FORMS))).tolist():
+    offsets, data = unpack(texts.cast(pa.string()).fill_null("") if texts.null_count else texts)
+    raw = Texts(np.zeros(len(offsets), np.int64), np.empty(offsets[-1] - offsets[0], np.int32))
+    has_new_characters = _decode(offsets, data, _FORMS, raw)
+    characters = raw.symbols[: raw.offsets[-1]]
+    for new in np.unique(characters[_FORMS[characters, 0] == 0]).tolist() if has_new_characters else ():
         form = _form(chr(new))[:_WIDEST]
         _FORMS[new, 1 : 1 + len(form)] = form
         _FORMS[new, 0] = 1 + len(form)
     long_forms = _abbreviations() if abbreviates else (np.zeros(1, np.int64), np.zeros((1, 8), np.int32))
-    raw = Texts(offsets_of(numbers(pc.utf8_length(texts))), characters)
     out = Texts(
         np.zeros(len(texts) + 1, np.int64),
         np.empty(min(_WIDEST * len(characters), LONGEST * len(texts)) + 8 * LONGEST, np.int32),
@@ -83,9 +84,50 @@ def clean(texts: pa.Array, abbreviates: bool = True) -> Texts:
     return Texts(out.offsets, out.symbols[: out.offsets[-1]])
 
 
+@kernel
+def _decode(offsets: Array, data: Array, forms: Array, out: Texts) -> bool:
+    """Decodes the first LONGEST characters of each UTF-8 text. Returns whether any character has no form yet."""
+    count = 0
+    has_new = False
+    for row in range(len(offsets) - 1):
+        at = offsets[row]
+        most = count + LONGEST
+        while at < offsets[row + 1] and count < most:
+            character, at = _character_at(data, at)
+            has_new |= forms[uint64(character), 0] == 0
+            out.symbols[uint64(count)] = character
+            count += 1
+        out.offsets[row + 1] = count
+    return has_new
+
+
+def first_characters(texts: pa.Array) -> Array:
+    """The code of the first character of each text, or 0 for an empty text."""
+    return _first_characters(*unpack(texts))
+
+
 @compiled
-def _unmet(characters: Array, forms: Array) -> Array:
-    return np.array([character for character in characters if not forms[character, 0]], np.int64)
+def _first_characters(offsets: Array, data: Array) -> Array:
+    characters = np.zeros(len(offsets) - 1, np.int32)
+    for row in range(len(characters)):
+        if offsets[row] < offsets[row + 1]:
+            characters[row] = _character_at(data, offsets[row])[0]
+    return characters
+
+
+@inlined
+def _character_at(data: Array, at: int) -> tuple[int, int]:
+    """The character that starts here in valid UTF-8, and where the next one starts."""
+    first = int64(data[uint64(at)])
+    if first < 0x80:
+        return first, at + 1
+    second = int64(data[uint64(at + 1)] & 0x3F)
+    if first < 0xE0:
+        return (first & 0x1F) << 6 | second, at + 2
+    third = int64(data[uint64(at + 2)] & 0x3F)
+    if first < 0xF0:
+        return (first & 0x0F) << 12 | second << 6 | third, at + 3
+    return min((first & 0x07) << 18 | second << 12 | third << 6 | data[uint64(at + 3)] & 0x3F, _LAST_CHARACTER), at + 4
 
 
 @functools.cache
@@ -133,7 +175,7 @@ def _abbreviations() -> tuple[Array, Array]:
     return np.sort(keys), forms[np.argsort(keys)]
 
 
-@kernel
+@inlined
 def place_of(ordered: Array, key: int) -> int:
     """Where a key is among ordered ones, if it is. There must be one at least."""
     low, high = 0, len(ordered) - 1
@@ -148,22 +190,27 @@ def _clean(raw: Texts, forms: Array, long: Array, short: Array, plain: Array, cl
     (offsets, characters), (starts, out), count = raw, cleaned, 0
     for row in range(len(offsets) - 1):
         length = 0
-        for place in range(offsets[row], offsets[row + 1]):
-            for part in range(1, forms[characters[place], 0]):
-                plain[length] = forms[characters[place], part]
-                length += 1
+        for place in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            character = uint64(characters[place])
+            for part in range(_WIDEST):  # a fixed length is copied without a loop
+                plain[uint64(length + part)] = forms[character, 1 + part]
+            length += forms[character, 0] - 1
         plain[length] = 0
         count = min(_join(plain, length, long, short, out, count), starts[row] + LONGEST)
         starts[row + 1] = count
 
 
-@kernel
+@inlined
 def _join(plain: Array, length: int, long: Array, short: Array, out: Array, count: int) -> int:
     """Makes numbers of digits and numerals, abbreviates words, and leaves one space between them."""
     first, at = count, 0
     while at < length:
-        symbol, end = plain[at], at + 1
-        if _ZERO <= symbol <= _ZERO + 9 or symbol < SPACE:
+        symbol = plain[uint64(at)]
+        end = at + 1
+        if class_of(symbol) >= IDEOGRAPH:
+            out[uint64(count)] = symbol
+            count += 1
+        elif _ZERO <= symbol <= _ZERO + 9 or symbol < SPACE:
             value, end = _number(plain, at)
             out[count] = FIRST_NUMBER + value % NUMBERS
             count += 1
@@ -187,7 +234,7 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
     return count - (count > first and out[count - 1] == SPACE)
 
 
-@kernel
+@inlined
 def _number(plain: Array, start: int) -> tuple[int, int]:
     """The value and the end of a run of digits, or of a short run of numerals: 十八, 二十一, 一〇一."""
     value, at = 0, start

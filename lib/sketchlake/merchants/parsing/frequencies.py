@@ -1,16 +1,21 @@
-"""How common a word, phone, block or cell is among all records: a hash table that holds only the common ones."""
+"""How common a word, phone, block or cell is among all records. The table holds only the common ones.
+
+Most keys that are looked up are not common. A small filter of bits says so without a read of the large table.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numba import float32, uint64
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.processor import compiled, inlined
 
 
 class Frequencies(NamedTuple):
-    keys: Array  # 0 in an empty slot
+    keys: Array  # a hash table, with 0 in an empty slot
     values: Array
+    filter: Array  # bytes, in which each key has set one bit
 
     def entries(self) -> tuple[Array, Array]:
         return self.keys[self.keys != 0], self.values[self.keys != 0]
@@ -19,24 +24,28 @@ class Frequencies(NamedTuple):
 @compiled
 def frequencies(keys: Array, values: Array) -> Frequencies:
     size = 16
-    while size < 4 * len(keys):
+    while size < 2 * len(keys):
         size *= 2
-    table = Frequencies(np.zeros(size, np.int64), np.zeros(size, np.float32))
-    for place in range(len(keys)):
-        slot = _slot(table.keys, keys[place])
-        table.keys[slot], table.values[slot] = keys[place], values[place]
+    table = Frequencies(np.zeros(size, np.int64), np.zeros(size, np.float32), np.zeros(size, np.uint8))
+    for place, key in enumerate(keys):
+        slot = _slot(table.keys, key)
+        table.keys[slot] = key
+        table.values[slot] = values[place]
+        table.filter[key >> 35 & size - 1] |= 1 << (key >> 32 & 7)
     return table
 
 
-@kernel
+@inlined
 def _slot(keys: Array, key: int) -> int:
     slot = key >> 8 & len(keys) - 1
-    while keys[slot] and keys[slot] != key:
+    while keys[uint64(slot)] and keys[uint64(slot)] != key:
         slot = slot + 1 & len(keys) - 1
     return slot
 
 
-@kernel
+@inlined
 def frequency(table: Frequencies, key: int) -> float:
     """0 for a key that is not common."""
-    return table.values[_slot(table.keys, key)]
+    if table.filter[uint64(key >> 35 & len(table.filter) - 1)] >> (key >> 32 & 7) & 1:
+        return table.values[uint64(_slot(table.keys, key))]
+    return float32(0)

@@ -10,7 +10,7 @@ from cleanco.termdata import terms_by_country
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.disk_cache import cached_on_disk
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import inlined
 from sketchlake.merchants.parsing.cleaning import clean, word_lines, word_list
 from sketchlake.merchants.parsing.regions import regions
 from sketchlake.merchants.parsing.trades import SIZES, TRADE_NUMBERS
@@ -82,17 +82,17 @@ def lexicon(own: OwnWords) -> Array:
     return word_table(clean(words["word"].combine_chunks()), frequencies, kinds + 8 * codes)
 
 
-@kernel
+@inlined
 def kind_of(table: Array, slot: int) -> int:
     return table[slot].meaning & 7 if slot >= 0 else OTHER
 
 
-@kernel
+@inlined
 def code_of(table: Array, slot: int) -> int:
     return table[slot].meaning >> 3 if slot >= 0 else 0
 
 
-@kernel
+@inlined
 def region_at(table: Array, symbols: Array, start: int, stop: int) -> tuple[int, int]:
     """The end and the slot of the longest region's name that starts here, or the start and -1."""
     key, end, found = 0, start, -1

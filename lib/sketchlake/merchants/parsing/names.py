@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of
 from sketchlake.arrays.keys import positions
-from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.arrays.processor import compiled, inlined, kernel
 from sketchlake.merchants.parsing import lexicon as kinds
 from sketchlake.merchants.parsing.cleaning import DASH, LONGEST
 from sketchlake.merchants.parsing.frequencies import Frequencies, frequency
@@ -14,7 +15,7 @@ from sketchlake.merchants.parsing.lexicon import code_of, kind_of
 from sketchlake.merchants.parsing.spelling import latin_letters
 from sketchlake.merchants.parsing.trades import TRADE_NUMBERS
 from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN, Texts, class_of, extend, hash_of
-from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, room_for_words
+from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, prefetch_words, room_for_words
 
 REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
 LATER = 1  # extends a word's key to that of its count after a name's first word, where brands are rare
@@ -98,6 +99,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
     at = 0
     for row in range(len(out.regions)):
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
+        prefetch_words(lexicon, texts.symbols, texts.offsets[row + 1], texts.offsets[min(row + 2, len(out.regions))])
         cut(lexicon, text, words)
         # A bracket in front is a slogan if the rest has a brand, and else it is the brand.
         slogan_end = _bracket_end(text, np.int64(0)) if len(text) and text[0] == OPEN else 0
@@ -136,7 +138,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
         out.offsets[row + 1] = at
 
 
-@kernel
+@inlined
 def _bracket_end(text: Array, start: int) -> int:
     """Past the bracket that closes the one at the start, or the start if none does."""
     for place in range(start, len(text)):
@@ -145,7 +147,7 @@ def _bracket_end(text: Array, start: int) -> int:
     return start
 
 
-@kernel
+@inlined
 def _has_promotion(start: int, stop: int, words: Words, lexicon: Array) -> bool:
     while start < stop:
         slot = words.slots[start]
@@ -155,16 +157,17 @@ def _has_promotion(start: int, stop: int, words: Words, lexicon: Array) -> bool:
     return False
 
 
-@kernel
+@inlined
 def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common: Frequencies) -> float:
     share = max(frequency(common, hash_of(text, start, end)), _PRIORS[kind_of(lexicon, slot)], _RAREST)
     if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # a name has about four words
         share = max(share, min(4 * np.exp(lexicon[slot].log_frequency) / TOTAL_FREQUENCY, 0.005))
-    rarity, length = np.log(min(share, 0.5)) / np.log(_RAREST), end - start
+    rarity = np.log(min(share, 0.5)) / np.log(_RAREST) if share > _RAREST else 1.0
+    length = end - start
     return rarity * min(2, 0.6 * length) / length if class_of(text[start]) == LETTER else rarity
 
 
-@kernel
+@inlined
 def _assign_roles(
     text: Array, slogan_end: int, words: Words, lexicon: Array, common: Frequencies, roles: Array
 ) -> tuple[int, int]:
@@ -211,7 +214,7 @@ def _assign_roles(
     return region, LISTED if is_listed else OWN if brand else GENERIC
 
 
-@kernel
+@inlined
 def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_dish: bool, common: Frequencies) -> int:
     is_ideograph = class_of(text[start]) == IDEOGRAPH
     if kind == kinds.BRAND:
@@ -228,7 +231,7 @@ def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_
     return DISH if is_common and brand >= 2 else BRAND
 
 
-@kernel
+@inlined
 def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, roles: Array) -> None:
     """In 海底捞火锅西二旗店, what follows the last known word is a branch, since it ends in 店."""
     last = len(text) - 1
@@ -242,7 +245,7 @@ def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, role
                 roles[place] = DROPPED if is_idle else BRANCH
 
 
-@kernel
+@inlined
 def is_road_name(text: Array, end: int) -> bool:
     """Whether the region's name that ends here only names a road, as in 陕西南路."""
     end += end < len(text) and text[end] in _DIRECTIONS
@@ -255,15 +258,27 @@ def part(names: Names, roles: int) -> Texts:
     """The symbols whose role's bit is set."""
     offsets, symbols, at = np.zeros(len(names.offsets), np.int64), np.empty(len(names.symbols) + 1, np.int32), 0
     for row in range(len(offsets) - 1):
-        for place in range(names.offsets[row], names.offsets[row + 1]):
-            symbols[at] = names.symbols[place]
+        for place in range(uint64(names.offsets[row]), uint64(names.offsets[row + 1])):
+            symbols[uint64(at)] = names.symbols[place]
             at += roles >> names.roles[place] & 1
         offsets[row + 1] = at
     return Texts(offsets, symbols[:at])
 
 
-def words_of(names: Names, wanted: Array) -> tuple[Array, Texts]:
-    """The words whose symbols are wanted, and where each name's begin among them."""
-    symbols, starts = names.symbols[wanted], np.flatnonzero(names.starts[wanted])
-    firsts = np.append(0, np.cumsum(names.starts & wanted))[names.offsets]
-    return firsts, Texts(np.append(starts, len(symbols)), symbols)
+@compiled
+def words_of(names: Names, role: int) -> tuple[Array, Texts]:
+    """Where the words of each name begin among the words with this role, and those words."""
+    firsts = np.zeros(len(names.offsets), np.int64)
+    offsets = np.empty(len(names.symbols) + 1, np.int64)
+    symbols = np.empty(len(names.symbols) + 1, np.int32)
+    words = at = 0
+    for row in range(len(firsts) - 1):
+        for place in range(uint64(names.offsets[row]), uint64(names.offsets[row + 1])):
+            is_wanted = names.roles[place] == role
+            offsets[uint64(words)] = at
+            symbols[uint64(at)] = names.symbols[place]
+            words += is_wanted & names.starts[place]
+            at += is_wanted
+        firsts[row + 1] = words
+    offsets[words] = at
+    return firsts, Texts(offsets[: words + 1], symbols[:at])

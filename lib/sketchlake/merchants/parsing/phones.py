@@ -5,15 +5,17 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import phonenumbers
 import pyarrow as pa
-import pyarrow.compute as pc
 from phonenumbers import PhoneNumberType
 
-from sketchlake.arrays.buffers import Array, as_mask, offsets_of
+from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.keys import dense_ids, group
+from sketchlake.merchants.parsing import plain_phones
+from sketchlake.merchants.parsing.plain_phones import MOST_DIGITS, MOST_NUMBERS
 
 LANDLINE, MOBILE, HOTLINE = range(3)
 KIND_NAMES = ("landline", "mobile", "hotline")
@@ -21,7 +23,9 @@ KIND_NAMES = ("landline", "mobile", "hotline")
 AREA_SHIFT, KIND_SHIFT = 44, 60
 LOCAL_MASK, AREA_MASK = (1 << AREA_SHIFT) - 1, (1 << KIND_SHIFT - AREA_SHIFT) - 1
 
-_MOST_NUMBERS, _LEAST_DIGITS, _MOST_DIGITS, _LONGEST_EXTENSION = 8, 5, 17, 6
+_LEAST_DIGITS = 5
+_LONGEST_EXTENSION = 6
+_POWERS = 10 ** np.arange(MOST_DIGITS + 1)
 _GROUPS = re.compile(r"([^\d+]*)(\+?)[ (]*(\d+)", re.ASCII)
 _JOINS, _EXTENDS = re.compile(r"[-\s().\u2010-\u2015]*"), re.compile(r"\W*(-|转|轉|分机|#|x|ext\.?)\W*", re.IGNORECASE)
 _DUMMY = re.compile(r"^(\d{0,3}(0{7,}|1{7,})|0?12345678?9?0?|\d{3}12345678|0+)$")
@@ -53,35 +57,39 @@ def _shape(head: str, length: int, country: str) -> _Shape | None:
 
 def _shape_of(digits: str, country: str) -> _Shape | None:
     length = len(digits)
-    return _shape(digits[: max(3, length - 7)], length, country) if 7 <= length <= _MOST_DIGITS else None
+    return _shape(digits[: max(3, length - 7)], length, country) if 7 <= length <= MOST_DIGITS else None
 
 
 def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]:
     """Each number's digits, shape and extension. Groups of digits join until they make a valid number."""
     digits, shape, extension = "", None, ""
-    for gap, plus, group in _GROUPS.findall(field):
+    for gap, plus, run in _GROUPS.findall(field):
         is_whole, is_joined = bool(shape) or len(digits) >= 7, bool(_JOINS.fullmatch(gap))
         # Some countries' numbers have many lengths, so a valid one may yet go on.
-        goes_on = is_joined and not (plus or extension) and len(digits) < 9 and _shape_of(digits + group, country)
-        may_extend = is_whole and not (goes_on or extension) and len(group) <= _LONGEST_EXTENSION
-        if may_extend and _EXTENDS.fullmatch(gap) and (shape or not _shape_of(digits + group, country)):
-            extension = group
+        goes_on = is_joined and not (plus or extension) and len(digits) < 9 and _shape_of(digits + run, country)
+        may_extend = is_whole and not (goes_on or extension) and len(run) <= _LONGEST_EXTENSION
+        if may_extend and _EXTENDS.fullmatch(gap) and (shape or not _shape_of(digits + run, country)):
+            extension = run
             continue
-        is_next = shape or plus or extension or (is_whole and len(group) >= 7)
+        is_next = shape or plus or extension or (is_whole and len(run) >= 7)
         if digits and not goes_on and (is_next or (len(digits) >= _LEAST_DIGITS and not is_joined)):
             yield digits, shape, extension
             digits = extension = ""
-        digits += plus + group
+        digits += plus + run
         shape = _shape_of(digits, country)
     yield digits, shape, extension
+
+
+def _line(kind: Any, area: Any, local: Any) -> Any:
+    return kind << KIND_SHIFT | (area & AREA_MASK) << AREA_SHIFT | local & LOCAL_MASK
 
 
 def phone_numbers(field: str, country: str) -> dict[int, str]:
     """Each line, with its text: as E.164 if the number is whole, and else as its digits."""
     found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
     lines: dict[int, str] = {}
-    for digits, shape, extension in found[:_MOST_NUMBERS]:
-        if not _LEAST_DIGITS <= len(digits) <= _MOST_DIGITS or _DUMMY.fullmatch(digits):
+    for digits, shape, extension in found[:MOST_NUMBERS]:
+        if not _LEAST_DIGITS <= len(digits) <= MOST_DIGITS or _DUMMY.fullmatch(digits):
             continue
         area, kind, local, text = 0, HOTLINE if len(digits) == _LEAST_DIGITS else LANDLINE, int(digits), digits
         if shape:
@@ -90,51 +98,44 @@ def phone_numbers(field: str, country: str) -> dict[int, str]:
             text = f"+{shape.country}{national}"
         if extension and kind == HOTLINE:  # a platform gives each shop its own extension
             kind, local = LANDLINE, local + (zlib.crc32(extension.encode()) << 12)
-        line = kind << KIND_SHIFT | (area & AREA_MASK) << AREA_SHIFT | local & LOCAL_MASK
-        lines.setdefault(line, f"{text} x{extension}" if extension else text)
+        lines.setdefault(_line(kind, area, local), f"{text} x{extension}" if extension else text)
     return lines
 
 
-def _single_numbers(fields: pa.Array, country: str) -> tuple[Array, Array, pa.Array]:
-    """Most fields are one number in digits, which needs no loop over them: their places, lines and texts."""
-    digits = pc.replace_substring(fields, "-", "", max_replacements=1)
-    is_plain = as_mask(pc.match_substring_regex(digits, rf"^[0-9]{{7,{_MOST_DIGITS}}}$"))
-    places = np.flatnonzero(is_plain & ~as_mask(pc.match_substring_regex(digits, _DUMMY.pattern)))
-    digits = digits.take(places)
-    values, lengths = digits.cast(pa.int64()).to_numpy(), pc.utf8_length(digits).to_numpy().astype(np.int64)
-    heads = values // 10 ** np.minimum(7, lengths - 3) * 32 + lengths
-    _, firsts, kinds = np.unique(heads, return_index=True, return_inverse=True)
-    unknown = _Shape(0, 0, 0, LANDLINE)
-    shapes = [_shape_of(text, country) or unknown for text in digits.take(firsts).to_pylist()]
-    codes, length, area_length, kind = np.array(shapes, np.int64).reshape(-1, 4)[kinds].T
-    # Digits round a dash that make no valid number may be a number and its extension.
-    is_single = (codes > 0) | as_mask(pc.equal(digits, fields.take(places)))
-    length = np.where(codes > 0, length, lengths)
-    area, local = np.divmod(values % 10**length, 10 ** (length - area_length))
-    texts = digits
-    for code, size in set(zip(codes[firsts].tolist(), length[firsts].tolist(), strict=True)):
-        if code:
-            whole = pc.utf8_replace_slice(pc.utf8_slice_codeunits(digits, -size), 0, 0, f"+{code}")
-            texts = pc.if_else((codes == code) & (length == size), whole, texts)
-    lines = kind << KIND_SHIFT | (area & AREA_MASK) << AREA_SHIFT | local & LOCAL_MASK
-    return places[is_single], lines[is_single], texts.filter(is_single)
+def parse_phones(fields: pa.Array, country: str, with_texts: bool = True) -> dict[str, pa.Array]:
+    """The columns `lines` and `phones`: what `phone_numbers` gives for each field.
+
+    Most fields hold only digits, with at most one dash in each number. Compiled code parses those fields.
+    """
+    plain = plain_phones.find_numbers(fields)
+    kinds, firsts = dense_ids(plain.values // _POWERS[np.minimum(7, plain.lengths - 3)] * 32 + plain.lengths)
+    examples = zip(plain.values[firsts].tolist(), plain.lengths[firsts].tolist(), strict=True)
+    shapes = [
+        _shape_of(str(value).zfill(length), country) or _Shape(0, length, 0, LANDLINE) for value, length in examples
+    ]
+    codes, lengths, area_lengths, line_kinds = np.array(shapes, np.int64).reshape(-1, 4).T.take(kinds, axis=1)
+    areas, local_numbers = np.divmod(plain.values % _POWERS[lengths], _POWERS[lengths - area_lengths])
+    lines = _line(line_kinds, areas, local_numbers)
+
+    is_other = plain.is_other_field
+    is_other[plain.rows[plain.has_dash & (codes == 0)]] = True  # It may be a number and its extension.
+    is_other[plain_phones.rows_with_repeats(plain.rows, lines)] = True
+    is_plain = ~is_other[plain.rows]
+    other_rows, other_lines, other_texts = _parse_each(fields, np.flatnonzero(is_other), country)
+    order, offsets = group(np.append(plain.rows[is_plain], other_rows), len(fields))
+    items = {"lines": pa.array(np.append(lines[is_plain], other_lines))}
+    if with_texts:
+        texts = plain_phones.texts(codes[is_plain], plain.values[is_plain], lengths[is_plain])
+        items["phones"] = pa.concat_arrays([texts, other_texts])
+    offsets = offsets.astype(np.int32)
+    return {name: pa.ListArray.from_arrays(offsets, values.take(order)) for name, values in items.items()}
 
 
-def parse_phones(fields: pa.Array, country: str) -> dict[str, pa.Array]:
-    """The columns `lines` and `phones`."""
-    distinct = fields.fill_null("").dictionary_encode()
-    singles, single_lines, single_texts = _single_numbers(distinct.dictionary, country)
-    others = np.delete(np.arange(len(distinct.dictionary)), singles)
-    found = [phone_numbers(field, country) for field in distinct.dictionary.take(others).to_pylist()]
-    sizes = np.append(np.ones(len(singles), np.int64), np.fromiter(map(len, found), np.int64, len(found)))
-    items = {
-        "lines": pa.array(np.append(single_lines, np.array([line for each in found for line in each], np.int64))),
-        "phones": pa.concat_arrays(
-            [single_texts, pa.array([text for each in found for text in each.values()], pa.string())]
-        ),
-    }
-    offsets, rows = (
-        offsets_of(sizes).astype(np.int32),
-        np.argsort(np.append(singles, others))[distinct.indices.to_numpy()],
-    )
-    return {name: pa.ListArray.from_arrays(offsets, values).take(rows) for name, values in items.items()}
+def _parse_each(fields: pa.Array, rows: Array, country: str) -> tuple[Array, Array, pa.Array]:
+    """The row, the line and the text of each number in these rows."""
+    given = fields.take(rows).to_pylist()
+    parsed = {field: phone_numbers(field, country) for field in set(given)}
+    found = [parsed[field] for field in given]
+    lines = np.array([line for each in found for line in each], np.int64)
+    texts = pa.array([text for each in found for text in each.values()], pa.string())
+    return np.repeat(rows, np.fromiter(map(len, found), np.int64, len(found))), lines, texts

@@ -5,6 +5,7 @@ from anyascii import anyascii
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.disk_cache import cached_on_disk
+from sketchlake.arrays.processor import compiled
 
 _HAN, _KANA, _HANGUL = range(0x4E00, 0xA000), range(0x3041, 0x30FB), range(0xAC00, 0xD7A4)
 _LONGEST_SYLLABLE = 8
@@ -27,7 +28,15 @@ def latin_letters() -> Array:
 
 def sounds(symbols: Array) -> Array:
     """For each Han character a number that its homophones share, and for any other symbol itself."""
-    return _sounds().take(symbols)
+    return _looked_up(_sounds(), symbols)
+
+
+@compiled
+def _looked_up(table: Array, symbols: Array) -> Array:
+    found = np.empty(len(symbols), np.int32)
+    for place, symbol in enumerate(symbols):
+        found[place] = table[np.uint32(symbol)]
+    return found
 
 
 @cached_on_disk

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint8, uint64
 
 from sketchlake.arrays.buffers import Array
+from sketchlake.arrays.processor import compiled
 
 
 class Trade(NamedTuple):
@@ -66,12 +68,17 @@ class Summary(NamedTuple):
     size: Array  # of its largest trade
 
 
+@compiled
 def summary(offsets: Array, trades: Array) -> Summary:
-    """Of texts whose symbols have these trades' numbers."""
-    places = np.flatnonzero(trades)
-    owners = offsets.searchsorted(places, "right") - 1
-    found = Summary(*(np.zeros(len(offsets) - 1, kind) for kind in (np.int8, np.int32, np.int8)))
-    found.last[owners] = trades[places]
-    np.bitwise_or.at(found.families, owners, FAMILY_BITS[trades[places]])
-    np.maximum.at(found.size, owners, SIZES[trades[places]])
+    """`trades` has a trade's number, or 0, for each symbol of the texts."""
+    count = len(offsets) - 1
+    found = Summary(np.zeros(count, np.int8), np.zeros(count, np.int32), np.zeros(count, np.int8))
+    for row in range(count):
+        last = families = size = 0
+        for place in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            trade = uint8(trades[place])
+            last = trade if trade else last
+            families |= FAMILY_BITS[trade]
+            size = max(size, SIZES[trade])
+        found.last[row], found.families[row], found.size[row] = last, families, size
     return found

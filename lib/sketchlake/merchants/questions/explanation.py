@@ -11,6 +11,7 @@ from sketchlake.arrays.keys import find, numbers, places_among
 from sketchlake.errors import UserError
 from sketchlake.merchant_fields import ADDED, CONFIGURED
 from sketchlake.merchants import decisions
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE
@@ -22,7 +23,6 @@ from sketchlake.merchants.parsing.phones import KIND_NAMES, KIND_SHIFT
 from sketchlake.merchants.parsing.regions import region_name
 from sketchlake.merchants.questions.catalog import Catalog, RecordName
 from sketchlake.merchants.questions.local import compare
-from sketchlake.merchants.records import changed
 from sketchlake.merchants.tables import MERCHANT_PAIRS, MERCHANT_SCORES
 
 _ROLES = {
@@ -94,7 +94,7 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
         catalog.registered(keys, "merchant"),
     )
     found = compare(settings, catalog.parser, records, recall.candidates(records, settings.sides(records))).pairs
-    pair = recall.Candidates(*np.sort(keys)[:, None], *np.zeros((2, 1), np.int8))
+    pair = recall.Candidates(keys.min(keepdims=True), keys.max(keepdims=True), np.zeros(1, np.int8))
     features = compare(settings, catalog.parser, records, pair, screens=False).features
     scored = settings.model.scored(features, pair.a, pair.b, least=-np.inf)
     own, score = scored.to_pylist()[0], _score(catalog, scored)

@@ -10,13 +10,13 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, find
 from sketchlake.errors import UserError, suggestion
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching import recall
 from sketchlake.merchants.matching.blocks import ROUTES
 from sketchlake.merchants.matching.fitting import UNLABELLED
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.questions import local
 from sketchlake.merchants.questions.catalog import Catalog
-from sketchlake.merchants.records import changed
 from sketchlake.merchants.settings import Settings, record_keys
 from sketchlake.sources.small_files import read_rows, verdict
 

@@ -14,7 +14,7 @@ from sketchlake.merchants.reading import GIVEN, READ, RecordReader
 from sketchlake.merchants.records import PARSED_FROM, described, new_records
 from sketchlake.merchants.settings import Settings
 from sketchlake.sources.accounting import RowAccount
-from sketchlake.sources.deduplication import Marker, deduplicate
+from sketchlake.sources.deduplication import Marker
 from sketchlake.sources.source import Batch
 
 
@@ -33,7 +33,8 @@ def read_sources(settings: Settings) -> pa.RecordBatch:
         source, point = open_merchants(name, config)
         reader = RecordReader(name, config, point, source.untyped, Marker(source.origins()))
         read = [reader.read(batch, RowAccount()) for batch in source.local_batches() if isinstance(batch, Batch)]
-        rows.append(deduplicate(READ.whole(read), "_digest", "_length").winners.select(GIVEN))
+        own = READ.whole(read)
+        rows.append(own.select(GIVEN).take(reader.deduplicate(own)[0]))
     return pa.concat_batches(rows)
 
 

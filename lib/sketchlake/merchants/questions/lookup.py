@@ -11,6 +11,7 @@ from sketchlake.arrays.buffers import as_mask, whole
 from sketchlake.arrays.keys import find, numbers, scramble
 from sketchlake.engine.channels import columns_of
 from sketchlake.merchant_fields import TEXTS
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching import blocks, recall
 from sketchlake.merchants.matching.identity import id_texts
 from sketchlake.merchants.matching.model import PLAUSIBLE
@@ -19,7 +20,7 @@ from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.questions.local import compare
 from sketchlake.merchants.questions.record_search import RecordSearch
 from sketchlake.merchants.reading import text_of
-from sketchlake.merchants.records import PARSED_FROM, changed, new_records
+from sketchlake.merchants.records import PARSED_FROM, new_records
 
 _SHOPS_AT_ONCE = 2000
 

@@ -13,6 +13,7 @@ from sketchlake.arrays.keys import dense_ids, find, is_among, numbers, scramble
 from sketchlake.config import Config, required
 from sketchlake.errors import UserError
 from sketchlake.merchants import decisions
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.matching import recall
 from sketchlake.merchants.matching.fitting import UNLABELLED, Examples, adapt
 from sketchlake.merchants.matching.model import Model
@@ -21,7 +22,7 @@ from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.questions import local
 from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.questions.labels import Labels, quality, read_labels
-from sketchlake.merchants.records import changed, described
+from sketchlake.merchants.records import described
 from sketchlake.merchants.settings import Settings, own_model_path
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 from sketchlake.warehouse.reader import open_table
