@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sketchlake.arrays.keys import places_among
+from sketchlake.arrays.keys import KeySet
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import find_rows
 
@@ -21,6 +21,7 @@ def test_found_rows_equal_filtered_ones(tmp_path, sought_count):
         pq.write_table(table[start:end], path, row_group_size=group_rows)
         files.append(DataFile(str(path), {}, end - start, path.stat().st_size, table.schema))
     sought = np.append(rng.choice(keys, sought_count), rng.integers(0, 2**63, sought_count)) ^ 21
-    found = find_rows(files, ["key"], lambda rows: places_among(rows["key"], sought, 31), ["number"])
+    wanted = KeySet(sought, ignored_bits=31)
+    found = find_rows(files, ["key"], lambda rows: wanted.places_in(rows["key"]), ["number"])
     expected = np.flatnonzero(np.isin(keys & ~31, sought & ~31))
     assert [number for rows in found for number in rows["number"].to_pylist()] == expected.tolist()

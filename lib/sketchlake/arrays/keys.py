@@ -92,19 +92,25 @@ def is_among(keys: pa.Array | Array, sought: pa.Array | Array) -> Array:
     return find(unique(keys), sought) >= 0
 
 
-def places_among(keys: pa.Array | Array, sought: Array, ignored_bits: int = 0) -> Array:
-    """The places of the keys that are sought. It is made for many keys, of which few are sought.
+class KeySet:
+    """Some keys, to be found among very many. A table of their bits rules out nearly all the others quickly.
 
     Keys must be hashes. They are compared without `ignored_bits`, which must be among the lowest 8.
     """
-    sought = np.unique(numbers(sought) & ~ignored_bits)
-    may_be_sought = np.zeros(1 << min(256 * len(sought), 1 << 23).bit_length(), bool)
-    may_be_sought[sought >> 8 & len(may_be_sought) - 1] = True
-    keys = numbers(keys)
-    places = np.empty(len(keys), np.int64)
-    places = places[: _passing(keys, may_be_sought, places)]
-    found = keys[places] & ~ignored_bits
-    return places[sought.take(sought.searchsorted(found), mode="clip") == found]
+
+    def __init__(self, keys: Array, ignored_bits: int = 0) -> None:
+        self._compared_bits = ~ignored_bits
+        self._keys = np.sort(numbers(keys) & self._compared_bits)
+        self._may_be_sought = np.zeros(1 << min(256 * len(keys), 1 << 22).bit_length(), bool)
+        self._may_be_sought[self._keys >> 8 & len(self._may_be_sought) - 1] = True
+
+    def places_in(self, keys: pa.Array | Array) -> Array:
+        """The places of the given keys that are in the set."""
+        keys = numbers(keys)
+        places = np.empty(len(keys), np.int64)
+        places = places[: _passing(keys, self._may_be_sought, places)]
+        found = keys[places] & self._compared_bits
+        return places[self._keys.take(self._keys.searchsorted(found), mode="clip") == found]
 
 
 @compiled

@@ -125,10 +125,10 @@ def leads(
     as_json: Json = False,
 ) -> None:
     """List the merchants that one source does not have."""
-    found = _open_queries(config).leads(missing_from, limit, area)
-    if not (limit or out or as_json) and len(found) > _SHOWN:
-        log.info("These are %d of %s leads. --out writes them all.", _SHOWN, f"{len(found):,}")
-        found = found[:_SHOWN]
+    is_preview = not (limit or out or as_json)
+    found, total = _open_queries(config).counted_leads(missing_from, _SHOWN if is_preview else limit, area)
+    if is_preview and total > _SHOWN:
+        log.info("These are %d of %s leads. --out writes them all.", _SHOWN, f"{total:,}")
     _show_or_write(found, out, as_json, ["name", "category", "district", "address", "phones", "under_review"], "leads")
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, NoReturn, TypeVar
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -13,7 +14,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from sketchlake import storage
-from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.buffers import Array, Mask, as_mask, whole
 from sketchlake.arrays.threads import in_threads
 from sketchlake.errors import UserError
 from sketchlake.warehouse import delta_log
@@ -91,8 +92,15 @@ class Snapshot:
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
         """The rows that have all the values of any of these."""
-        filters = [[(name, "=", value) for name, value in each.items()] for each in alternatives]
-        return self.read(None, filters).to_pylist()
+
+        def has_values(rows: pa.RecordBatch, values: Mapping[str, str]) -> Mask:
+            return np.logical_and.reduce([as_mask(pc.equal(rows[name], value)) for name, value in values.items()])
+
+        def test(rows: pa.RecordBatch) -> Array:
+            return np.flatnonzero(np.logical_or.reduce([has_values(rows, values) for values in alternatives]))
+
+        tested = list(dict.fromkeys(name for values in alternatives for name in values))
+        return self.find(tested, test, self.schema.names).to_pylist()
 
     def first(self, wanted: Any, limit: int | None, columns: list[str] | None = None) -> pa.Table:
         """The first rows that meet an Arrow expression, in the order of the contract's key."""

@@ -10,11 +10,17 @@ from sketchlake.errors import UserError
 from sketchlake.geo import geohash
 
 
-def is_in_area(rows: pa.Table | pa.RecordBatch, area: str) -> Array:
-    """For rows with `lat` and `lon`. Those without coordinates are in no area."""
+def check_area(area: str) -> str:
+    """Returns the geohash in lower case."""
     text = area.strip().lower()
     if not re.fullmatch(r"[0-9b-hjkmnp-z]{1,12}", text):
         raise UserError(f"{area!r} is not a geohash, such as wx4g0. `sketchlake coverage --areas` lists the areas.")
+    return text
+
+
+def is_in_area(rows: pa.Table | pa.RecordBatch, area: str) -> Array:
+    """For rows with `lat` and `lon`. A row without coordinates is in no area."""
+    text = check_area(area)
     lat, lon = (np.asarray(rows[name].to_numpy(zero_copy_only=False), float) for name in ("lat", "lon"))
     shift = 5 * (geohash.LENGTH - len(text))
     codes = geohash.encode(np.nan_to_num(lat), np.nan_to_num(lon))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, as_mask, whole
-from sketchlake.arrays.keys import find, numbers, places_among
+from sketchlake.arrays.keys import KeySet, find, numbers
 from sketchlake.config import Config
 from sketchlake.errors import UserError, suggestion
 from sketchlake.merchants import tables
@@ -25,6 +25,7 @@ RecordName = str | tuple[str, str]
 
 _REGISTERED = ["key", "state", "merchant", "lineage"]
 _MOST_REGISTRY_SCANS = 2
+_MANY_KEYS = 100  # they are spread over so many row groups that a scan on every core is quicker
 
 
 def _sorted_current(registry: pa.RecordBatch) -> dict[str, Array]:
@@ -68,7 +69,8 @@ class Catalog:
         return np.where(current["key"][places] == keys, current[column][places], 0)
 
     def _registry_rows(self, keys: Array) -> pa.RecordBatch:
-        return self._registry.find(["key"], lambda rows: places_among(rows["key"], keys), _REGISTERED)
+        sought = KeySet(keys)
+        return self._registry.find(["key"], lambda rows: sought.places_in(rows["key"]), _REGISTERED)
 
     def merchant_sizes(self) -> Array:
         return np.unique(self._current["merchant"][:-1], return_counts=True)[1]
@@ -102,6 +104,14 @@ class Catalog:
                 "the record may be newer than that run, closed, or in `rejects`."
             )
         return [Known(*self.split(name), lineage) for name, lineage in zip(names, lineages.tolist(), strict=True)]
+
+    def read(self, keys: Array, columns: list[str]) -> pa.RecordBatch:
+        """The stored records that have these keys, in the order of their keys."""
+        if len(keys) < _MANY_KEYS:
+            return self.files.take(keys, columns)
+        sought = KeySet(keys)
+        records = self.records.find(["key"], lambda rows: sought.places_in(rows["key"]), columns)
+        return records.take(np.argsort(numbers(records["key"])))
 
     def take(self, keys: Array) -> pa.RecordBatch:
         """The current ones among them."""

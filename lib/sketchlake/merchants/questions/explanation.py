@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import find, numbers, places_among
+from sketchlake.arrays.keys import KeySet, find, numbers
 from sketchlake.errors import UserError
 from sketchlake.merchant_fields import ADDED, CONFIGURED
 from sketchlake.merchants import decisions
@@ -140,9 +140,10 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
 def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
     """Beside the other stored pairs of both records."""
     keys = [pair[side][0].as_py() for side in "ab"]
+    sought = KeySet(np.array(keys))
 
     def of_either_record(rows: pa.RecordBatch) -> Array:
-        return np.union1d(*(places_among(rows[side], np.array(keys)) for side in "ab"))
+        return np.union1d(*(sought.places_in(rows[side]) for side in "ab"))
 
     scores = catalog.table(MERCHANT_SCORES)
     rivals = scores.find(["a", "b"], of_either_record, scores.schema.names)

@@ -65,7 +65,7 @@ class Lookup:
         near = pa.concat_batches([near, new.select(near.schema.names).cast(near.schema)])
         pairs = recall.candidates(near, (numbers(near["key"]) < 0).astype(np.int8))
         pairs = pairs.where(pairs.b >= 0)
-        records = catalog.files.take(pairs.b, [*PARSED_FROM, "id"])
+        records = catalog.read(pairs.b, [*PARSED_FROM, "id"])
         both = pa.concat_batches([records, new.select(records.schema.names)])
         pairs, features, _ = compare(settings, catalog.parser, both, pairs)
         scored = settings.model.scored(features, pairs.a, pairs.b)

@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.errors import UserError, suggestion
 from sketchlake.geo.datums import Datum, to_wgs84
 from sketchlake.merchant_fields import TEXTS
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.decisions import Action, Decision
 from sketchlake.merchants.questions import explanation, review, structure
-from sketchlake.merchants.questions.areas import in_area
+from sketchlake.merchants.questions.areas import check_area, is_in_area
 from sketchlake.merchants.questions.catalog import Catalog, RecordName
 from sketchlake.merchants.questions.lookup import Candidate, Lookup
 from sketchlake.merchants.reading import text_of
@@ -134,7 +135,26 @@ class MerchantQueries(Catalog):
         return self.table(tables.MERCHANT_COMPARISON).first(wanted, limit).to_pylist()
 
     def leads(self, missing_from: str, limit: int | None = None, area: str | None = None) -> pa.Table:
-        """The merchants that a source lacks."""
+        """The merchants that a source lacks, in the order of their ids."""
+        return self.counted_leads(missing_from, limit, area)[0]
+
+    def counted_leads(self, missing_from: str, limit: int | None, area: str | None) -> tuple[pa.Table, int]:
+        """The first leads, and how many there are in all."""
         self.check_source(missing_from)
-        wanted = pc.field("missing_from") == missing_from
-        return in_area(self.table(tables.MERCHANT_EXCLUSIVE).first(wanted, None if area else limit), area)[:limit]
+        table = self.table(tables.MERCHANT_EXCLUSIVE)
+        tested = ["merchant_id", "missing_from", *(["lat", "lon"] if area is not None else [])]
+
+        def leads_up_to(last_id: str | None, rows: pa.RecordBatch) -> Array:
+            is_wanted = as_mask(pc.equal(rows["missing_from"], missing_from))
+            if last_id is not None:
+                is_wanted = is_wanted & as_mask(pc.less_equal(rows["merchant_id"], last_id))
+            return np.flatnonzero(is_wanted if area is None else is_wanted & is_in_area(rows, area))
+
+        if area is not None:
+            check_area(area)
+        ids = table.find(tested, functools.partial(leads_up_to, None), ["merchant_id"])["merchant_id"]
+        last_id = None
+        if limit is not None and limit < len(ids):
+            last_id = pc.max(ids.take(pc.bottom_k_unstable(ids, limit + 1))).as_py()
+        leads = table.find(tested, functools.partial(leads_up_to, last_id), table.schema.names)
+        return pa.table(leads.sort_by("merchant_id")[:limit]), len(ids)

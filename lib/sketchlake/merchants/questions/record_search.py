@@ -1,7 +1,7 @@
 """Finds the stored records that a new shop must be compared with: those in its blocks, and those within its reach.
 
 The first search of a process scans `merchant_records`, and keeps nothing. Later searches, and those for many shops, use
-an index in memory. The index takes several times as long to build as one scan takes, and about 200 bytes a record.
+an index in memory. The index takes several times as long to build as one scan takes, and about 180 bytes a record.
 """
 
 import functools
@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, whole
-from sketchlake.arrays.keys import group, numbers, owners, places_among, unlist
+from sketchlake.arrays.keys import KeySet, numbers, unique, unlist
+from sketchlake.arrays.processor import kernel
 from sketchlake.arrays.threads import in_threads
 from sketchlake.geo import cover, sphere
 from sketchlake.merchants.matching import blocks
@@ -31,10 +32,12 @@ class RecordSearch:
         self._index_lock = threading.Lock()
 
     def near(self, shops: pa.RecordBatch) -> pa.RecordBatch:
-        """The shops are described records. The result may also have some records that are a little too far away."""
+        """The shops are described records. The result may also have a few other records."""
         if not self._has_scanned and len(shops) <= _MOST_SCANNED_SHOPS:
             self._has_scanned = True
-            return self._records.find(["blocks", "lat", "lon"], functools.partial(_rows_near, shops), _COLUMNS)
+            own_blocks = KeySet(unlist(shops["blocks"])[1], blocks.ROUTE_MASK)
+            test = functools.partial(_rows_near, own_blocks, _located(shops))
+            return self._records.find(["blocks", "lat", "lon"], test, _COLUMNS)
         with self._index_lock:
             self._index = self._index or _Index(whole(self._records.read(_COLUMNS)))
         return self._index.near(shops)
@@ -47,12 +50,12 @@ def _located(shops: pa.RecordBatch) -> tuple[Array, Array, Array]:
     return lat[reaches > 0], lon[reaches > 0], reaches[reaches > 0]
 
 
-def _rows_near(shops: pa.RecordBatch, records: pa.RecordBatch) -> Array:
-    places = places_among(records["blocks"].flatten(), unlist(shops["blocks"])[1], blocks.ROUTE_MASK)
+def _rows_near(own_blocks: KeySet, located: tuple[Array, Array, Array], records: pa.RecordBatch) -> Array:
+    places = own_blocks.places_in(records["blocks"].flatten())
     offsets = np.asarray(records["blocks"].offsets)
     rows = [offsets.searchsorted(places + offsets[0], "right") - 1]
     lat, lon = degrees(records)
-    for shop_lat, shop_lon, reach in zip(*_located(shops), strict=True):
+    for shop_lat, shop_lon, reach in zip(*located, strict=True):
         metres = reach + 1  # so that rounding loses no record
         margin = np.degrees(metres / sphere.EARTH_RADIUS)
         in_band = np.flatnonzero((lat >= shop_lat - margin) & (lat <= shop_lat + margin))
@@ -60,8 +63,19 @@ def _rows_near(shops: pa.RecordBatch, records: pa.RecordBatch) -> Array:
     return np.unique(np.concatenate(rows))
 
 
-def _bucket(block_keys: Array) -> Array:
-    return block_keys >> 8 & _BUCKETS - 1
+@kernel
+def _fill_buckets(offsets: Array, keys: Array, starts: Array, high_bits: Array, rows: Array) -> None:
+    """Sorts the blocks into buckets, by counting. It keeps each block's row and the high half of its key."""
+    for key in keys:
+        starts[(key >> 8 & _BUCKETS - 1) + 2] += 1
+    for bucket in range(_BUCKETS):
+        starts[bucket + 2] += starts[bucket + 1]
+    for row in range(len(offsets) - 1):
+        for key in keys[offsets[row] : offsets[row + 1]]:
+            cursor = (key >> 8 & _BUCKETS - 1) + 1
+            high_bits[starts[cursor]] = key >> 32
+            rows[starts[cursor]] = row
+            starts[cursor] += 1
 
 
 class _Index:
@@ -71,9 +85,10 @@ class _Index:
 
     def _index_blocks(self) -> None:
         offsets, keys = unlist(self._records["blocks"])
-        order, self._bucket_starts = group(_bucket(keys), _BUCKETS)
-        self._blocks = keys[order] & ~blocks.ROUTE_MASK
-        self._row_of_block = owners(offsets)[order]
+        self._bucket_starts = np.zeros(_BUCKETS + 2, np.int64)
+        self._high_bits = np.empty(len(keys), np.int32)
+        self._row_of_block = np.empty(len(keys), np.int32)
+        _fill_buckets(offsets, keys, self._bucket_starts, self._high_bits, self._row_of_block)
 
     def _index_points(self) -> None:
         geohashes = blocks.codes_of(self._records)
@@ -81,15 +96,16 @@ class _Index:
         self._geohashes = geohashes[self._row_of_geohash]
 
     def near(self, shops: pa.RecordBatch) -> pa.RecordBatch:
-        keys = np.unique(unlist(shops["blocks"])[1] & ~blocks.ROUTE_MASK)
+        keys = unique(unlist(shops["blocks"])[1] & ~blocks.ROUTE_MASK)
         rows = [np.empty(0, np.int32)]
-        for key, bucket in zip(keys, _bucket(keys), strict=True):
+        for key in keys.tolist():
+            bucket = key >> 8 & _BUCKETS - 1
             own = slice(self._bucket_starts[bucket], self._bucket_starts[bucket + 1])
-            rows.append(self._row_of_block[own][self._blocks[own] == key])
+            rows.append(self._row_of_block[own][self._high_bits[own] == key >> 32])
         lat, lon, reaches = _located(shops)
         if len(reaches):
             cells = cover.box_cells(lat, lon, reaches).ranges()
             starts = self._geohashes.searchsorted(cells.low)
             ends = self._geohashes.searchsorted(cells.high)
             rows += [self._row_of_geohash[start:end] for start, end in zip(starts, ends, strict=True)]
-        return self._records.take(np.unique(np.concatenate(rows)))
+        return self._records.take(np.sort(unique(np.concatenate(rows))))

@@ -1,13 +1,13 @@
 """`review`: the doubtful pairs and merges, as a list or a sheet, and the answers that come back."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, hash_texts, is_among, numbers, positions
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants import decisions
@@ -19,8 +19,9 @@ from sketchlake.merchants.questions.catalog import Catalog
 from sketchlake.merchants.settings import record_keys
 from sketchlake.merchants.tables import MERCHANT_PAIRS
 
+_SHOWN = ["score", "source_a", "id_a", "source_b", "id_b", "distance_m", "reasons"]
 _NO_ANSWERS = (None, "?", "-", "skip", "unsure")
-_REPEAT_COST = 0.05  # in score, each time that the number of like pairs before it doubles
+_REPEAT_COST = 0.05  # in score, each time that the number of earlier pairs with the same reasons doubles
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Doubt:
 
 
 def _by_usefulness(pairs: pa.RecordBatch, threshold: float, ties: Array) -> Array:
-    """An answer teaches most where the odds are even, and less with each earlier pair that has the same reasons."""
+    """An answer is most useful for a score near the threshold, and less useful after pairs with the same reasons."""
     doubt = np.abs(numbers(pairs["score"], np.float64) - threshold)
     kinds = dense_ids(hash_texts(pc.binary_join(pairs["reasons"], ";")))[0]
     order = np.lexsort((ties, doubt, kinds))
@@ -54,47 +55,47 @@ def _by_usefulness(pairs: pa.RecordBatch, threshold: float, ties: Array) -> Arra
 
 
 def _in_area(catalog: Catalog, pairs: pa.RecordBatch, area: str) -> pa.RecordBatch:
-    """Those with either record there."""
+    """The pairs that have at least one record in the area."""
     a, b = (record_keys(pairs[f"source_{side}"], pairs[f"id_{side}"]) for side in "ab")
-    records = catalog.files.take(np.append(a, b), ["key", "lat", "lon"])
+    records = catalog.read(np.append(a, b), ["key", "lat", "lon"])
     there = numbers(records["key"])[is_in_area(records, area)]
     return pairs.filter(is_among(there, a) | is_among(there, b))
 
 
+def _doubtful_rows(pairs: pa.RecordBatch) -> Array:
+    """The first format has no `is_doubtful`."""
+    return np.flatnonzero(as_mask(pc.equal(pairs["decision"], "review")) | as_mask(pairs["is_doubtful"]))
+
+
+def _decided(catalog: Catalog, a: Array, b: Array) -> list[int]:
+    """The places of the pairs that a person has decided."""
+    in_force = decisions.in_force(catalog.config.warehouse)
+    if not in_force.by_pair:
+        return []
+    lineage_a, lineage_b = catalog.registered(np.append(a, b), "lineage").reshape(2, -1)
+    concerned = np.flatnonzero(np.isin(lineage_a, [lineage for pair in in_force.by_pair for lineage in pair]))
+    return [row for row in concerned.tolist() if in_force.between(lineage_a[row], lineage_b[row])[0]]
+
+
 def doubts(catalog: Catalog, limit: int, area: str | None = None) -> list[Doubt]:
-    """Most useful first. Two merchants, or a doubtful one, come once, and not once they are decided."""
-    wanted = [[("decision", "=", "review")], [("is_doubtful", "=", True)]]
-    pairs = whole(catalog.table(MERCHANT_PAIRS).read(filters=wanted))
+    """Most useful first. A pair of merchants, or a doubtful merchant, is listed once, and only until it is decided."""
+    pairs = catalog.table(MERCHANT_PAIRS).find(["decision", "is_doubtful"], _doubtful_rows, [*_SHOWN, "decision"])
     pairs = pairs if area is None else _in_area(catalog, pairs, area)
-    pairs = pairs.append_column("merged", pc.equal(pairs["decision"], "match"))
     a, b = (record_keys(pairs[f"source_{side}"], pairs[f"id_{side}"]) for side in "ab")
     order = _by_usefulness(pairs, catalog.settings.section.match_threshold, pair_keys(a, b))
     merchants = pair_keys(*catalog.registered(np.append(a, b), "merchant").reshape(2, -1))
-    standing = decisions.in_force(catalog.config.warehouse)
-    lineages = catalog.registered(np.append(a, b), "lineage").reshape(2, -1) if standing.by_pair else np.empty((2, 0))
-    concerned = np.flatnonzero(np.isin(lineages[0], [lineage for pair in standing.by_pair for lineage in pair]))
-    decided = [merchants[row] for row in concerned if standing.between(lineages[0][row], lineages[1][row])[0]]
     order = order[dense_ids(merchants[order])[1]]
-    order = order[~np.isin(merchants[order], decided)][:limit]
-    records = catalog.files.take(np.append(a[order], b[order]), ["key", "name", "address", "phone"]).to_pylist()
+    order = order[~np.isin(merchants[order], merchants[_decided(catalog, a, b)])][:limit]
+    records = catalog.read(np.append(a[order], b[order]), ["key", "name", "address", "phone"]).to_pylist()
     texts = {record.pop("key"): record for record in records}
-    own = (
-        pairs.select([field.name for field in fields(Doubt) if field.name in pairs.schema.names])
-        .take(order)
-        .to_pylist()
-    )
-    return [
-        Doubt(
-            **pair,
-            **{
-                f"{name}_{side}": text
-                for side, key in zip("ab", keys, strict=True)
-                for name, text in texts[key].items()
-            },
-        )
-        for pair, *keys in zip(own, a[order].tolist(), b[order].tolist(), strict=True)
-        if all(key in texts for key in keys)
-    ]
+    found = []
+    for pair, key_a, key_b in zip(pairs.take(order).to_pylist(), a[order].tolist(), b[order].tolist(), strict=True):
+        if key_a in texts and key_b in texts:
+            pair["merged"] = pair.pop("decision") == "match"
+            pair |= {f"{name}_a": text for name, text in texts[key_a].items()}
+            pair |= {f"{name}_b": text for name, text in texts[key_b].items()}
+            found.append(Doubt(**pair))
+    return found
 
 
 _COLUMNS = "answer name_a name_b address_a address_b phone_a phone_b distance_m score merged reasons record_a record_b"

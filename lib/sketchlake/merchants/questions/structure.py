@@ -40,9 +40,11 @@ def _check_known(catalog: Catalog) -> None:
 def chains(catalog: Catalog, pattern: str, area: str | None, limit: int) -> list[Chain]:
     """Largest first."""
     _check_known(catalog)
-    merchants = in_area(catalog.table(tables.MERCHANTS).read(["chain_id", "brand", "lat", "lon"]), area)
-    wanted = pc.field("chain_id").is_valid() & pc.match_substring(pc.field("brand"), pattern, ignore_case=True)
-    counted = merchants.filter(wanted).group_by(["chain_id", "brand"]).aggregate([([], "count_all")])
+    columns = ["chain_id", "brand", *(["lat", "lon"] if area is not None else [])]
+    merchants = in_area(catalog.table(tables.MERCHANTS).read(columns), area)
+    in_chains = merchants.filter(merchants["chain_id"].is_valid())
+    counted = in_chains.group_by(["chain_id", "brand"]).aggregate([([], "count_all")])
+    counted = counted.filter(pc.match_substring(counted["brand"], pattern, ignore_case=True))
     largest = counted.sort_by([("count_all", "descending"), ("brand", "ascending"), ("chain_id", "ascending")])[:limit]
     return [
         Chain(row["chain_id"], row["brand"], row["count_all"], row["count_all"] / len(merchants))
