@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 
 @shows_tables
 class Lake:
-    """The commands, as methods. Keep one open: it remembers what it read, and sees new job results.
+    """The commands, as methods. Keep one open, because it remembers what it has read. It sees new results of jobs.
 
     Days are `datetime.date` or `YYYY-MM-DD`, and ranges include both ends. Mistakes raise `UserError`.
     """
@@ -80,10 +80,10 @@ class Lake:
         allow_shrink: bool = False,
         **options: Any,
     ) -> dict[str, Any]:
-        """Run a job with its command's options, and return its counts. "run" gives those of each job, by name.
+        """Run a job with its command's options, and return its counts. "run" returns the counts of each job.
 
         `sources` has frames of Spark, pandas, Polars or Arrow, which are read in place of those sources' paths. `spark`
-        is a session to run on, and is left as it was.
+        is a session to run on. Its settings are left as they were.
         """
         from sketchlake import jobs  # slow to import, and questions do not need these
         from sketchlake.formats.frames import is_spark_frame
@@ -143,7 +143,7 @@ class Lake:
     ) -> AudienceCount | list[Row]:
         """The users of a segment expression, with a 95% interval.
 
-        With `by` (one dimension, or two) or `per`, a list with a row for each value or period.
+        With `by` (one or two dimensions) or `per`, it returns a list with a row for each value or period.
         """
         days = DayRange.parse(date, from_day, to_day)
         if by or per:
@@ -172,7 +172,7 @@ class Lake:
         from_day: Day = None,
         to_day: Day = None,
     ) -> list[Reach]:
-        """What each audience adds to those before it. They are given one by one, or as a list."""
+        """How many users each audience adds to those before it. Give the expressions one by one, or as a list."""
         texts = [text for each in expressions for text in ([each] if isinstance(each, str) else each)]
         return self._audiences.reach(texts, within, best, DayRange.parse(date, from_day, to_day))
 
@@ -198,18 +198,21 @@ class Lake:
         return self._audiences.profile(expression, DayRange.parse(date, from_day, to_day), limit)
 
     def trend(self, expression: str, *, from_day: Day = None, to_day: Day = None) -> dict[datetime.date, AudienceCount]:
-        """An audience on each day by itself, for the last 92 days of the range."""
+        """A separate count for each of the last 92 days of the range."""
         return self._audiences.trend(expression, DayRange.parse(None, from_day, to_day))
 
     def days(self) -> list[datetime.date]:
-        """Those that are sketched."""
+        """The days that are sketched."""
         return self._audiences.days(ALL_DAYS)
 
     def clusters(self) -> list[Cluster]:
         return self._audiences.clusters.listed()
 
     def save(self, name: str, expression: str | None = None, who: str | None = None, *, ids: Ids | None = None) -> None:
-        """For use in any expression as `segment:NAME`. `ids` is a file of users, or their ids. Neither forgets it."""
+        """Saves an expression or a list of users, for use in any expression as `segment:NAME`.
+
+        `ids` is a file of users, or their ids. With neither an expression nor ids, the segment is deleted.
+        """
         self._audiences.save(name, expression, who, ids)
 
     def saved(self) -> list[Saved]:
@@ -231,19 +234,22 @@ class Lake:
     ) -> list[Overlap]:
         """The segments that overlap with any expression, by Jaccard.
 
-        One segment without dates gets those that the `overlap` job has stored, if it has run, unless `fresh` is set.
+        For one segment without dates, the `overlap` job's result is used if there is one. `fresh` ignores that result.
         """
         return self._audiences.overlaps(segment, DayRange.parse(date, from_day, to_day), limit, fresh)
 
     def recommendations(self, *items: str | int | Iterable[str | int]) -> list[lists.Recommendation]:
-        """For an item, a basket, or a history with its oldest item first. Give the items one by one, or as a list."""
+        """The items to recommend for an item, a basket or a history. A history has its oldest item first.
+
+        Give the items one by one, or as a list.
+        """
         if self._recommender is None or not self._recommender.is_current():
             self._recommender = lists.Recommender(self.config.warehouse)
         given = (each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in items)
         return self._recommender.recommend([str(item) for several in given for item in several])
 
     def related(self, article: str | int | None = None, *, text: str | None = None) -> list[neighbours.RelatedArticle]:
-        """Of a stored article, or of a text that is not stored."""
+        """The articles that are related to a stored article, or to a text that is not stored."""
         neighbours.check_one_of(article, text)
         return neighbours.related(self.config.warehouse, str(article)) if text is None else self._texts.related(text)
 
@@ -270,7 +276,7 @@ class Lake:
         along: bool = False,
         datum: str = "wgs84",
     ) -> Nearby:
-        """The places within so many metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
+        """The places within `radius` metres of any stop. Stops are (lat, lon) pairs, or the `Path` of a file."""
         return nearby(self._places(), route_of(stops, datum), radius, limit, where, along, self.config.timezone)
 
     def merchant_queries(self) -> MerchantQueries:
@@ -290,13 +296,13 @@ class Lake:
         datum: Datum = "wgs84",
         **evidence: str | None,
     ) -> list[Candidate]:
-        """The known merchants that a new shop may be, best first. `category` and a source's other keys may follow."""
+        """The known merchants that a new shop may be, best first. Other fields, such as `category`, are keywords."""
         return self.merchant_queries().lookup({"name": name, "address": address, "phone": phone} | evidence, at, datum)
 
     def lookup_file(
         self, path: str | Path, datum: Datum = "wgs84", encoding: str = "utf-8", **columns: str | None
     ) -> pa.Table:
-        """Each row of a file with its best match. `name="shop"` names a column that is not called as its field is."""
+        """Each row of a file with its best match. `name="shop"` reads the field `name` from the column `shop`."""
         return self.merchant_queries().lookup_file(path, columns, datum, encoding)
 
     def leads(self, missing_from: str, area: str | None = None, limit: int | None = None) -> pa.Table:
@@ -326,30 +332,35 @@ class Lake:
     def bind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
-        """The decision, or None if it was in force already."""
+        """Makes two records one merchant at the next run. Returns the decision, or None if it was in force already."""
         return self.merchant_queries().decide("bind", one, other, who, note)
 
     def unbind(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
+        """Keeps two records apart from the next run on."""
         return self.merchant_queries().decide("unbind", one, other, who, note)
 
     def undo(
         self, one: RecordName, other: RecordName, who: str | None = None, note: str | None = None
     ) -> Decision | None:
+        """Takes back the decision on two records."""
         return self.merchant_queries().decide("undo", one, other, who, note)
 
     def history(self, merchant_id: str) -> list[Event]:
-        """Oldest first. If the last has a `successor_id`, that id now stands for this one."""
+        """A merchant's events, oldest first. If the last has a `successor_id`, that id has replaced this one."""
         return self.merchant_queries().history(merchant_id)
 
     def coverage(self, by_area: bool = False) -> list[dict[str, Any]]:
+        """The share of all merchants that each source lists."""
         return self.merchant_queries().coverage(by_area)
 
     def evaluate(self, labels: str | Path) -> dict[str, float]:
+        """The precision, recall and F1 of the last run, against a file of labelled pairs."""
         return self.merchant_queries().evaluate(labels)
 
     def train(self, labels: str | Path | None = None, out: str | None = None) -> dict[str, Any]:
+        """Trains a model on labels and decisions, and installs it if it is better than the one in use."""
         from sketchlake.merchants.questions.training import train  # slow to import
 
         self._merchant_queries = None

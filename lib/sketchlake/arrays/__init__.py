@@ -1,1 +1,1 @@
-"""Hashing, grouping and joining of NumPy and Arrow arrays, and the decorator of compiled kernels."""
+"""Hashing, grouping and joining of NumPy and Arrow arrays, the decorator of compiled kernels, and quick start-up."""

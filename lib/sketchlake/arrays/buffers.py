@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 
 
 def as_mask(flags: pa.Array) -> Mask:
+    """Null counts as false."""
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -30,7 +31,7 @@ def filtered(rows: pa.RecordBatch, is_wanted: pa.Array) -> pa.RecordBatch:
 
 
 def unpack(values: pa.Array) -> tuple[Array, Array]:
-    """Offsets and bytes of a string or binary array, always of one type so that kernels compile once."""
+    """The offsets and bytes of a string or binary array. Their types are fixed, so that a kernel compiles once."""
     large = pa.types.is_large_string(values.type) or pa.types.is_large_binary(values.type)
     _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets or bytes(8), np.int64 if large else np.int32)
@@ -47,12 +48,13 @@ def pack(offsets: Array, items: Array) -> pa.Array:
 
 
 def offsets_of(sizes: Array) -> Array:
+    """Where each of some consecutive lists starts, and then where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
 
 
 def items_of(values: pa.Array, dtype: type[np.generic]) -> tuple[Array, Array]:
-    """The reverse of `pack`: the offsets, from zero, and the items."""
+    """The reverse of `pack`. It returns the offsets, which start at zero, and the items."""
     offsets, data = unpack(values)
     return (offsets - offsets[0]) // np.dtype(dtype).itemsize, data[offsets[0] : offsets[-1]].view(dtype)

@@ -8,18 +8,18 @@ from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.murmur import SEED, avalanche, murmur
 from sketchlake.arrays.processor import compiled, prefetch
 
-_AHEAD = 16  # items between asking for memory and reading it
+_AHEAD = 16  # how many items ahead memory is prefetched
 
 
 def numbers(values: pa.Array | Array, dtype: type[np.generic] = np.int64) -> Array:
-    """Always of one Numba type, so that a kernel compiles once."""
+    """A contiguous, read-only NumPy array. Its Numba type is always the same, so that a kernel compiles once."""
     array = np.ascontiguousarray(values, dtype).view()
     array.flags.writeable = False
     return array
 
 
 def hash_texts(texts: pa.Array, seeds: Array | None = None) -> Array:
-    """A key for each text. Null is the empty text."""
+    """A key for each text. Null gets the key of the empty text."""
     seeds = np.full(len(texts), SEED) if seeds is None else seeds
     return _hash_texts(*unpack(texts.fill_null("") if texts.null_count else texts), numbers(seeds))
 
@@ -33,7 +33,7 @@ def _hash_texts(offsets: Array, data: Array, seeds: Array) -> Array:
 
 
 def scramble(keys: Array, salt: int = 0) -> Array:
-    """One to one, and as good as random."""
+    """Maps keys to keys that look random. Different keys stay different."""
     return _scramble(numbers(keys), salt)
 
 
@@ -46,16 +46,20 @@ def _scramble(keys: Array, salt: int) -> Array:
 
 
 def part_of(keys: Array, parts: int) -> Array:
+    """The part that each key belongs to. Its high bits decide."""
     return ((keys >> 32 & 0x7FFFFFFF) * parts >> 31).astype(np.int32)
 
 
 def dense_ids(keys: pa.Array | Array) -> tuple[Array, Array]:
-    """Each key's number, counted in order of first appearance, and the place of each first appearance."""
+    """Numbers the distinct keys in order of appearance. Returns each key's number, and each number's first place."""
     keys = numbers(keys)
     # NumPy allocates, because it asks the system for huge pages and Numba does not.
     slots = np.zeros(1 << (len(keys) * 3 // 2 + 1).bit_length(), np.int32)
-    ids, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
-    return ids, firsts[: _number(keys, slots, 64 - (len(slots) - 1).bit_length(), ids, firsts, np.empty_like(keys))]
+    ids = np.empty(len(keys), np.int32)
+    firsts = np.empty(len(keys), np.int32)
+    shift = 64 - (len(slots) - 1).bit_length()
+    count = _number(keys, slots, shift, ids, firsts, np.empty_like(keys))
+    return ids, firsts[:count]
 
 
 @compiled
@@ -65,7 +69,9 @@ def _first_slot(key: int, shift: int) -> int:
 
 @compiled
 def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, distinct: Array) -> int:
-    count, mask = 0, uint64(len(slots) - 1)
+    """`slots` is a hash table with linear probing. A slot holds a key's number plus 1, or 0 if it is empty."""
+    count = 0
+    mask = uint64(len(slots) - 1)
     for i in range(len(keys)):
         if i + 2 * _AHEAD < len(keys):
             prefetch(slots, _first_slot(keys[i + 2 * _AHEAD], shift))
@@ -74,7 +80,8 @@ def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, di
         while slots[slot] and distinct[uint64(slots[slot] - 1)] != keys[i]:
             slot = (slot + uint64(1)) & mask
         if not slots[slot]:
-            distinct[count], firsts[count] = keys[i], i
+            distinct[count] = keys[i]
+            firsts[count] = i
             count += 1
             slots[slot] = count
         ids[i] = slots[slot] - 1
@@ -82,7 +89,7 @@ def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, di
 
 
 def find(distinct: pa.Array | Array, sought: pa.Array | Array) -> Array:
-    """Each sought key's place among distinct keys, or -1."""
+    """Each sought key's place among the distinct keys, or -1 if it is not there."""
     places = dense_ids(np.concatenate([numbers(distinct), numbers(sought)]))[0][len(distinct) :]
     places[places >= len(distinct)] = -1
     return places
@@ -137,7 +144,7 @@ def distinct_rows(batch: pa.RecordBatch, *key_columns: str) -> pa.RecordBatch:
 
 
 def group(ids: Array, count: int) -> tuple[Array, Array]:
-    """Places sorted by id, stably, and where each id's places start."""
+    """A stable sort by id. Returns the sorted places, and where the places of each id start."""
     order = np.empty(len(ids), np.int32)
     return order, _group(numbers(ids, np.int32), count, order)
 
@@ -173,6 +180,6 @@ def lists(offsets: Array, items: pa.Array | Array) -> pa.Array:
 
 
 def unlist(column: pa.Array, dtype: type[np.generic] = np.int64) -> tuple[Array, Array]:
-    """The offsets, from zero, and the items of a list array without nulls."""
+    """The offsets, which start at zero, and the items of a list array that has no nulls."""
     offsets = numbers(column.offsets)
     return numbers(offsets - offsets[0]), numbers(column.flatten(), dtype)

@@ -68,10 +68,10 @@ def _hash_rows(offsets: Array, data: Array, rows: Array) -> tuple[Array, Array]:
 
 
 def hash_ids(ids: pa.Array, rows: Array) -> tuple[Array, Array]:
-    """For these rows, all that the three sketches need of an id.
+    """Hashes the ids in these rows, and returns all that the HLL, theta and MinHash sketches need.
 
     The first array is the hash's first word: its top 63 bits are the theta hash, and its low bits choose
-    the HLL register. The second is the value offered to that register.
+    the HLL register. The second array is the value that the register takes if it is larger.
     """
     return _hash_rows(*unpack(ids), rows)
 

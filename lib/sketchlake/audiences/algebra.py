@@ -1,7 +1,8 @@
 """The size of an expression's audience, from its terms' sketches.
 
-Every sketch keeps each of its users whose hash is under some bound. So under the lowest bound, the sketches together
-tell all about one sample of the users, and the expression is evaluated on those.
+Every sketch keeps all its users whose hashes are under a bound, which is called theta. The users under the lowest theta
+are a random sample, and for each of them every sketch tells whether it has that user. The expression is evaluated on
+this sample. The cover is a set of leaves whose users include every possible member, so only those users are tested.
 """
 
 import functools
@@ -20,10 +21,10 @@ from sketchlake.sketches.hash_index import HashIndex
 
 Sketches = Callable[[Leaf, Sequence[date]], list[Sketch]]
 
-# Samples can hold millions of hashes. The smallest of them are enough once they show this many members,
-# which gives a standard error of 0.7%.
+# Samples can hold millions of hashes. The smallest hashes are enough if they have this many members,
+# because the standard error is then 0.7%.
 _ENOUGH_MEMBERS = 20_000
-FEW_RANGES = 4  # a term that is asked for over more is looked up day by day
+FEW_RANGES = 4  # a term that is needed over more ranges than this is looked up day by day
 
 
 class Sampling:
@@ -32,7 +33,7 @@ class Sampling:
     def __init__(
         self, questions: Sequence[Question], days: Sequence[date], sketches: Sketches, covered: int | None = None
     ) -> None:
-        """Only members of the first `covered` questions are of interest, or else those of any."""
+        """If `covered` is given, the sample needs only the members of that many questions, from the first."""
         self._days = days
         self._sketches = sketches
         self._needs = needs = Needs(questions, days)
@@ -58,22 +59,22 @@ class Sampling:
         return sum(sketch.sample.users for sketch in self._of_leaf(leaf))
 
     def _is_implied(self, leaf: Leaf, days: Days) -> bool:
-        """Whether everyone in the cover has it. So `all` sets no limit unless the members are drawn from it."""
+        """Whether every user of the cover has the leaf. Such a leaf is not looked up, and its theta sets no limit."""
         if not self._cover_days.issubset(days) or (isinstance(leaf, Event) and leaf.times > 1):
             return False
         return self._cover == [leaf] or (leaf == ALL and not any(isinstance(each, IdList) for each in self._cover))
 
     def under(self, limit: int) -> tuple[Sample, Evaluator]:
-        """The users whose hashes are under a limit, which is at most `theta`, and what evaluates questions on them."""
+        """The users whose hashes are under the limit, and an evaluator for them. The limit is at most `theta`."""
         users = Sample(estimate.unite([sketch.sample.under(limit) for sketch in self.covering]), limit)
         return users, Evaluator(_SampledUsers(users, self._sketches, self._is_implied), self._days)
 
     def limit_for(self, users: int) -> int:
-        """Under it, the largest sketch of the cover has so many."""
+        """The limit under which the largest sketch of the cover has about this many users."""
         return _first_limit(self.covering, self.theta, users)
 
     def size(self, question: Question) -> Estimate:
-        """Of the one question that it was made for."""
+        """The size of the audience. The sampling must have been made for this question alone."""
         if _is_union(question.expression):
             return union_size(self.covering)
         limit = self.limit_for(_ENOUGH_MEMBERS)
@@ -133,7 +134,7 @@ def union_size(sketches: Sequence[Sketch]) -> Estimate:
 
 
 def _first_limit(sketches: Sequence[Sketch], theta: int, users: int) -> int:
-    """Sketches that hold every user are never cut, so that their answer stays exact."""
+    """Sketches that hold all their users get no limit, so that their answer stays exact."""
     if theta == FULL_THETA:
         return theta
     return theta * users // max([users, *(len(sketch.sample.under(theta)) for sketch in sketches)])

@@ -1,7 +1,7 @@
 """Says which users are in an expression. This is the one place that gives the language its meaning.
 
-The users are a sample for `count`, and everyone in the log for `count --exact` and `export`. With no users at all, an
-evaluation tells which terms it needs on which days.
+The users are a sample for `count`, and everyone in the log for `count --exact` and `export`. An evaluation on no users
+at all shows which terms are needed on which days.
 """
 
 import functools
@@ -36,7 +36,7 @@ from sketchlake.errors import UserError
 
 Days = tuple[date, ...]
 MOST_LOOK_UPS = 200_000
-_NEVER = -(10**9) - 10**7  # a day's ordinal that no WITHIN reaches
+_NEVER = -(10**9) - 10**7  # the ordinal of a day so long ago that no WITHIN includes it
 
 
 class Question(NamedTuple):
@@ -48,15 +48,15 @@ class Users(Protocol):
     def __len__(self) -> int: ...
 
     def have(self, leaf: Leaf, days: Days) -> Mask:
-        """Which of them have it on these days, taken together. The caller does not change the result."""
+        """Which users have the leaf on at least one of these days. The caller must not change the result."""
 
 
 class Evaluator:
     def __init__(self, users: Users, days: Sequence[date]) -> None:
-        """The days are all that have events, in order."""
+        """`days` are all the days that have events, in order."""
         self._users = users
         self._days = tuple(days)
-        self.ranges: set[DayRange] = set()  # that DURING has named
+        self.ranges: set[DayRange] = set()  # the ranges that DURING has named
 
     def members(self, expression: Expression, within: DayRange) -> Mask:
         everyone = functools.cache(lambda: self._users.have(ALL, self.named_days(expression, within)))
@@ -66,7 +66,7 @@ class Evaluator:
         return self._days[bisect_left(self._days, within.start) : bisect_right(self._days, within.end)]
 
     def named_days(self, expression: Expression, within: DayRange) -> Days:
-        """Those of the range, and those that a DURING names. NOT is relative to the users of these."""
+        """The days of the range and of each DURING. NOT is relative to the users of these days."""
         ranges = {within, *self._named_ranges(expression, within)}
         return tuple(sorted({day for each in ranges for day in self.days_of(each)}))
 
@@ -100,7 +100,7 @@ class Evaluator:
                 return self._any(holds for _, holds in self._steps(expression, within))
             case Or(operands):
                 return self._any(map(inner, operands))
-        # `A AND NOT B` is A without B, so only a NOT with nothing beside it needs everyone.
+        # `A AND NOT B` is A without B, so `all` is needed only if every operand is a NOT.
         operands = expression.operands if isinstance(expression, And) else (expression,)
         wanted = [operand for operand in operands if not isinstance(operand, Not)]
         unwanted = (inner(operand.operand) for operand in operands if isinstance(operand, Not))
@@ -126,11 +126,16 @@ class Evaluator:
         return ((day, self.members(operand, DayRange(day, day))) for day in self.days_of(within))
 
     def _steps(self, sequence: Then, within: DayRange) -> Iterator[tuple[date, Mask]]:
-        """Who completes the sequence on each day. The latest day of a step leaves the most time for the next."""
+        """The users who complete the sequence on each day.
+
+        Only the latest day of each step is remembered, because that day leaves the most time for the next step.
+        """
         steps = list(self._flattened(sequence, within, None))
         latest = [np.full(len(self._users), _NEVER, np.int32) for _ in steps[1:]]
         for day in sorted({day for _, own, _ in steps for day in self.days_of(own)}):
-            for number, (step, own, most_days) in reversed(list(enumerate(steps))):  # so that a day is one step at most
+            for number, (step, own, most_days) in reversed(
+                list(enumerate(steps))
+            ):  # so that no day counts for two steps
                 if day not in own:
                     continue
                 holds = self.members(step, DayRange(day, day))
@@ -144,7 +149,7 @@ class Evaluator:
     def _flattened(
         self, step: Expression, within: DayRange, most_days: int | None
     ) -> Iterator[tuple[Expression, DayRange, int | None]]:
-        """A step that is a sequence itself stands for its own steps."""
+        """A step that is itself a sequence is replaced by its own steps."""
         step, within = self._judged(step, within)
         if isinstance(step, Then):
             for inner, limit in zip(step.operands, (most_days, *step.within), strict=True):
@@ -163,7 +168,7 @@ def range_of(during: During, last_day: date) -> DayRange:
 
 
 def meets(condition: Expression, has: Callable[[Term | Like], Mask]) -> Mask:
-    """Which events meet the condition of an EVENT, from which of them have each value."""
+    """Which events meet the condition of an EVENT. `has` tells which events have a term."""
     match condition:
         case Term() | Like():
             return has(condition)
@@ -174,7 +179,7 @@ def meets(condition: Expression, has: Callable[[Term | Like], Mask]) -> Mask:
 
 
 class Needs:
-    """No users. It notes what the evaluation of some questions asks of them."""
+    """An empty set of users, which notes the leaves and days that the evaluation of some questions asks for."""
 
     def __init__(self, questions: Sequence[Question], days: Sequence[date]) -> None:
         self.asked: dict[Leaf, set[Days]] = {}
@@ -202,7 +207,7 @@ class Needs:
 
 
 def cover(expression: Expression, weight: Callable[[Leaf], float]) -> list[Leaf]:
-    """Light leaves whose users, on the days that they are asked for, include the whole audience."""
+    """Leaves whose users together include the whole audience. Where there is a choice, the least weight wins."""
     match expression:
         case Term() | Like() | IdList() | Event():
             return [expression]

@@ -34,7 +34,7 @@ _MATCHES_BYTES = 128 << 20
 
 
 class Head(NamedTuple):
-    """A day's sample holds each user whose hash is under `theta`, with these dimensions and rules."""
+    """Describes a day's sample. It has every user whose hash is under `theta`, and these dimensions and rules."""
 
     theta: int
     checksum: int
@@ -56,7 +56,7 @@ def _may_have_a_head(bounds: Bounds) -> list[int]:
 
 
 def read_heads(files: Sequence[DataFile]) -> dict[str, Head]:
-    """Of a day's files, by the fingerprint of the sketches that each goes with."""
+    """The head rows in a day's files, by the fingerprint of the sketches that each belongs to."""
     heads = {}
     for file in files:
         for rows in read_groups(file, group_bounds(file, "hash", _may_have_a_head), ["fingerprint", *Head._fields]):
@@ -151,7 +151,7 @@ class EventStore:
         self._matches = Cache(_MATCHES_BYTES)
 
     def sketches(self, store: SketchStore, condition: Expression, days: list[date]) -> dict[date, Sketch]:
-        """For each day, the sampled users with an event that meets the condition, and how many they have."""
+        """For each day, the sampled users with an event that meets the condition, and their numbers of events."""
         files = self._files()
         versions = {day: (files.get(day, ()), store.day(day).fingerprint) for day in days}
         heads = {day: self._head(*version) for day, version in versions.items()}

@@ -1,4 +1,4 @@
-"""Looks up the sketches of each kind of term in the warehouse."""
+"""Looks up the sketches of the leaves of an expression: terms, globs, lists of ids and events."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _MANY_DAYS = 45
 
 @dataclass
 class Leaves:
-    """For one question, so that each is looked up once and all come from one version of the sketches."""
+    """Made for one question, so that each leaf is looked up once, and all come from one version of the table."""
 
     config: Config
     store: SketchStore
@@ -44,7 +44,10 @@ class Leaves:
         return [sketch for day in days for sketch in found[day]]
 
     def prepare(self, needs: Needs) -> None:
-        """A term that is asked for over a few long ranges is kept as their unions. `all` is read only if it is used."""
+        """Reads the terms that a question needs. `all` is read later, and only if it turns out to be used.
+
+        A term that is needed over a few long ranges is kept as one sketch for each range, and not for each day.
+        """
         days_by_term = {}
         for leaf, asked in needs.asked.items():
             if isinstance(leaf, Term) and leaf.dimension != CLUSTERS:
@@ -63,7 +66,7 @@ class Leaves:
         return self._unions[term, days]
 
     def _read_together(self, days_by_term: dict[Term, list[date]]) -> None:
-        """Neighbouring terms share a row group, which is then read once."""
+        """Terms may share a row group, so they are read together."""
         spellings = {term: hints.spellings(self.config, term) for term in days_by_term}
         by_day = defaultdict(list)
         for term, days in days_by_term.items():
@@ -86,7 +89,7 @@ class Leaves:
         return {}
 
     def values(self, dimension: str, days: Sequence[date]) -> dict[str, list[Sketch]]:
-        """Each value's sketches."""
+        """The daily sketches of each value of a dimension."""
         if dimension == CLUSTERS:
             names = [str(cluster.cluster) for cluster in self.clusters.listed()]
             return {name: self.sketches(Term(CLUSTERS, name), days) for name in names}

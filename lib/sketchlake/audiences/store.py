@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import filtered, whole
 from sketchlake.arrays.threads import in_threads
 from sketchlake.audiences.expression import ALL, Like, Term
 from sketchlake.days import DayRange
@@ -28,7 +29,7 @@ _CACHE_BYTES = 256 << 20
 _ABSENT_BYTES = 200  # to remember that a day lacks a segment
 _LAST_TEXT = "\U0010ffff"
 _UNREAD = object()
-_MOST_VALUES = 100_000  # of a dimension on one day, for a row each
+_MOST_VALUES = 100_000  # that `--by` accepts of a dimension on one day
 _FEW_SKETCHES = 32
 _NO_EVENTS = np.empty(0, np.int64)
 _KEY = ["dimension", "value"]
@@ -36,12 +37,12 @@ _KEY = ["dimension", "value"]
 
 class StoredDay(NamedTuple):
     events: int
-    definitions: dict[str, str]  # of everyone, and of each dimension and rule
+    definitions: dict[str, str]  # of `all`, and of each dimension and rule
     fingerprint: str
-    uncovered: dict[str, int]  # for a dimension or rule that missed some of the day's events: how many
+    uncovered: dict[str, int]  # how many of the day's events each dimension or rule has missed, if any
 
     def uncovered_after(self, events: int, updated: Collection[str]) -> dict[str, int]:
-        """Once the day has so many events, and only these dimensions and rules were brought up to date."""
+        """What `uncovered` becomes when the day has this many events, and only the `updated` names have seen them."""
         missed = {name: self.uncovered.get(name, 0) + abs(events - self.events) for name in self.definitions}
         return {name: count for name, count in missed.items() if count and name not in updated}
 
@@ -50,9 +51,9 @@ class StoredDay(NamedTuple):
 class Sketch:
     """One segment on one day."""
 
-    hll: bytes  # empty if the sample alone stands for it
+    hll: bytes  # empty if there is only a sample
     sample: Sample
-    events: Hashes = field(default_factory=lambda: _NO_EVENTS)  # of each sampled user, if it is from `sampled_events`
+    events: Hashes = field(default_factory=lambda: _NO_EVENTS)  # per sampled user; only for EVENT and TIMES
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +65,7 @@ def _text_ranges(bounds: Bounds) -> Bounds:
 
 
 def _groups_of(file: DataFile, wanted: Mapping[str, list[str] | None]) -> list[int]:
-    """The row groups that may hold any of these dimensions' values, which are sorted. None stands for any value."""
+    """The row groups that may hold a wanted value. Each dimension has a sorted list of values, or None for all."""
     dimensions, values = (group_bounds(file, name, _text_ranges) for name in _KEY)
     found = {
         number
@@ -108,7 +109,7 @@ def _as_one(sketches: list[Sketch]) -> list[Sketch]:
 
 
 class SketchStore:
-    """The files of one version of the table."""
+    """Reads one version of the table."""
 
     def __init__(
         self,
@@ -143,7 +144,7 @@ class SketchStore:
         return self.sketches(day, [ALL])[ALL].sample
 
     def sketches(self, day: date, terms: list[Term]) -> dict[Term, Sketch]:
-        """Those of the terms that had events on the day."""
+        """The sketch of each term that had events on the day."""
         found = {term: self._sketches.find((day, term), _UNREAD) for term in terms}
         if unread := {term for term, sketch in found.items() if sketch is _UNREAD}:
             read = self._read_sketches(day, unread)
@@ -177,7 +178,7 @@ class SketchStore:
         return {term: Sketch(hll, Sample.read(theta)) for term, (hll, theta) in self.rows(day, terms, ["hll", "theta"])}
 
     def values(self, day: date, dimension: str) -> dict[str, Sketch]:
-        """Each value that the dimension had on the day."""
+        """The sketch of each value that the dimension had on the day."""
 
         def read() -> dict[str, Sketch]:
             found = dict(islice(self._fitting(day, Like(dimension, "*")), _MOST_VALUES + 1))
@@ -191,7 +192,7 @@ class SketchStore:
         return self._sketches.get((day, dimension), read, lambda found: _bytes_of(found.values()))
 
     def fitting(self, day: date, like: Like) -> list[Sketch]:
-        """Sketches that together hold the users of every value that fits a glob. Many are kept as one."""
+        """The sketches of the values that fit a glob. If there are many, they are united into one."""
 
         def read() -> list[Sketch]:
             found = [sketch for _, sketch in self._fitting(day, like)]
@@ -210,13 +211,14 @@ class SketchStore:
                 if values[number][0][: len(prefix)] <= prefix <= values[number][1]
             ]
             for table in read_groups(file, groups, [*_KEY, "hll", "theta"]):
-                dimensions, names, hll, theta = (column.combine_chunks() for column in table.columns)
-                for row in places_of_matches(names, regex):
-                    if dimensions[row].as_py() == like.dimension:
-                        yield names[row].as_py(), Sketch(hll[row].as_py(), Sample.read(theta[row].as_py()))
+                rows = whole(table)
+                rows = filtered(rows, matches(rows["value"], regex))
+                for dimension, value, hll, theta in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+                    if dimension == like.dimension:
+                        yield value, Sketch(hll, Sample.read(theta))
 
     def present(self, day: date, terms: Sequence[Term]) -> list[Term]:
-        """Those of the terms that had events on the day, without reading their sketches."""
+        """The terms that had events on the day. Their sketches are not read."""
         wanted = _by_dimension(terms)
         groups = [self._terms_in(file, group) for file in self.files([day]) for group in _groups_of(file, wanted)]
         return [term for term in terms if any(term in group for group in groups)]
@@ -229,7 +231,7 @@ class SketchStore:
         return self._sketches.get((file, group), read, lambda terms: _ABSENT_BYTES * (len(terms) + 1))
 
     def rows(self, day: date, terms: set[Term], columns: list[str]) -> Iterator[tuple[Term, list[Any]]]:
-        """For a few terms. It calls none of Arrow's functions that import pandas."""
+        """The values of the columns, for each of a few terms. It avoids the PyArrow functions that import pandas."""
         sought_values = {term.value for term in terms}
         for table in self._read([day], _by_dimension(terms), columns):
             dimensions, values, *others = table.columns
@@ -238,7 +240,7 @@ class SketchStore:
                     yield term, [column[row].as_py() for column in others]
 
     def scan(self, day: date, dimension: str, columns: list[str]) -> Iterator[pa.Table]:
-        """Row groups that hold the dimension, and perhaps its neighbours."""
+        """The row groups that hold the dimension. They may also have rows of other dimensions."""
         return self._read([day], {dimension: None}, columns)
 
     def _read(self, days: list[date], wanted: Mapping[str, list[str] | None], columns: list[str]) -> Iterator[pa.Table]:

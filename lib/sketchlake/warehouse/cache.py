@@ -1,4 +1,4 @@
-"""Remembers what was read from the warehouse, up to a number of bytes. Threads can share it."""
+"""Remembers what was read from the warehouse, up to a number of bytes. It is safe to use from several threads."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -27,6 +27,7 @@ class Cache:
             self._entries.clear()
 
     def get(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int]) -> Value:
+        """The remembered value, or else a new one. Two threads that ask at the same time may both make it."""
         if (value := self.find(key)) is None:
             value = make()
             self.put(key, value, size(value))

@@ -1,4 +1,4 @@
-"""What a table's `_delta_log` says of its commits."""
+"""Reads the commits of a table from its `_delta_log`."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def commit_location(table: str, version: int) -> str:
 
 
 def commits(table: str, newest: int) -> Iterator[Commit]:
-    """Backwards from that version, as far as the log has been kept."""
+    """From the version `newest` backwards, until the oldest commit that the log still has."""
     for version in range(newest, -1, -1):
         location = commit_location(table, version)
         if not (stored := storage.file_info(location)).is_file:

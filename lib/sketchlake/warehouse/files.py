@@ -1,7 +1,8 @@
 """A table's data files, read as the table's schema.
 
-Other tools compact and alter our tables. A file that they wrote has its own column order and types, and a file that
-is older than a column lacks it. So every reader goes through `DataFile`, and none sees a file's own schema.
+Other tools may compact or alter our tables, and their files have their own column order and types. A file that was
+written before a column was added lacks that column. So every reader goes through `DataFile`, which hides these
+differences.
 """
 
 from collections.abc import Iterator, Sequence
@@ -65,13 +66,13 @@ def _open_reader(location: str, **options: Any) -> Iterator[pq.ParquetReader]:
 
 @dataclass(frozen=True)
 class DataFile:
-    """Its location identifies it, because a table's files never change."""
+    """Two files are equal if their locations are, because a table's files never change."""
 
     location: str
     partition: dict[str, Any] = field(compare=False)
     rows: int = field(compare=False)
     size: int = field(compare=False)
-    schema: pa.Schema = field(compare=False)  # the table's
+    schema: pa.Schema = field(compare=False)  # of the table, and not of the file
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         names = self.schema.names if columns is None else columns

@@ -1,4 +1,4 @@
-"""Reads the warehouse's Delta tables without a JVM. No answer depends on which file a row is in, or where in it."""
+"""Reads the warehouse's Delta tables without a JVM. No answer depends on the order of files or of rows."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -31,8 +31,8 @@ _FEW_FILES = 100
 class Snapshot:
     """One version of a table.
 
-    Its `schema` is the contract's, with the columns kept from the input. A column that an older format lacks is null,
-    and one that another tool has added is not read.
+    Its `schema` has the contract's columns and those that were kept from the input. A column that an older format lacks
+    is read as null. A column that another tool has added is not read.
     """
 
     def __init__(self, location: str, table: DeltaTable, contract: Contract) -> None:
@@ -43,7 +43,7 @@ class Snapshot:
         self.stored_schema = pa.schema(table.schema().to_arrow())
         self.contract = contract.with_kept(filter(is_kept, self.stored_schema))
         self.schema = pa.schema([column.remove_metadata() for column in self.contract.schema])
-        self._stamp = self._commit_file(self.version).mtime_ns
+        self._commit_time = self._commit_file(self.version).mtime_ns
         self._actions = table.get_add_actions(flatten=True)  # not through pa.table, which imports pandas
         keys = contract.partition_by
         names = ["path", "num_records", "size_bytes", *(f"partition.{key}" for key in keys)]
@@ -72,12 +72,12 @@ class Snapshot:
         return storage.file_info(delta_log.commit_location(self.location, version))
 
     def is_current(self) -> bool:
-        """Much quicker than loading the log again. It also notices a table that was made anew."""
+        """This is much quicker than loading the log again. It also notices a table that was deleted and remade."""
         is_latest = not self._commit_file(self.version + 1).is_file
-        return is_latest and self._commit_file(self.version).mtime_ns == self._stamp
+        return is_latest and self._commit_file(self.version).mtime_ns == self._commit_time
 
     def read(self, columns: list[str] | None = None, filters: Any = None) -> pa.Table:
-        """In no particular order. Statistics skip the row groups that the filters rule out."""
+        """The rows come in no particular order. Row groups whose statistics fail the filters are not read."""
         if not self.files:
             return self.schema.empty_table().select(columns or self.schema.names)
         if filters is None and len(self.files) <= _FEW_FILES:  # without the dataset module, which imports pandas
@@ -91,7 +91,7 @@ class Snapshot:
         return whole(pa.concat_tables(found or [self.schema.empty_table().select(columns)]))
 
     def select(self, *alternatives: Mapping[str, str]) -> list[dict[str, Any]]:
-        """The rows that have all the values of any of these."""
+        """The rows that fit at least one alternative. A row fits if it has all the given values in their columns."""
 
         def has_values(rows: pa.RecordBatch, values: Mapping[str, str]) -> Mask:
             return np.logical_and.reduce([as_mask(pc.equal(rows[name], value)) for name, value in values.items()])
@@ -129,17 +129,17 @@ class Snapshot:
 
     @functools.cached_property
     def last_write(self) -> delta_log.Commit:
-        """The last commit that changed rows. If the log no longer has it, the latest version that it can have had."""
+        """The last commit that changed rows. If the log no longer has it, its version is an upper bound."""
         version = self.version
         for commit in delta_log.commits(self.location, self.version):
             if commit.is_write:
                 return commit
             version = commit.version - 1
-        milliseconds = max(self._actions["modification_time"].to_pylist(), default=(self._stamp or 0) // 10**6)
+        milliseconds = max(self._actions["modification_time"].to_pylist(), default=(self._commit_time or 0) // 10**6)
         return delta_log.Commit(version, datetime.fromtimestamp(milliseconds / 1000, UTC), True, False)
 
     def is_as_of(self, version: int) -> bool:
-        """Whether it has the rows that it had at that version."""
+        """Whether the table still has the rows that it had at that version."""
         return version == self.version or self.last_write.version <= version < self.version
 
 
@@ -158,10 +158,12 @@ def open_table(warehouse: str, contract: Contract) -> Snapshot | None:
 
 
 class Watched(Generic[Made]):
-    """Something that is made of a table, and made again when the table has changed."""
+    """Holds a value that is made from a table. Calling it returns the value, made again if the table has changed."""
 
     def __init__(self, warehouse: str, contract: Contract, make: Callable[[Snapshot | None], Made]) -> None:
-        self._warehouse, self._contract, self._make = warehouse, contract, make
+        self._warehouse = warehouse
+        self._contract = contract
+        self._make = make
         self._held: tuple[Snapshot | None, Made] | None = None
 
     def __call__(self) -> Made:

@@ -1,7 +1,8 @@
-"""The index that lets a look-up read few row groups: each one's least and greatest value of a column.
+"""Reads only the row groups of a file that a question needs.
 
-It serves speed alone. A row group without statistics may hold anything, and groups may overlap and come in any order.
-So a reader always tests the rows that it gets.
+The bounds of a row group are its least and greatest value of a column. They only make reading faster. A row group
+without statistics may hold anything, and row groups may overlap and come in any order. So a reader always tests the
+rows that it gets.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,13 +21,13 @@ Bounds = list[tuple[Any, Any]]  # (None, None) where they are unknown
 Encoded = TypeVar("Encoded")
 
 _CACHE = Cache(96 << 20)
-_BYTES_A_COLUMN_CHUNK = 1000  # of a parsed footer
-_BYTES_A_BOUND = 200
+_BYTES_PER_COLUMN_CHUNK = 1000  # the memory that a parsed footer takes for one column of one row group
+_BYTES_PER_BOUND = 200
 _SEARCHED_ROWS = 1 << 16
 
 
 def group_bounds(file: DataFile, column: str, encode: Callable[[Bounds], Encoded]) -> Encoded:
-    """The bounds in the form that the reader searches. `encode` is part of the cache's key, so it is no lambda."""
+    """The bounds, after `encode`. That function is part of the cache's key, so it must not be a new lambda."""
 
     def find() -> tuple[Encoded, int]:
         footer = _footer(file)
@@ -34,7 +35,7 @@ def group_bounds(file: DataFile, column: str, encode: Callable[[Bounds], Encoded
         bounds = [_bounds(group, leaves) for group in footer.groups]
         return encode(bounds), len(bounds)
 
-    return _CACHE.get((file.location, column, encode), find, lambda found: _BYTES_A_BOUND * (found[1] + 1))[0]
+    return _CACHE.get((file.location, column, encode), find, lambda found: _BYTES_PER_BOUND * (found[1] + 1))[0]
 
 
 def forget_footers() -> None:
@@ -43,14 +44,14 @@ def forget_footers() -> None:
 
 
 def count_rows(file: DataFile) -> list[int]:
-    """Of each row group."""
+    """The number of rows in each row group."""
     return [group.num_rows for group in _footer(file).groups]
 
 
 def read_groups(
     file: DataFile, groups: Sequence[int], columns: Sequence[str], most_bytes: int = 8 << 20
 ) -> Iterator[pa.Table]:
-    """In tables of about so many bytes, or of one row group if that is larger."""
+    """Each table has about `most_bytes`, or one row group if that is larger."""
     if not len(groups):
         return
     footer = _footer(file)
@@ -129,7 +130,7 @@ def _footer(file: DataFile) -> Footer:
 
 
 def _footer_bytes(footer: Footer) -> int:
-    return _BYTES_A_COLUMN_CHUNK * (len(footer.groups) + 1) * footer.metadata.num_columns
+    return _BYTES_PER_COLUMN_CHUNK * (len(footer.groups) + 1) * footer.metadata.num_columns
 
 
 def _bounds(group: pq.RowGroupMetaData, leaves: list[int]) -> tuple[Any, Any]:

@@ -29,7 +29,7 @@ class _Value(NamedTuple):
     name: str
     members: Array  # places among the audience's sampled users
     theta: int
-    exact_users: int | None  # in the audience or not
+    exact_users: int | None  # all the value's users, if its sketches hold every one of them
 
 
 def break_down(resolved: Resolved, question: Question, dimensions: Sequence[str]) -> list[Cell]:

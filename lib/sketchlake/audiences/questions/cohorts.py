@@ -15,7 +15,7 @@ _SAMPLED_USERS = 200_000  # of the largest day. A cell with 1% of all users then
 @dataclass(frozen=True)
 class Retention:
     cohort: date  # the period's first day
-    after: int  # periods since
+    after: int  # the number of periods since the first
     users: int
     low: int
     high: int

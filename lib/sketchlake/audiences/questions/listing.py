@@ -64,7 +64,7 @@ class Listing:
         return rows.sort_by(_ORDER)[:count]
 
     def segments(self, pattern: str | None, limit: int | None) -> list[Segment]:
-        """With a limit, it stops as soon as no other segment can be among them."""
+        """With a limit, it stops measuring as soon as no remaining segment can be large enough."""
         listed: list[Segment] = []
         waiting: list[Total] = []
         hashes = 0
@@ -87,7 +87,8 @@ class Listing:
         rows = self._largest_first
         if pattern:
             pattern = pattern.casefold().replace('"', "")
-            # A quick filter: any match holds the pattern's first plain run. Arrow folds case otherwise beyond ASCII.
+            # A quick filter: every match contains the pattern's first part without wildcards. Names that are not ASCII
+            # always pass, because Arrow and Python fold their letter case differently.
             plain = re.split(r"[*?\[]", pattern.lstrip("*?"))[0]
             names = full_names(rows)
             holds = as_mask(pc.match_substring(pc.ascii_lower(names), plain))

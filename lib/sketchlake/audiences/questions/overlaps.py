@@ -1,4 +1,4 @@
-"""The segments that share users with an audience: as `overlap` has stored them, or found on demand."""
+"""The segments that share users with an audience: as the `overlap` job has stored them, or computed on demand."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from sketchlake.warehouse.reader import Snapshot
 
 @dataclass(frozen=True)
 class Overlap:
-    """With the audience asked for."""
+    """How a segment overlaps with the audience that was asked about."""
 
     segment: str
     users: int
@@ -39,9 +39,9 @@ def stored(table: Snapshot, term: Term) -> list[Overlap]:
 
 
 def found(resolved: Resolved, question: Question, members: Sample, panel: Panel, limit: int) -> list[Overlap]:
-    """Among the panel's segments, by Jaccard."""
+    """The panel's segments that overlap most, by Jaccard."""
     theta, everyone, _, in_each, both = panel.shared(members)
-    size = len(members.under(theta))  # a list may have users that the panel has not
+    size = len(members.under(theta))  # a list may have users who are not in the panel
     jaccard = both / np.maximum(in_each + size - both, 1)
     rows = [row for row in np.argsort(-jaccard, kind="stable")[: limit + 1].tolist() if both[row]]
     overlaps = []

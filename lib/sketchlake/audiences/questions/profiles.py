@@ -1,4 +1,4 @@
-"""What sets an audience apart, from a panel: one sample of the users, with the segments that each is in."""
+"""Finds the segments that are typical of an audience. It uses a panel: a sample of users, with their segments."""
 
 import functools
 from collections import Counter
@@ -30,14 +30,14 @@ class Trait:
     segment: str
     dimension: str
     value: str
-    users: int  # of the audience, in the segment
+    users: int  # the audience's users who are in the segment
     share: float  # of the audience
-    lift: float  # over the segment's share of all users
+    lift: float  # `share`, divided by the segment's share of all users
     exact: bool
 
 
 class Shared(NamedTuple):
-    """Counts of the users whose hashes are under `theta`. The arrays have one for each of the panel's segments."""
+    """Counts of the users whose hashes are under `theta`. The arrays have a count for each segment."""
 
     theta: int
     everyone: int
@@ -105,7 +105,7 @@ class Panel:
         return np.diff(np.flatnonzero(is_counted.take(self._members)).searchsorted(self._ends))
 
     def missed_events(self, segment: int) -> int:
-        """Those that were added while its dimension or rule was not in the config."""
+        """The events that were added while the segment's dimension or rule was not in the config."""
         return self._uncovered[self.segments[segment].defined_by]
 
     def shared(self, members: Sample) -> Shared:

@@ -64,7 +64,7 @@ def check_breakdown(by: Sequence[str]) -> None:
 
 
 class Audiences:
-    """It sees each new version of the table, and keeps what it has read until then."""
+    """It keeps what it has read until the table gets a new version."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -84,7 +84,7 @@ class Audiences:
         return AudienceCount(text, *resolved.rounded(resolved.size(question)), resolved.log_warnings())
 
     def count_rows(self, text: str, within: DayRange, by: Sequence[str], per: str | None) -> list[Row]:
-        """A row for each period, and in it for each value, largest first."""
+        """A row for each period and value. Within a period, the largest value comes first."""
         check_breakdown(by)
         leaves, (expression,) = self._parsed([text], within)
         days = leaves.store.days(within)
@@ -104,7 +104,7 @@ class Audiences:
         ]
 
     def _names_of(self, dimensions: Sequence[str], store: SketchStore, days: list[date]) -> set[str]:
-        """Of their definitions."""
+        """The names of the definitions that a break-down by these dimensions depends on."""
         known = self._known(store, days)
         if CLUSTERS in dimensions:
             self.clusters.check([Term(CLUSTERS, str(each.cluster)) for each in self.clusters.listed()], store)
@@ -114,7 +114,7 @@ class Audiences:
         return definitions.named_definitions([name for name in dimensions if name != CLUSTERS], known) or {EVERYONE}
 
     def trend(self, text: str, within: DayRange) -> dict[date, AudienceCount]:
-        """On each of the range's last days, counted on its own."""
+        """A separate count for each of the last days of the range."""
         days = self._open(within)[1]
         shown = DayRange(days[-_TREND_DAYS], within.last) if len(days) > _TREND_DAYS else within
         return {
@@ -147,7 +147,7 @@ class Audiences:
         return panel.profile(members, set(terms(question.expression)), limit)
 
     def overlaps(self, text: str, within: DayRange, limit: int | None, is_fresh: bool) -> list[overlaps.Overlap]:
-        """Those that `overlap` has stored if one segment is asked for without dates, and else found now."""
+        """For one segment without dates, the overlaps that the job has stored. Otherwise they are computed now."""
         term = self.saved.expanded(parse(text))
         table = None if is_fresh or within.is_dated else open_table(self._config.warehouse, AUDIENCE_OVERLAP)
         if table and isinstance(term, Term) and term.dimension not in (CLUSTERS, ALL.dimension):
@@ -155,7 +155,7 @@ class Audiences:
         return overlaps.found(*self._in_panel(text, within), limit or _OVERLAPS)
 
     def _in_panel(self, text: str, within: DayRange) -> tuple[Resolved, Question, Sample, Panel]:
-        """With the audience's sampled members, and the panel of all the days that the range or the expression names."""
+        """Also returns the audience's sampled members, and the panel of all the days that the question names."""
         leaves, (expression,) = self._parsed([text], within)
         question = Question(expression, within)
         resolved = Resolved(leaves, [question], within, [EVERYONE])
@@ -169,7 +169,7 @@ class Audiences:
         return resolved, question, resolved.sampling([question]).members(question), panel
 
     def save(self, name: str, text: str | None, who: str | None, ids: Ids | None = None) -> None:
-        """Under a name for `segment:NAME`, or with neither an expression nor ids, forget it."""
+        """Saves a segment as `segment:NAME`. With neither an expression nor ids, it deletes the segment."""
         if text is not None and ids is not None:
             raise UserError("Give either an expression or --ids, not both.")
         known = self._known(*self._open(ALL_DAYS))
@@ -189,14 +189,14 @@ class Audiences:
         check_names(texts, expressions, known)
 
     def _parsed(self, texts: Sequence[str], within: DayRange) -> tuple[Leaves, list[Expression]]:
-        """With their saved segments written out, and their names checked."""
+        """Parses the expressions, replaces saved segments with their definitions, and checks the names."""
         expressions = [self.saved.expanded(parse(text)) for text in texts]
         store, days = self._open(within)
         names_days = any(isinstance(part, During) for each in expressions for part in parts(each))
         known = self._known(store, days)
         try:
             self._check(texts, expressions, known)
-        except UserError:  # only now are the other days read, and the saved names for a hint
+        except UserError:  # the name may exist on other days, or be close to the name of a saved segment
             known |= self._known(store, store.days(ALL_DAYS)) if names_days else set()
             self._check(texts, expressions, known.union(*map(self.saved.definitions, expressions)))
         return Leaves(self._config, store, self.clusters, self.saved.lists, self._events), expressions
@@ -206,7 +206,7 @@ class Audiences:
             raise Mistakes(list(problems.values()))
 
     def _listed(self, store: SketchStore, days: list[date]) -> Listing:
-        """Of the segments that have one meaning on these days."""
+        """Lists the segments that have the same definition on all these days."""
         if (held := self._listing) is None or held[:2] != (store, days):
             names = {name for day in days for name in store.day(day).definitions}
             mixed = mixed_definitions(self._config, store, days, sorted(names))
@@ -219,14 +219,14 @@ class Audiences:
         return held[2]
 
     def listing(self, within: DayRange) -> Listing:
-        """The same one until the table or the days change."""
+        """It returns the same object until the table or the days change."""
         return self._listed(*self._open(within))
 
     def segments(self, pattern: str | None, within: DayRange, limit: int | None) -> list[Segment]:
         return self._listed(*self._open(within, warns=True)).segments(pattern, limit)
 
     def select(self, dimensions: list[str] | None, within: DayRange) -> tuple[SketchStore, list[date], set[str]]:
-        """The sketched days of a range, and the definitions under these names, which must be the same on each."""
+        """The sketched days of a range, and the names of these dimensions' definitions, which must not vary by day."""
         store, days = self._open(within, warns=True)
         known = self._known(store, days)
         names = definitions.named_definitions(dimensions, known) if dimensions else set(self._configured or known)

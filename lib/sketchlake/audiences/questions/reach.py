@@ -15,7 +15,7 @@ _SAMPLED_USERS = 100_000  # of the largest day of any of the audiences
 class Reach:
     step: int
     expression: str
-    users: int  # so far
+    users: int  # of this audience and those before it
     low: int
     high: int
     exact: bool
@@ -23,7 +23,7 @@ class Reach:
 
 
 def reach(resolved: Resolved, texts: Sequence[str], best: int | None) -> list[Reach]:
-    """In the order given, or else the `best` in turn: each is the one that adds most to those before it."""
+    """The audiences are taken in the given order. With `best`, each step takes the one that adds most users."""
     sampling = resolved.sampling(resolved.questions)
     limit = sampling.limit_for(_SAMPLED_USERS)
     while True:

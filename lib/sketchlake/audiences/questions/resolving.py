@@ -1,4 +1,4 @@
-"""From the text of some expressions to questions that the warehouse can answer, or to the reason why it cannot."""
+"""Checks that the warehouse can answer some questions, and collects the warnings about them."""
 
 import functools
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def check_names(texts: Sequence[str], expressions: Sequence[Expression], known: Collection[str]) -> None:
-    """Refuse a dimension or rule that is not among these names of definitions, and show where it stands."""
+    """Refuse a dimension or rule that is not among these names of definitions, and point at it in the text."""
     problems: dict[str, UserError] = {}
     for text, expression in zip(texts, expressions, strict=True):
         for part in parts(expression):
@@ -34,12 +34,12 @@ def check_names(texts: Sequence[str], expressions: Sequence[Expression], known: 
 
 
 class Resolved:
-    """Questions whose terms all have one meaning on the days that they are asked for."""
+    """Questions in which each term has the same definition on all the days for which it is needed."""
 
     def __init__(
         self, leaves: Leaves, questions: Sequence[Question], within: DayRange, more_names: Collection[str] = ()
     ) -> None:
-        """`more_names` are of the dimensions and rules that the answer reads over the range, beside the terms."""
+        """`more_names` are other dimensions and rules that the answer reads over the whole range."""
         self.leaves = leaves
         self.questions = questions
         self.days = leaves.store.days(ALL_DAYS)

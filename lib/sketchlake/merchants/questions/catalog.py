@@ -1,4 +1,4 @@
-"""What the last run stored, for the commands that start no JVM."""
+"""Reads the records and the registry that the last run of `merchants` stored."""
 
 import functools
 from collections.abc import Sequence
@@ -37,9 +37,11 @@ def _sorted_current(registry: pa.RecordBatch) -> dict[str, Array]:
 
 class Catalog:
     def __init__(self, config: Config, settings: Settings | None = None) -> None:
-        self.config, self.settings = config, settings or Settings.of(config)
-        needed = (tables.MERCHANT_RECORDS, tables.MERCHANT_REGISTRY, tables.MERCHANT_STATISTICS)
-        self._snapshots = self.records, self._registry, self._statistics = [self.table(each) for each in needed]
+        self.config = config
+        self.settings = settings or Settings.of(config)
+        self.records = self.table(tables.MERCHANT_RECORDS)
+        self._registry = self.table(tables.MERCHANT_REGISTRY)
+        self._statistics = self.table(tables.MERCHANT_STATISTICS)
         self._registry_searches = 0
         self.files = RecordFiles(self.records.files)
 
@@ -47,7 +49,7 @@ class Catalog:
         return result_table(self.config.warehouse, contract, "merchants")
 
     def is_current(self) -> bool:
-        return all(snapshot.is_current() for snapshot in self._snapshots)
+        return all(snapshot.is_current() for snapshot in (self.records, self._registry, self._statistics))
 
     @functools.cached_property
     def parser(self) -> Parser:
@@ -114,6 +116,6 @@ class Catalog:
         return records.take(np.argsort(numbers(records["key"])))
 
     def take(self, keys: Array) -> pa.RecordBatch:
-        """The current ones among them."""
+        """The records with these keys that are still in their sources."""
         records = self.files.take(keys, list(RECORDS.columns))
         return records.filter(~as_mask(records["is_gone"]))

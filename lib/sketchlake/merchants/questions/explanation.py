@@ -37,10 +37,10 @@ _ROLES = {
 @dataclass(frozen=True)
 class Explanation:
     match: bool  # whether they are one merchant, as of the last run
-    stage: str | None  # that lost the pair: clean, recall, score, resolve or decision
+    stage: str | None  # where the pair was lost: clean, recall, score, resolve or decision
     verdict: str
     score: float
-    own_score: float  # before their rivals are weighed
+    own_score: float  # before their other candidates are taken into account
     scores: dict[str, float | None]
     distance_m: float | None
     routes: list[str]
@@ -50,15 +50,19 @@ class Explanation:
 
 
 def parses(parser: Parser, records: pa.RecordBatch) -> list[dict[str, Any]]:
+    """The parts of each record's name, address and phones, as text."""
     parsed = parser.parse(records)
-    names, addresses, found = parsed.names, parsed.addresses, []
+    names = parsed.names
+    addresses = parsed.addresses
+    found = []
     for row, record in enumerate(records.to_pylist()):
         name, address = (np.arange(*each.offsets[row : row + 2]) for each in (names, addresses))
         parts: dict[str, Any] = {"name": record["name"], "other_names": record["other_names"]}
         for part, role in _ROLES.items():
             own = name[names.roles[name] == role]
             parts[part] = readable(names.symbols[own], names.starts[own], every_word=part in ("dishes", "noise"))
-        road, number = address[slice(*addresses.road_spans[row])], int(addresses.numbers[row])
+        road = address[slice(*addresses.road_spans[row])]
+        number = int(addresses.numbers[row])
         after = address[addresses.road_spans[row, 1] :]
         numbered = [place for place in (*after, *address) if readable(addresses.symbols[[place]]) == str(number)][:1]
         parts |= {"address": record["address"], "address_region": region_name(int(addresses.regions[row]))}
@@ -85,19 +89,20 @@ def _number(value: float) -> float | None:
 
 
 def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation:
-    known, keys, settings = catalog.known([one, other]), catalog.keys_of([one, other]), catalog.settings
+    known = catalog.known([one, other])
+    keys = catalog.keys_of([one, other])
+    settings = catalog.settings
     if keys[0] == keys[1]:
         raise UserError("That is one record twice. Name two.")
     records = catalog.take(keys)
-    records, merchants = (
-        changed(records.take(find(records["key"], keys)), fresh=True),
-        catalog.registered(keys, "merchant"),
-    )
+    records = changed(records.take(find(records["key"], keys)), fresh=True)
+    merchants = catalog.registered(keys, "merchant")
     found = compare(settings, catalog.parser, records, recall.candidates(records, settings.sides(records))).pairs
     pair = recall.Candidates(keys.min(keepdims=True), keys.max(keepdims=True), np.zeros(1, np.int8))
     features = compare(settings, catalog.parser, records, pair, screens=False).features
     scored = settings.model.scored(features, pair.a, pair.b, least=-np.inf)
-    own, score = scored.to_pylist()[0], _score(catalog, scored)
+    own = scored.to_pylist()[0]
+    score = _score(catalog, scored)
     routes = [name for place, name in enumerate(blocks.ROUTES) if found.routes.sum() >> place & 1]
     first, second = sorted(known)
     stored = catalog.table(MERCHANT_PAIRS).select(
@@ -107,15 +112,11 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
     decided, grounds = decisions.in_force(catalog.config.warehouse).between(first.lineage, second.lineage)
     is_match = bool(merchants[0] == merchants[1])
     if is_match:
-        stage, verdict = (
-            None,
-            "They are one merchant" + (", until the next run unbinds them." if decided == "unbind" else "."),
-        )
+        stage = None
+        verdict = "They are one merchant" + (", until the next run unbinds them." if decided == "unbind" else ".")
     elif decided:
-        stage, verdict = (
-            "decision",
-            "A person has kept them apart." if decided == "unbind" else "The next run will bind them.",
-        )
+        stage = "decision"
+        verdict = "A person has kept them apart." if decided == "unbind" else "The next run will bind them."
     else:
         stage, verdict = _lost(catalog, records, routes, own["logit"], score, reasons)
     described = zip(known, id_texts(merchants).to_pylist(), parses(catalog.parser, records), strict=True)
@@ -138,7 +139,7 @@ def explain(catalog: Catalog, one: RecordName, other: RecordName) -> Explanation
 
 
 def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
-    """Beside the other stored pairs of both records."""
+    """The final score, which also depends on the other stored pairs of both records."""
     keys = [pair[side][0].as_py() for side in "ab"]
     sought = KeySet(np.array(keys))
 
@@ -160,7 +161,9 @@ def _score(catalog: Catalog, pair: pa.RecordBatch) -> float:
 def _lost(
     catalog: Catalog, records: pa.RecordBatch, routes: list[str], logit: float, score: float, reasons: list[str]
 ) -> tuple[str, str]:
-    section, sides = catalog.settings.section, catalog.settings.sides(records)
+    """The stage at which a pair was lost, and why."""
+    section = catalog.settings.section
+    sides = catalog.settings.sides(records)
     if not numbers(records["fields"]).all():
         return "clean", "One of them has a name alone, which is not enough to match."
     if sides[0] == sides[1] != 0:

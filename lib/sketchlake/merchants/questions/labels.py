@@ -30,7 +30,7 @@ class Labels:
     a: Array
     b: Array
     is_match: Array
-    is_complete: bool  # whether every other pair counts as 0
+    is_complete: bool  # whether every pair that is not listed counts as a non-match
 
     def of(self, a: Array, b: Array) -> Array:
         places = find(pair_keys(self.a, self.b), pair_keys(a, b))
@@ -60,7 +60,8 @@ def read_labels(settings: Settings, path: str | Path) -> Labels:
         record_keys(pa.array([sources[str(row[at])] for row in rows]), pa.array([row[at + 1] for row in rows]))
         for at in (0, 2)
     )
-    is_match, (pairs, firsts) = np.array([verdict(row[4]) for row in rows]), dense_ids(pair_keys(a, b))
+    is_match = np.array([verdict(row[4]) for row in rows])
+    pairs, firsts = dense_ids(pair_keys(a, b))
     for place in np.flatnonzero(is_match != is_match[firsts][pairs]):
         raise UserError(f"labels: the pair {rows[place][:4]} is labelled both 1 and 0. Remove one.")
     firsts = firsts[a[firsts] != b[firsts]]
@@ -72,13 +73,15 @@ def quality(right: int, found: int, true: int) -> dict[str, float]:
 
 
 def evaluate(catalog: Catalog, path: str | Path) -> dict[str, float]:
-    """Of the last run's merchants: a pair is found if its records are in one."""
+    """Measures the last run. A pair counts as found if its two records are in one merchant."""
     labels = read_labels(catalog.settings, path)
     one, other = (catalog.registered(keys, "merchant") for keys in (labels.a, labels.b))
     labels.check_known((one != 0) & (other != 0))
-    is_found, sizes = (one == other) & (one != 0), catalog.merchant_sizes()
+    is_found = (one == other) & (one != 0)
+    sizes = catalog.merchant_sizes()
     found = int((sizes * (sizes - 1) // 2).sum() if labels.is_complete else is_found.sum())
-    right, true = int((is_found & labels.is_match).sum()), int(labels.is_match.sum())
+    right = int((is_found & labels.is_match).sum())
+    true = int(labels.is_match.sum())
     records = changed(catalog.take(np.append(labels.a[labels.is_match], labels.b[labels.is_match])), fresh=True)
     pairs = recall.candidates(records, catalog.settings.sides(records))
     true_pairs = pairs.where(labels.of(pairs.a, pairs.b) == 1)

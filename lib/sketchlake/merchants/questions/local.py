@@ -47,9 +47,10 @@ def learn_and_describe(settings: Settings, rows: pa.RecordBatch) -> tuple[pa.Rec
 def compare(
     settings: Settings, parser: Parser, records: pa.RecordBatch, pairs: recall.Candidates, screens: bool = True
 ) -> Compared:
-    """Those that pass the screen, or all. Only the records of the pairs are parsed."""
+    """Computes the features of the pairs. With `screens`, pairs that are clearly different are dropped first."""
     needed, rows = np.unique(find(records["key"], np.append(pairs.a, pairs.b)), return_inverse=True)
-    records, (a, b) = records.select(PARSED_FROM).take(needed), rows.reshape(2, -1)
+    records = records.select(PARSED_FROM).take(needed)
+    a, b = rows.reshape(2, -1)
     sources = settings.source_numbers(records["source"])
     comparer = Comparer(parser, records, sources, a, b)
     kept = np.flatnonzero(comparer.screen()) if screens else np.arange(len(a))

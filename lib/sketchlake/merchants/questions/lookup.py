@@ -27,7 +27,7 @@ _SHOPS_AT_ONCE = 2000
 
 @dataclass(frozen=True)
 class Candidate:
-    """A known merchant, by its most alike record."""
+    """A known merchant, shown by its record that is most similar to the new shop."""
 
     merchant_id: str
     score: float
@@ -46,9 +46,9 @@ class Lookup:
         self._search = RecordSearch(catalog.records)
 
     def find_each(self, shops: pa.Table) -> Iterator[list[Candidate]]:
-        """For each row, as the job would score it if it came alone in a source of its own. Best first.
+        """The candidates of each shop, best first. A shop is scored as the only record of a new source would be.
 
-        The rows have any of a record's texts, and `lat` and `lon` in WGS84.
+        The table has `lat` and `lon` in WGS84, and any of a record's text fields.
         """
         for start in range(0, len(shops), _SHOPS_AT_ONCE):
             run = whole(shops[start : start + _SHOPS_AT_ONCE])
@@ -58,8 +58,9 @@ class Lookup:
             yield from (list(own.values()) for own in found)
 
     def _candidates(self, new: pa.RecordBatch) -> Iterator[tuple[int, Candidate]]:
-        """Each with its shop's row, best first."""
-        catalog, settings = self.catalog, self.catalog.settings
+        """Each candidate comes with the row of its shop, best first."""
+        catalog = self.catalog
+        settings = catalog.settings
         near = changed(self._search.near(new), fresh=False)
         near = near.filter(~as_mask(near["is_gone"]))
         near = pa.concat_batches([near, new.select(near.schema.names).cast(near.schema)])
@@ -70,9 +71,10 @@ class Lookup:
         pairs, features, _ = compare(settings, catalog.parser, both, pairs)
         scored = settings.model.scored(features, pairs.a, pairs.b)
         scored = scored.filter(numbers(scored["logit"], np.float32) > PLAUSIBLE)
-        shops, keys = numbers(scored["a"]), numbers(scored["b"])
+        shops = numbers(scored["a"])
+        keys = numbers(scored["b"])
         known = records.take(find(records["key"], keys))
-        # With a key of its own in each pair, a known record has no rivals among the new shops.
+        # The new shops must not compete for a known record, so that record gets a different key in each pair.
         alone = changed(scored, a=scramble(shops), b=scramble(keys + scramble(shops)))
         sources = np.full(len(keys), len(settings.sources)), settings.source_numbers(known["source"])
         scores = settings.resolver.scores(alone, *sources)
@@ -87,12 +89,14 @@ class Lookup:
                 yield ~shops[row], Candidate(merchants[row], float(scores[row]), decision, **shown[row], **more)
 
     def _records(self, shops: pa.RecordBatch) -> pa.RecordBatch:
-        """Those with a name. A key is the row's number inverted, so it is less than any known record's."""
-        count, given = len(shops), columns_of(shops)
+        """The shops that have a name, as records. A key is `~row`, so it is less than the key of any known record."""
+        count = len(shops)
+        given = columns_of(shops)
         columns = {name: text_of(given.get(name), count) for name in TEXTS}
         columns |= {"key": ~np.arange(count), "lat": given["lat"], "lon": given["lon"], "digest": np.zeros(count, int)}
         columns |= dict.fromkeys(("source", "id"), pa.repeat("", count))
         columns |= dict.fromkeys(("compare", "kept"), pa.nulls(count))
         rows = pa.record_batch(columns).filter(columns["name"].is_valid())
-        records, parser = new_records(rows, self.catalog.settings.section.country), self.catalog.parser
+        records = new_records(rows, self.catalog.settings.section.country)
+        parser = self.catalog.parser
         return changed(records, **blocks.describe(records, parser.parse(records), parser.common, even_alone=True))

@@ -27,7 +27,10 @@ _FOUND = pa.schema(
 
 
 def read_shops(path: str | Path, columns: Mapping[str, str | None], datum: Datum, encoding: str) -> pa.Table:
-    """Its id and its fields, as text, and `lat` and `lon` in WGS84. A field's column has its name, or the given one."""
+    """Each shop's id and fields as text, and its `lat` and `lon` in WGS84.
+
+    A field is read from the column that `columns` names, or else from the column with the field's own name.
+    """
     keys = {"path": storage.absolute(str(path), Path.cwd()), "datum": datum}
     keys |= {name: column for name in ("lat", "lon") if (column := columns.get(name))}
     config = LocatedConfig.model_validate(keys).model_copy(update={"encoding": encoding})
@@ -47,7 +50,7 @@ def read_shops(path: str | Path, columns: Mapping[str, str | None], datum: Datum
 
 
 def _usable(points: Points, names: pa.Array) -> tuple[Array, Array]:
-    """A shop may have no location. But one that cannot be read would quietly change the answer."""
+    """A shop may have no location. But a location that cannot be read is refused, as it would change the answer."""
     for reason, rows in points.faults.items():
         if reason not in (MISSING, AT_ZERO) and (name := next(iter(names.filter(rows).drop_null()), None)) is not None:
             raise UserError(
@@ -57,7 +60,7 @@ def _usable(points: Points, names: pa.Array) -> tuple[Array, Array]:
 
 
 def best_matches(lookup: Lookup, shops: pa.Table) -> pa.Table:
-    """The shops in their order, each with its best candidate. Without one its `decision` is `new`."""
+    """The shops in their order, each with its best candidate. A shop without one gets the decision `new`."""
     rows = []
     for candidates in lookup.find_each(shops):
         row: dict[str, object] = {"decision": "new"}

@@ -49,7 +49,7 @@ class MerchantQueries(Catalog):
     def lookup_each(
         self, shops: Sequence[tuple[Mapping[str, str | None], Stop | None]], datum: Datum
     ) -> list[list[Candidate]]:
-        """For shops' texts and points."""
+        """Each shop is given as its text fields and its location."""
         for name in sorted({name for texts, _ in shops for name in texts} - set(TEXTS)):
             raise UserError(f"A shop has no field {name!r}. {suggestion(name, TEXTS)}")
         points = np.array([(0, 0) if at is None else parse_point(at) for _, at in shops], float).reshape(-1, 2)
@@ -87,7 +87,7 @@ class MerchantQueries(Catalog):
     def decide(
         self, action: Action, one: RecordName, other: RecordName, who: str | None, note: str | None
     ) -> Decision | None:
-        # An id may have passed to another shop since, or its source be gone.
+        # Since the decision, an id may have passed to another shop, or its source may have been removed.
         earlier = decisions.in_force(self.config.warehouse).named(one, other) if action == "undo" else None
         a, b = earlier or self.known([one, other], closed_too=True)
         return next(iter(decisions.record(self.config.warehouse, [Decision.of(action, a, b, who, note)])), None)

@@ -1,4 +1,4 @@
-"""Rows as a file for people: CSV, or a workbook. In both, text stays text."""
+"""Writes rows as a CSV file or a workbook. A spreadsheet program will not take any of their texts for a formula."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def check_name(path: Path) -> None:
 
 
 def runs_of(table: pa.Table) -> Iterator[Run]:
-    """The header, and then the rows. A list is one cell."""
+    """The header, and then the rows in batches. A list is joined into one cell."""
     yield [list(table.schema.names)]
     for batch in table.to_batches(10_000):
         yield [

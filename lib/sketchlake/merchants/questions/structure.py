@@ -1,4 +1,4 @@
-"""`chains`, `branches` and `parts`: what merchants are to each other."""
+"""`chains`, `branches` and `parts`: how merchants are related to each other."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -53,9 +53,10 @@ def chains(catalog: Catalog, pattern: str, area: str | None, limit: int) -> list
 
 
 def branches(catalog: Catalog, brand: str, area: str | None) -> list[dict[str, Any]]:
-    """Of a chain's id, or of a brand in any letter case. If no brand is just that, of the only one that contains it."""
+    """`brand` is a chain's id, a brand in any letter case, or a text that only one brand contains."""
     _check_known(catalog)
-    merchants, brand = catalog.table(tables.MERCHANTS), brand.strip()
+    merchants = catalog.table(tables.MERCHANTS)
+    brand = brand.strip()
     wanted = (pc.field("chain_id") == brand) | pc.match_substring(pc.field("brand"), brand, ignore_case=True)
     found = merchants.first(wanted, None, _BRANCH_COLUMNS)
     exact = found.filter(pc.utf8_lower(pc.field("brand")) == brand.lower())

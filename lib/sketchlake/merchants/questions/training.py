@@ -27,13 +27,13 @@ from sketchlake.merchants.settings import Settings, own_model_path
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 from sketchlake.warehouse.reader import open_table
 
-_LEAST_PAIRS = 20  # fewer fill no two leaves of a tree
+_LEAST_PAIRS = 20  # fewer cannot fill two leaves of a tree
 _FOLDS = 4
-_OTHER_RECORDS = 3000  # whose pairs show the new trees what to leave alone
+_OTHER_RECORDS = 3000  # unlabelled records, whose pairs teach the new trees which scores not to change
 
 
 def examples(settings: Settings, parser: Parser, records: pa.RecordBatch, labels: Labels, others: int = 0) -> Examples:
-    """The candidate pairs of the labelled records and of so many others, or of all if the labels are complete."""
+    """The candidate pairs of the labelled records and of about `others` more. Complete labels cover all records."""
     is_wanted = labels.is_complete | is_among(np.append(labels.a, labels.b), records["key"])
     is_wanted |= (numbers(records["key"]) & 0xFFFFFF) * len(records) < others << 24
     pairs = recall.candidates(changed(records, fresh=is_wanted), settings.sides(records))
@@ -43,7 +43,7 @@ def examples(settings: Settings, parser: Parser, records: pa.RecordBatch, labels
 
 
 def train(config: Config, path: str | Path | None, out: str | None) -> dict[str, Any]:
-    """On top of the shipped model, from the labels and from people's decisions, which outrank them."""
+    """Adds trees to the shipped model. It learns from labels and from decisions, and a decision overrides a label."""
     settings = Settings(required(config.merchants, "merchants"), Model.shipped())
     own = _own_examples(config, settings, path)
     counts = {"matches": int((own.labels == 1).sum()), "non_matches": int((own.labels == 0).sum())}
@@ -52,19 +52,19 @@ def train(config: Config, path: str | Path | None, out: str | None) -> dict[str,
             f"Only {sum(counts.values())} labelled pair(s) are alike enough to be compared, and training needs "
             f"{_LEAST_PAIRS}. Give --labels, or decide more of those that `sketchlake review` lists."
         )
-    is_labelled, truth = own.labels != UNLABELLED, own.labels == 1
-    trained, usual_path = adapt(settings.model, own), own_model_path(config)
-    shipped, fitted, left_out = (
-        _answers(settings, own),
-        _answers(replace(settings, model=trained), own),
-        _left_out(settings, own),
-    )
-    mended, broken = (
-        int((is_labelled & (x == truth) & (y != truth)).sum()) for x, y in ((left_out, shipped), (shipped, left_out))
-    )
-    # By chance alone the two counts differ by about the root of their sum.
+    is_labelled = own.labels != UNLABELLED
+    truth = own.labels == 1
+    trained = adapt(settings.model, own)
+    usual_path = own_model_path(config)
+    shipped = _answers(settings, own)
+    fitted = _answers(replace(settings, model=trained), own)
+    left_out = _left_out(settings, own)
+    mended = int((is_labelled & (left_out == truth) & (shipped != truth)).sum())
+    broken = int((is_labelled & (shipped == truth) & (left_out != truth)).sum())
+    # By chance alone the two counts differ by about the square root of their sum.
     is_better = mended - broken > (mended + broken) ** 0.5
-    if storage.exists(usual_path):  # it may have seen these labels, so it is held against a model that has too
+    if storage.exists(usual_path):
+        # The model in use may have seen these labels, so it is compared with a new model that has seen them too.
         in_use = _answers(replace(settings, model=Settings.of(config).model), own)
         is_better &= bool((fitted == truth)[is_labelled].sum() >= (in_use == truth)[is_labelled].sum())
     target = storage.absolute(out, Path.cwd()) if out else usual_path
@@ -91,7 +91,8 @@ def _own_examples(config: Config, settings: Settings, path: str | Path | None) -
     labels = read_labels(settings, path) if path else Labels(keys, keys, keys > 0, is_complete=False)
     if open_table(config.warehouse, MERCHANT_RECORDS):
         catalog = Catalog(config, settings)
-        records, parser = whole(catalog.records.read().sort_by("key")), catalog.parser
+        records = whole(catalog.records.read().sort_by("key"))
+        parser = catalog.parser
         records = records.filter(~as_mask(records["is_gone"]))
         records = described(records, parser) if records["sound"].null_count else records  # from the first format
         labels = _with_decisions(labels, catalog, numbers(records["key"]))
@@ -102,7 +103,7 @@ def _own_examples(config: Config, settings: Settings, path: str | Path | None) -
 
 
 def _answers(settings: Settings, own: Examples) -> Array:
-    """Whether each pair scores enough to match, under the rules that outrank any model."""
+    """Whether each pair scores enough to match, after the rules that override any model."""
     is_plausible, scored = own.scored(settings.model)
     answers = np.zeros(len(own.labels), bool)
     scores = settings.resolver.scores(scored, *(sources[is_plausible] for sources in own.sources))
@@ -112,7 +113,8 @@ def _answers(settings: Settings, own: Examples) -> Array:
 
 def _left_out(settings: Settings, own: Examples) -> Array:
     """Each pair's answer from a model that was trained without its label."""
-    folds, answers = scramble(pair_keys(*own.keys)) % _FOLDS, np.zeros(len(own.labels), bool)
+    folds = scramble(pair_keys(*own.keys)) % _FOLDS
+    answers = np.zeros(len(own.labels), bool)
     for fold in range(_FOLDS):
         rest = replace(own, labels=np.where(folds == fold, UNLABELLED, own.labels))
         model = adapt(settings.model, rest) if (rest.labels != UNLABELLED).sum() > 1 else settings.model
@@ -127,10 +129,10 @@ def _with_decisions(labels: Labels, catalog: Catalog, keys: Array) -> Labels:
     ends = np.array([(each.lineage_a, each.lineage_b) for each in standing], np.int64).reshape(-1, 2)
     rows = find(lineages[firsts], ends.ravel()).reshape(-1, 2)
     is_current = (rows >= 0).all(1)
-    (a, b), is_bound = (
-        keys[firsts[rows[is_current]]].T,
-        np.array([each.action == "bind" for each in standing], bool)[is_current],
-    )
-    a, b, is_match = np.append(a, labels.a), np.append(b, labels.b), np.append(is_bound, labels.is_match)
+    decided_a, decided_b = keys[firsts[rows[is_current]]].T
+    is_bound = np.array([each.action == "bind" for each in standing], bool)[is_current]
+    a = np.append(decided_a, labels.a)
+    b = np.append(decided_b, labels.b)
+    is_match = np.append(is_bound, labels.is_match)
     once = dense_ids(pair_keys(a, b))[1]
     return Labels(a[once], b[once], is_match[once], labels.is_complete)
