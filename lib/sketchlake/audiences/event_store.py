@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from sketchlake.warehouse.row_groups import Bounds, group_bounds, read_encoded, 
 
 HEAD_HASH = -1  # of the row that describes a day's sample
 _COLUMNS = ["hash", "fingerprint", "segments", "events"]
+_COMMON_SHARE = 0.1  # a term in more of the rows is slow to look up in the index, so the result is remembered
 _DAYS_BYTES = 512 << 20
 _MATCHES_BYTES = 128 << 20
 
@@ -81,6 +82,7 @@ class _EventRows:
     names: pa.Array
     starts: Array
     rows: Array
+    _common: dict[Term | Like, Array] = field(default_factory=dict)  # a bit for each row
 
     @classmethod
     def of(cls, stored: pa.RecordBatch) -> "_EventRows":
@@ -98,18 +100,28 @@ class _EventRows:
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in vars(self).values())
+        return sum(each.nbytes for each in (self.hashes, self.events, self.names, self.starts, self.rows))
 
     def meeting(self, condition: Expression, stored_names: Mapping[Term | Like, Term | Like]) -> Array:
         """The rows whose events meet the condition."""
+        if isinstance(condition, Term) and len(codes := self._codes(stored_names[condition])) == 1:
+            rows = self._rows_of(codes[0])
+            if (rows[1:] > rows[:-1]).all():  # no row lists the segment twice
+                return rows
+        return np.flatnonzero(meets(condition, lambda named: self._have(stored_names[named])))
 
-        def have(named: Term | Like) -> Mask:
-            has = np.full(len(self.events), named == ALL)
-            for code in self._codes(stored_names[named]):
-                has[self.rows[self.starts[code] : self.starts[code + 1]]] = True
-            return has
+    def _rows_of(self, code: int) -> Array:
+        return self.rows[self.starts[code] : self.starts[code + 1]]
 
-        return np.flatnonzero(meets(condition, have))
+    def _have(self, named: Term | Like) -> Mask:
+        if named in self._common:
+            return np.unpackbits(self._common[named], count=len(self.events)).view(bool)
+        has = np.full(len(self.events), named == ALL)
+        for code in self._codes(named):
+            has[self._rows_of(code)] = True
+        if isinstance(named, Term) and np.count_nonzero(has) > _COMMON_SHARE * len(has):
+            self._common[named] = np.packbits(has)
+        return has
 
     def _codes(self, named: Term | Like) -> list[int]:
         if isinstance(named, Like):
@@ -177,7 +189,10 @@ class EventStore:
             return sketch
 
         unmatched = [day for day in days if found[day] is None]
-        return found | dict(zip(unmatched, in_threads(match, unmatched), strict=True))
+        # Threads speed up reading. On days that are in memory, they would mostly wait for the interpreter's lock.
+        needs_reading = any(self._days.find(versions[day]) is None for day in unmatched)
+        matched = in_threads(match, unmatched) if needs_reading else map(match, unmatched)
+        return found | dict(zip(unmatched, matched, strict=True))
 
     def _head(self, files: tuple[DataFile, ...], fingerprint: str) -> Head | None:
         return self._matches.get(files, lambda: read_heads(files), lambda _: 10_000).get(fingerprint)

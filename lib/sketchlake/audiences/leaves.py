@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
-from sketchlake.arrays.threads import in_threads
 from sketchlake.audiences import hints
 from sketchlake.audiences.algebra import FEW_RANGES
 from sketchlake.audiences.clusters import Clusters
@@ -82,7 +81,7 @@ class Leaves:
             return {day: [sketch] for day, sketch in self.events.sketches(self.store, leaf.condition, days).items()}
         if isinstance(leaf, Like):
             like = hints.glob_as_stored(self.config, leaf)
-            return dict(zip(days, in_threads(lambda day: self.store.fitting(day, like), days), strict=True))
+            return {day: self.store.fitting(day, like) for day in days}
         if leaf.dimension == CLUSTERS:
             return {day: [self.clusters.sketch(leaf, self.sketches(ALL, [day]))] for day in days}
         self._read_together({leaf: days})

@@ -46,6 +46,7 @@ SEGMENT_SKETCHES = Contract(
     added_in_format={2: ("uncovered",)},
     row_group_bytes=256 << 10,
     distinct=("hll", "theta", "minhash"),
+    is_compressed=False,  # Snappy saves a tenth of the bytes, and makes a sketch five times as slow to read
 )
 
 SAMPLED_EVENTS = Contract(

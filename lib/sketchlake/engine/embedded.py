@@ -7,7 +7,6 @@ there will be, so once the process has used up its share of the memory, further 
 
 from __future__ import annotations
 
-import os
 import pickle
 import tempfile
 import threading
@@ -20,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import psutil
 
+from sketchlake.arrays.threads import usable_cores
 from sketchlake.engine.channels import Message, Outbox
 from sketchlake.engine.progress import TaskCounts
 from sketchlake.engine.scratch import scratch_folder
@@ -36,9 +36,7 @@ class EmbeddedEngine(Engine):
     name = "embedded"
 
     def __init__(self, held: ExitStack, memory_bytes: int) -> None:
-        super().__init__(
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, held
-        )
+        super().__init__(usable_cores(), held)
         self._memory_bytes = memory_bytes
         self._scratch = held.enter_context(ExitStack())  # It is closed after the threads have ended.
         self._folder: str | None = None
