@@ -222,6 +222,9 @@ def along(options):
 def tenfold(options):
     config, path = larger(options)
     race_join(options, config, path, write_stops(options, int(1e7 * options.scale), 3000), 50, ["scipy"], runs=1)
+    few = write_stops(options, 1000, 3000)
+    run = command("nearby-join", "-c", config, "--stops", few, "--radius", 50, "--allow-shrink")
+    report(f"join of 1,000 stops, {config.stem}", f"{run.seconds:.1f} s, {run.total_mb} MB")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import deltalake
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -216,6 +217,15 @@ def test_the_join_gives_each_trip_what_nearby_gives_it(lake, project, along, lim
     assert sorted((row["stop"], row["id"], row.get("leg"), round(row["distance_m"], 6)) for row in rows) == sorted(
         expected
     )
+
+
+def test_the_join_reads_a_table_that_another_tool_has_shuffled(world, lake, project):
+    table = lake.table("places")
+    shuffled = table.take(np.random.default_rng(4).permutation(len(table)))
+    deltalake.write_deltalake(project.folder / "warehouse/places", shuffled, mode="overwrite")
+    lake.run("nearby-join", stops=project.write("stops.csv", f"lat,lon\n{OSLO[0]},{OSLO[1]}\n"), radius=500)
+    found = {row["id"]: (0, row["distance_m"]) for row in project.table("nearby_places")}
+    assert found == brute_force(world[1], [OSLO], 500)
 
 
 def test_the_join_names_stops_rejects_bad_ones_and_refuses_a_flood(lake, project, monkeypatch):

@@ -47,6 +47,11 @@ def as_arrow(values: Array) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def groups_in_ranges(file: DataFile, low: Array, high: Array) -> list[int]:
+    """The row groups that can have a place in the ranges. The ranges must come from `cover.unite`."""
+    return np.flatnonzero(overlap(low, high, *group_bounds(file, "geohash", _codes))).tolist()
+
+
 class PlaceStore:
     """One version of the table `places`, with the least and the greatest geohash code of each file."""
 
@@ -63,7 +68,7 @@ class PlaceStore:
         columns = [name for name in self.schema.names if name != "geohash" or where is not None]
         for number in np.flatnonzero(overlap(low, high, self.least, self.most)):
             file = self.snapshot.files[number]
-            groups = np.flatnonzero(overlap(low, high, *group_bounds(file, "geohash", _codes))).tolist()
+            groups = groups_in_ranges(file, low, high)
             if groups and where is not None:
                 groups = _groups_that_may_meet(where, file, groups)
             effort.files += bool(groups)

@@ -7,7 +7,7 @@ files (`nearest_few`). docs/methods/nearby.md has the method.
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -24,9 +24,10 @@ from sketchlake.places.jobs.nearest_few import NearestFew
 from sketchlake.places.jobs.pairing import near_places
 from sketchlake.places.jobs.place_tree import PlaceTree, place_tree
 from sketchlake.places.jobs.routing import STOPS, StopRouting, degrees_of, sort_by_trip
+from sketchlake.places.jobs.trips import Trips
 from sketchlake.places.questions.nearby import check_limit, checked_radius
 from sketchlake.places.stop_files import StopColumns
-from sketchlake.places.store import Effort, PlaceStore, degrees
+from sketchlake.places.store import Effort, PlaceStore, degrees, groups_in_ranges
 from sketchlake.places.tables import LEG, NEARBY_PLACES, PLACES
 from sketchlake.sources.accounting import RowAccount, is_blank
 from sketchlake.sources.scan import scan
@@ -43,6 +44,7 @@ MOST_PAIRS = 10_000_000_000
 _SAMPLED_STOPS = 15
 _RANGES_OF_A_SAMPLED_STOP = 8
 _PLACE_BYTES_AT_ONCE = 64 << 20
+_PLACES_PER_LEG = 50
 _ROW_BITS = 40  # A stop's `order` has the number of its task above these bits, and its row in that task below.
 
 
@@ -211,7 +213,7 @@ class _Joiner:
         """Rows of the result, and the number of each row's stop."""
         trips = self.routing.trips_of(stops, offsets)
         stop_columns = self._stop_columns(stops)
-        for places, tree in _read_places(file):
+        for places, tree in _read_places(file, _groups_to_read(file, trips, self.routing.radius)):
             for pairs in near_places(trips, tree, self.routing.radius, self.limit):
                 columns = columns_of(stop_columns.take(pairs.stop)) | columns_of(places.take(pairs.place))
                 if self.routing.along:
@@ -226,14 +228,21 @@ class _Joiner:
         return pa.record_batch({"trip": stops["trip"], "stop": ids, "stop_lat": stops["lat"], "stop_lon": stops["lon"]})
 
 
-def _read_places(file: DataFile) -> Iterator[tuple[pa.RecordBatch, PlaceTree]]:
+def _groups_to_read(file: DataFile, trips: Trips, radius: float) -> Sequence[int]:
+    """Many legs reach almost every row group, so testing them would cost more time than it saves."""
+    if len(trips.legs) * _PLACES_PER_LEG > file.rows:
+        return range(len(count_rows(file)))
+    return groups_in_ranges(file, *cover.unite(trips.cover(radius)))
+
+
+def _read_places(file: DataFile, groups: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, PlaceTree]]:
     """The columns that the result needs, and a search tree over the same places.
 
     Another tool may have compacted the table into large files in another order. So a file is read piece by piece, and
     a piece is sorted if it needs to be.
     """
     columns = [name for name in file.schema.names if name != "geohash"]
-    for table in filter(len, read_groups(file, range(len(count_rows(file))), columns, _PLACE_BYTES_AT_ONCE)):
+    for table in filter(len, read_groups(file, groups, columns, _PLACE_BYTES_AT_ONCE)):
         places = table.combine_chunks().to_batches()[0]
         codes = geohash.encode(*degrees_of(places))
         if (codes[1:] < codes[:-1]).any():

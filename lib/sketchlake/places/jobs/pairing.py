@@ -39,7 +39,7 @@ class _Leg(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """The pairs of one batch, and for each place where the current trip has its pair."""
+    """The pairs of one batch, and an index that finds the current trip's pair with a place."""
 
     legs: Array
     places: Array
@@ -68,9 +68,9 @@ def near_places(trips: Trips, tree: PlaceTree, radius: float, limit: int | None)
         trip, count = _pair_trips(trip, trips.leg_offsets, legs.starts, legs.ends, tree, reach, most, found)
         place = found.places[:count].copy()
         leg = trips.first_stops.take(found.legs[:count])
-        stop = (
-            leg if travelled is None else _nearest_stops(trips.stops, trips.stop_offsets, travelled, leg, places, place)
-        )
+        stop = leg
+        if travelled is not None:
+            stop = _nearest_stops(trips.stops, trips.stop_offsets, travelled, leg, places, place)
         yield Pairs(stop, place, sphere.metres_of(np.sqrt(found.squares[:count])), leg)
 
 
