@@ -62,14 +62,29 @@ def test_different_words_have_different_hashes():
 
 
 def test_a_word_has_one_hash_wherever_it_stands():
-    """Long runs of ASCII and other characters take different loops, and a word can pass from one to the other."""
+    """Words of ASCII take a faster loop than the others, unless they stand at the end of the texts."""
     rng = np.random.default_rng(0)
-    words = ["a", "Be", "x9", "naïve", "ördinary", "internationalisé", "語", "w" * 700, "ﬁnancially"]
-    alone = [hashes for (hashes,) in tokens_of(*words)]
+    words = [
+        "a",
+        "Be",
+        "x9",
+        "naïve",
+        "ördinary",
+        "internationalisé",
+        "語",
+        "w" * 63,
+        "y" * 64,
+        "z" * 700,
+        "Exactly8",
+        "SixteenLetters16",
+        "ﬁnancially",
+    ]
+    alone = [tokens_of(word)[0][0] for word in words]
     texts = [rng.choice(len(words), size) for size in rng.integers(1, 300, 50)]
     written = ["".join(words[word] + rng.choice([" ", ", ", "—"]) for word in text) for text in texts]
     assert tokens_of(*written) == [[alone[word] for word in text] for text in texts]
-    assert tokens_of("financially")[0] == tokens_of("ｆｉｎａｎｃｉａｌｌｙ")[0]  # noqa: RUF001
+    every_character = [f"a{chr(code)}b " for code in range(128)]
+    assert tokens_of(*every_character) == [tokens_of(text)[0] for text in every_character]
 
 
 @pytest.mark.parametrize("length", [1, 2, 5])

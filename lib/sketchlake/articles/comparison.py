@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Comparison:
         kinds = pa.concat_arrays([pa.repeat("shingle", len(self.common)), pa.repeat("phrase", len(self.furniture))])
         return {"kind": kinds, "hash": np.concatenate([self.common, self.furniture])}
 
-    @property
+    @cached_property
     def banding(self) -> Banding:
         return Banding.for_threshold(self.settings.threshold)
 

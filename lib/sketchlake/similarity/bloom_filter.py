@@ -12,7 +12,7 @@ from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers
-from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.processor import kernel, prefetch
 from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages
 
@@ -20,6 +20,7 @@ FILTER_KEYS = Channel("filter keys", key=pa.int64())  # sent to part 0
 _WORDS = Channel("words", words=pa.binary())
 _MOST_WORDS = 4 << 20  # Every task is sent the filter, so it has at most 32 MB.
 _BITS_SET = 4  # by each key
+_AHEAD = 32  # keys between asking for memory and reading it
 _BATCH_ROWS = 1 << 14  # A full message has more, and is then read without a copy.
 
 
@@ -48,12 +49,11 @@ def with_repeated_key(inbox: Inbox, channel: Channel, key: str) -> pa.RecordBatc
     The two filters fit the processor's cache, so this is several times as fast as a hash table of all the keys.
     """
     batches = list(inbox.stream(channel, _BATCH_ROWS))
-    seen = np.zeros(1 << (sum(map(len, batches)) // 6).bit_length(), np.int64)
-    seen_again = np.zeros_like(seen)
+    words = np.zeros((1 << (sum(map(len, batches)) // 6).bit_length(), 2), np.int64)
     for batch in batches:
-        _add_twice(seen, seen_again, numbers(batch[key]))
-    repeated = BloomFilter(seen_again)
-    return channel.whole([batch.filter(repeated.passes(batch[key])) for batch in batches])
+        _add_twice(words, numbers(batch[key]))
+    repeated = BloomFilter(words[:, 1].copy())
+    return channel.whole([batch.take(np.flatnonzero(repeated.passes(batch[key]))) for batch in batches])
 
 
 def _fill(bits: int, inbox: Inbox) -> Outbox:
@@ -88,16 +88,19 @@ def _add(words: Array, keys: Array) -> None:
 
 
 @kernel
-def _add_twice(seen: Array, seen_again: Array, keys: Array) -> None:
-    for key in keys:
-        word = _word_of(seen, key)
-        bits = _bits_of(key)
-        seen_again[word] |= bits * (seen[word] & bits == bits)
-        seen[word] |= bits
+def _add_twice(words: Array, keys: Array) -> None:
+    """A row has a word of each filter: first of the keys that were seen, and then of those that were seen again."""
+    for place in range(len(keys)):
+        prefetch(words, 2 * _word_of(words, keys[uint64(min(place + _AHEAD, len(keys) - 1))]))
+        row = _word_of(words, keys[place])
+        bits = _bits_of(keys[place])
+        words[row, 1] |= bits * (words[row, 0] & bits == bits)
+        words[row, 0] |= bits
 
 
 @kernel
 def _test(words: Array, keys: Array, passes: Array) -> None:
     for place in range(len(keys)):
+        prefetch(words, _word_of(words, keys[uint64(min(place + _AHEAD, len(keys) - 1))]))
         bits = _bits_of(keys[place])
         passes[place] = words[_word_of(words, keys[place])] & bits == bits

@@ -15,7 +15,8 @@ from numba import njit, uint64
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.keys import hash_texts, numbers, scramble
 from sketchlake.arrays.murmur import avalanche
-from sketchlake.arrays.processor import compiled, kernel, load_word
+from sketchlake.arrays.processor import compiled, kernel
+from sketchlake.text.ascii_words import BASE, letter_table, read_words
 
 VERSION = f"3, Unicode {unicodedata.unidata_version}"  # stored signatures are redone when this changes
 
@@ -35,13 +36,6 @@ _VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
 _UNSPACED_CLASS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _UNSPACED)
 PIECE = rf"[{_UNSPACED_CLASS}]|[^\s{_UNSPACED_CLASS}]+"  # no token starts in one piece of a text and ends in another
 _BLOCK = 256  # code points are looked up in unicodedata a block at a time, when first met
-
-# The hash of a word is a polynomial: each letter multiplies the hash by the base, and adds its own hash.
-_BASE = 9
-_ASCII_RUN = 512  # the most bytes that `_read_ascii` takes in one call
-_POWERS = np.array([pow(_BASE, place - 1, 1 << 64) for place in range(_ASCII_RUN + 1)], np.uint64)
-_INVERSE_POWERS = np.array([pow(_BASE, -place, 1 << 64) for place in range(_ASCII_RUN)], np.uint64)
-_HIGH_BITS = np.uint64(0x8080808080808080)  # none is set in eight bytes of ASCII
 
 
 class Tokens(NamedTuple):
@@ -111,7 +105,7 @@ class _Alphabet(NamedTuple):
     block_starts: Array  # for each block, the place of its first code point in `part_starts`
     part_starts: Array  # for each code point, the place of its first part in `parts`
     parts: Array
-    ascii_letters: Array  # the hash of each ASCII letter or digit, and 0 for the other ASCII characters
+    ascii_letters: Array  # the table that `read_words` takes
 
 
 @functools.lru_cache(maxsize=16)
@@ -122,7 +116,7 @@ def _alphabet(blocks: tuple[int, ...]) -> _Alphabet:
     lengths, parts = zip(*(_block(min(number, 0x10FF)) for number in blocks), strict=True)
     ascii_parts = parts[0][:128]
     letters = np.where(ascii_parts & 3 == _LETTER, scramble(ascii_parts) & ~1, 0).view(np.uint64)
-    return _Alphabet(starts, offsets_of(np.concatenate(lengths)), np.concatenate(parts), letters)
+    return _Alphabet(starts, offsets_of(np.concatenate(lengths)), np.concatenate(parts), letter_table(letters))
 
 
 @njit(inline="always")
@@ -171,13 +165,12 @@ def tokenize(texts: pa.Array) -> Tokens:
     most_tokens = (len(data) if blocks == (0,) else 5 * len(data) // 2) + 2
     hashes = np.empty(most_tokens, np.uint64)
     ends = np.zeros(len(offsets), np.int64)
-    room = np.empty((2, _ASCII_RUN), np.uint64)
-    _tokenize(offsets - offsets[0], data, _alphabet(blocks), room, hashes, ends)
+    _tokenize(offsets - offsets[0], data, _alphabet(blocks), hashes, ends)
     return Tokens(ends, hashes[: ends[-1]].view(np.int64))
 
 
 @kernel
-def _tokenize(offsets: Array, data: Array, alphabet: _Alphabet, room: Array, hashes: Array, ends: Array) -> None:
+def _tokenize(offsets: Array, data: Array, alphabet: _Alphabet, hashes: Array, ends: Array) -> None:
     """`word` is the hash of the token being read, or 0. Its lowest bit says that it is a single character."""
     count = uint64(0)
     one = uint64(1)
@@ -187,11 +180,10 @@ def _tokenize(offsets: Array, data: Array, alphabet: _Alphabet, room: Array, has
         word = uint64(0)
         first = count
         while at < end:
-            if at + 8 <= end and not load_word(data, at) & _HIGH_BITS and not word & one:
-                run = data[at : _end_of_ascii(data, at, min(at + _ASCII_RUN, end))]
-                word, count = _read_ascii(run, alphabet.ascii_letters, room, word, hashes, count)
-                at += len(run)
-                continue
+            if not word and data[uint64(at)] < 0x80:
+                at, count = read_words(data, at, end, alphabet.ascii_letters, hashes, count)
+                if at == end:
+                    break
             code, at = (np.int64(data[at]), at + 1) if data[at] < 0x80 else _decode(data, at, end)
             place = alphabet.block_starts[code // _BLOCK] + code % _BLOCK
             for index in range(alphabet.part_starts[place], alphabet.part_starts[place + 1]):
@@ -203,49 +195,13 @@ def _tokenize(offsets: Array, data: Array, alphabet: _Alphabet, room: Array, has
                     count += one
                     word = uint64(0)
                 if kind != _SEPARATOR and (word or kind != _MARK):
-                    extended = (word & ~one) * uint64(_BASE) + (avalanche(uint64(part)) & ~one)
+                    extended = (word & ~one) * uint64(BASE) + (avalanche(uint64(part)) & ~one)
                     word = extended | uint64(is_single) | word & one
         hashes[count] = word
         count += uint64(word != 0)
         for i in range(first, count):
             hashes[i] = avalanche(hashes[i]) & ~one | hashes[i] & one
         ends[row + 1] = count
-
-
-@kernel
-def _end_of_ascii(data: Array, at: int, end: int) -> int:
-    while at + 8 <= end and not load_word(data, at) & _HIGH_BITS:
-        at += 8
-    while at < end and data[uint64(at)] < 0x80:
-        at += 1
-    return at
-
-
-@kernel
-def _read_ascii(run: Array, letters: Array, room: Array, word: int, hashes: Array, count: int) -> tuple[int, int]:
-    """Adds the words of a run of ASCII to the hashes. Returns the new `word` and `count`.
-
-    It gives the same hashes as the general loop, and is several times as fast. It does not branch where a word ends,
-    which a processor cannot predict, and no letter waits for a multiplication by the letter before. Each letter is
-    divided by the power of its place and added to a running sum. The hash of a word is then the difference of the sums
-    at its two ends, multiplied by the power of its last place.
-    """
-    sums = room[0]
-    places = room[1]
-    total = word * uint64(_BASE)
-    separators = uint64(0)
-    for place in range(uint64(len(run))):
-        letter = letters[run[place]]
-        total += letter * _INVERSE_POWERS[place]
-        sums[separators] = total
-        places[separators] = place
-        separators += uint64(letter == 0)
-    before = uint64(0)
-    for i in range(separators):
-        hashes[count] = (sums[i] - before) * _POWERS[places[i]]
-        count += uint64(sums[i] != before)
-        before = sums[i]
-    return (total - before) * _POWERS[len(run)], count
 
 
 def given_tokens(token_lists: pa.Array) -> Tokens:

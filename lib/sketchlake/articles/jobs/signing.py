@@ -61,6 +61,7 @@ _FREQUENCIES = Channel("frequencies", shingle=pa.int64(), texts=pa.int64())
 
 # Each task holds the stored digests, 8 bytes each. Past this many it signs every article, which costs less.
 _MOST_RECOGNISED = 30_000_000
+_SENT_ROWS = 1 << 14  # Signatures are sent in batches of so many, because each message costs some time in Python.
 
 
 def sign_batches(
@@ -79,7 +80,14 @@ def sign_batches(
     """
     files = stored if sum(file.rows for file in stored) <= _MOST_RECOGNISED else []
     known = np.sort(np.concatenate([np.empty(0, np.int64), *(file.read(["digest"])[0] for file in files)]))
+    signed: list[pa.RecordBatch] = []
     waiting: list[Message] = []
+
+    def send_signed() -> None:
+        rows = pa.concat_batches(signed)
+        signed.clear()
+        waiting.extend(_SIGNED.by(hash_texts(rows["id"]), parts, rows))
+        waiting.extend(CURRENT.by("whole_key", parts, rows))
 
     def texts() -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -89,18 +97,21 @@ def sign_batches(
                 recognised = _RECOGNISED.batch(articles).filter(is_known)
                 waiting.extend(_RECOGNISED.by(hash_texts(recognised["id"]), parts, recognised))
             if not is_known.all():
-                signed = _sign(comparison, articles.filter(~is_known) if is_known.any() else articles)
-                waiting.extend(_SIGNED.by(hash_texts(signed["id"]), parts, signed))
-                waiting.extend(CURRENT.by("whole_key", parts, signed))
+                signed.append(_sign(comparison, articles.filter(~is_known) if is_known.any() else articles))
+            if sum(map(len, signed)) >= _SENT_ROWS:
+                send_signed()
             yield articles
+        if signed:
+            send_signed()
 
     for file in writer.write(texts()):
         yield file
         yield from waiting
         waiting.clear()
+    yield from waiting
 
 
-def _sign(comparison: Comparison, articles: pa.RecordBatch) -> dict[str, pa.Array]:
+def _sign(comparison: Comparison, articles: pa.RecordBatch) -> pa.RecordBatch:
     def sign_piece(texts: pa.Array) -> pa.RecordBatch:
         tokens = comparison.whole_tokens(texts)
         signature = comparison.signature(comparison.sets(tokens))
@@ -112,7 +123,9 @@ def _sign(comparison: Comparison, articles: pa.RecordBatch) -> dict[str, pa.Arra
         "text_bytes": articles["length"].cast(pa.int32()),
         "unchanged": pa.repeat(False, len(articles)),
     }
-    return columns_of(articles) | columns_of(signed) | own
+    return pa.record_batch(
+        columns_of(articles.select(["id", "digest", "length", "preference"])) | columns_of(signed) | own
+    )
 
 
 def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_new: bool) -> Messages:

@@ -17,7 +17,8 @@ from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import count_rows, read_groups
 
-_PIECE_BYTES = 2 << 20  # so that a piece's tokens stay in the processor's cache
+_PIECE_BYTES = 1 << 20  # so that a piece's tokens stay in the processor's cache
+_JOINED_BYTES = 4 << 20  # of the chosen rows that are sent on together
 _READ_BYTES = 1 << 20  # so that a row group stays in the cache until its chosen rows are copied
 
 
@@ -61,7 +62,7 @@ def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
     for table in tables:
         waiting += table.to_batches()
         size += table.nbytes
-        if size >= _PIECE_BYTES:
+        if size >= _JOINED_BYTES:
             yield pa.concat_batches(waiting)
             waiting = []
             size = 0
