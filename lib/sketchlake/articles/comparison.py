@@ -1,4 +1,7 @@
-"""What is compared of a text. The job and the questions share it, so that they find the same pairs."""
+"""Turns texts into what is compared: tokens, shingle sets, signatures and terms.
+
+The job and the questions both use this module, so that they find the same pairs.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,8 +24,8 @@ from sketchlake.text.terms import terms
 from sketchlake.text.tokens import Tokens, given_tokens, tokenize
 from sketchlake.warehouse.reader import Snapshot
 
-TOKEN_SEPARATOR = "\x1f"  # in the text of an article that came as tokens
-_LEAST_OWN_TOKENS = 10
+TOKEN_SEPARATOR = "\x1f"  # If the input has tokens and no text, they are stored with this between them.
+_LEAST_OWN_TOKENS = 10  # A text with fewer tokens outside its furniture has no story of its own.
 
 
 def _no_hashes() -> Array:
@@ -45,13 +48,13 @@ class Comparison:
 
     @classmethod
     def stored(cls, settings: ArticlesConfig, table: Snapshot) -> "Comparison":
-        """From `article_furniture`."""
+        """With the common shingles and the furniture that `article_furniture` holds."""
         rows = table.read().sort_by("hash")
         common, furniture = (rows["hash"].filter(pc.equal(rows["kind"], kind)) for kind in ("shingle", "phrase"))
         return cls(settings, numbers(common), numbers(furniture))
 
     def rows(self) -> dict[str, Any]:
-        """For `article_furniture`."""
+        """The columns of `article_furniture`."""
         kinds = pa.concat_arrays([pa.repeat("shingle", len(self.common)), pa.repeat("phrase", len(self.furniture))])
         return {"kind": kinds, "hash": np.concatenate([self.common, self.furniture])}
 
@@ -60,10 +63,11 @@ class Comparison:
         return Banding.for_threshold(self.settings.threshold)
 
     def whole_tokens(self, texts: pa.Array) -> Tokens:
+        """All the tokens, including those of furniture."""
         return given_tokens(pc.split_pattern(texts, TOKEN_SEPARATOR)) if self.settings.tokens else tokenize(texts)
 
     def anchors(self, tokens: Tokens) -> tuple[Array, Array]:
-        """A set of single words has no order, and so no passages."""
+        """With shingles of one token, the order of the words does not count. So the texts have no anchors."""
         return passages.anchors(tokens) if self.settings.shingle > 1 else (np.zeros_like(tokens.offsets), _no_hashes())
 
     def is_furniture(self, phrases: Array) -> Array:
@@ -75,15 +79,15 @@ class Comparison:
         return passages.covered(np.flatnonzero(ends) - (passages.PHRASE - 1), passages.PHRASE, len(ends))
 
     def tokens(self, texts: pa.Array) -> Tokens:
-        """Those that are compared."""
+        """The tokens that are compared, which are those outside the furniture."""
         whole = self.whole_tokens(texts)
         if not len(self.furniture):
             return whole
         is_removed = self.in_furniture(whole)
         own = whole.where(~is_removed)
         sizes = np.diff(own.offsets)
-        is_remnant = (sizes < _LEAST_OWN_TOKENS) & (sizes < np.diff(whole.offsets))
-        return _tied_to_furniture(whole, is_removed, is_remnant) if is_remnant.any() else own
+        is_too_short = (sizes < _LEAST_OWN_TOKENS) & (sizes < np.diff(whole.offsets))
+        return _tied_to_furniture(whole, is_removed, is_too_short) if is_too_short.any() else own
 
     def sets(self, tokens: Tokens) -> Sets:
         offsets, hashes, _ = shingles(tokens, self.settings.shingle)
@@ -96,16 +100,16 @@ class Comparison:
         return {"key": sets.keys, "size": np.diff(sets.offsets).astype(np.int32), "audit": audit, "bands": bands}
 
     def terms(self, texts: pa.Array) -> Iterator[tuple[Array, Counted]]:
-        """Rows, with the terms that related articles are matched on.
+        """Yields row numbers, and the terms on which the related articles of those rows are matched.
 
-        A little furniture tells an article's section. It is left out only where it would drown the story.
+        A little furniture helps, because it shows an article's section. It is left out if it is over a third of a text.
         """
         tokens = self.whole_tokens(texts)
         if len(self.furniture):
             is_furniture = self.in_furniture(tokens)
             sizes = np.diff(tokens.offsets)
-            drowns = 3 * np.diff(offsets_of(is_furniture)[tokens.offsets]) > sizes
-            tokens = tokens.where(~(is_furniture & np.repeat(drowns, sizes)))
+            has_too_much = 3 * np.diff(offsets_of(is_furniture)[tokens.offsets]) > sizes
+            tokens = tokens.where(~(is_furniture & np.repeat(has_too_much, sizes)))
         for rows, words in [(np.arange(len(texts)), tokens)] if self.settings.tokens else terms(texts, tokens):
             yield rows, shingles(words, 1)
 
@@ -117,19 +121,22 @@ def _sums(offsets: Array, hashes: Array) -> Array:
     return sums
 
 
-def _tied_to_furniture(whole: Tokens, is_removed: Array, is_remnant: Array) -> Tokens:
-    """A few words, such as a byline, tell no story. So their hashes take in one of their furniture's."""
+def _tied_to_furniture(whole: Tokens, is_removed: Array, is_too_short: Array) -> Tokens:
+    """The tokens outside the furniture. Those of a very short text are mixed with a hash of its furniture.
+
+    A few words, such as the author's name, are no story. So such a text must match only texts with the same furniture.
+    """
     texts = owners(whole.offsets)
-    marks = np.zeros(len(is_remnant), np.int64)
-    is_marking = is_removed & is_remnant[texts]
+    marks = np.zeros(len(is_too_short), np.int64)
+    is_marking = is_removed & is_too_short[texts]
     np.minimum.at(marks, texts[is_marking], passages.phrases(whole)[is_marking])
     hashes = whole.hashes ^ marks[texts]
     is_kept = ~is_removed
-    is_empty = is_remnant & (np.diff(offsets_of(is_kept)[whole.offsets]) == 0)
+    is_empty = is_too_short & (np.diff(offsets_of(is_kept)[whole.offsets]) == 0)
     is_kept[whole.offsets[:-1][is_empty]] = True
     return Tokens(whole.offsets, hashes).where(is_kept)
 
 
 def anchors_of(signatures: pa.RecordBatch) -> tuple[Array, Array]:
-    """The offsets, from zero, and the hashes in their `anchors` column."""
+    """The `anchors` column, as offsets from zero and hashes."""
     return items_of(signatures["anchors"], np.int64)

@@ -1,4 +1,7 @@
-"""What a run of `articles` depends on beside the articles. It stands in the `settings` column of `runs`."""
+"""Hashes of the settings and the files of a run. They tell the next run which stored results it can use.
+
+They are stored in the `settings` column of `runs`.
+"""
 
 import hashlib
 from typing import Any, NamedTuple
@@ -9,9 +12,9 @@ from sketchlake.text import tokens
 
 
 class Identity(NamedTuple):
-    pairs: str  # of all that signatures and pairs depend on
-    outputs: str  # of the other keys that decide the results
-    files: str  # of the input
+    pairs: str  # a hash of the settings that the signatures and the pairs depend on
+    outputs: str  # a hash of the other settings that change the results
+    files: str  # a hash of the input files
 
     @classmethod
     def of(cls, settings: ArticlesConfig, comparison: Comparison, files: str = "") -> "Identity":

@@ -19,7 +19,7 @@ def open_articles(config: ArticlesConfig, carried: Sequence[str] = ()) -> Source
 
 
 def open_with_every_column(config: ArticlesConfig, is_for_json: bool) -> tuple[Source, pa.Schema]:
-    """The schema has the stored columns of every file, in a type that holds the values of all."""
+    """The schema has every column of every file. Each column gets a type that can hold its values from all files."""
     source = open_articles(config)
     if is_for_json and isinstance(source, JsonSource) and not source.sql_for_spark:  # so that numbers stay numbers
         return open_articles(config, [WHOLE_RECORD]), pa.schema({WHOLE_RECORD: pa.string()})

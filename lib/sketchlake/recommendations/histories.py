@@ -20,8 +20,8 @@ HOUR = 3_600_000  # times are in milliseconds
 class Reach(NamedTuple):
     """Which two events of a user count as a pair, and how much."""
 
-    steps: int  # the most that they may be apart; 0 for any two of the user's items, in any order
-    falloff: float  # a pair weighs 1 / (its steps, or else the user's items) to this power
+    steps: int  # the greatest distance between them in the history; 0 pairs all of a user's items, in any order
+    falloff: float  # A pair weighs 1 / n ** falloff. n is its distance or, with 0 steps, the user's other items.
     backwards: float = 1  # the weight of an item that came earlier
 
 
@@ -45,7 +45,7 @@ class Histories(NamedTuple):
         return Histories.of(offsets_of(is_past)[self.offsets], self.items[is_past], self.times[is_past])
 
     def steps_from(self, cut: int) -> Array:
-        """The events from that time on after which the same user goes to another item."""
+        """The events at or after the cut whose user has a next event, with another item."""
         users = owners(self.offsets)
         is_step = (users[1:] == users[:-1]) & (self.items[1:] != self.items[:-1])
         return np.flatnonzero(is_step & (self.times[:-1] >= cut))
@@ -207,7 +207,7 @@ def _sum_pairs(item: int, index: _Index, sums: _Sums, least_users: int) -> int:
 
 @compiled(_nrt=False)
 def _take_best(found: Evidence, row: int, fillers: int, sums: Array, shared: Array, touched: Array) -> None:
-    """It leaves `sums` and `shared` clear. The lower number wins a tie."""
+    """Fills a row of the evidence, and sets `sums` and `shared` back to zero. The lower item number wins a tie."""
     others = found.others[row]
     weights = found.weights[row]
     last = len(others) - 1

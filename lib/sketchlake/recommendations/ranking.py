@@ -8,13 +8,13 @@ import numpy as np
 from sketchlake.arrays.buffers import Array
 from sketchlake.recommendations.histories import Evidence, Reach
 
-_DAMPED_SHARE = 1e-3  # an item with less of all the popularity than this is hardly damped
+_DAMPED_SHARE = 1e-3  # Damping has little effect on an item with a smaller share of the popularity.
 
 
 class Ranking(NamedTuple):
     reach: Reach
     half_life: float = math.inf  # of an event's weight, in hours
-    prior: float = 3  # popularity counts as so many pairs of each item
+    prior: float = 3  # In each list, popularity weighs as much as this many pairs.
     damping: float = 0  # how much less a pair counts if its other item is popular
 
     def __str__(self) -> str:
@@ -26,7 +26,7 @@ class Ranking(NamedTuple):
         return f"{pairs}, with a half-life of {age}"
 
     def described(self) -> dict[str, float | None]:
-        """For `runs`."""
+        """The settings as they are stored in `runs`."""
         hours = None if math.isinf(self.half_life) else self.half_life
         return self.reach._asdict() | {"half_life_hours": hours, "prior": self.prior, "damping": self.damping}
 

@@ -1,4 +1,4 @@
-"""Picks a ranking's settings: those that, learnt before the end of the log, best foresee the next items within it.
+"""Chooses the settings of a ranking. It learns from the start of the log, and tests each setting on the end.
 
 No one setting serves both a news site, whose articles last hours, and a shop, whose goods last years.
 """
@@ -15,12 +15,12 @@ from sketchlake.recommendations.ranking import Ranking
 _ORDERED = [Reach(5, 1.5, 0.3), Reach(20, 1.5, 0.6), Reach(0, 0.5)]
 _UNORDERED = [Reach(0, 0.5), Reach(0, 0), Reach(0, 1)]
 _HALF_LIVES = [2 * 3.0**power for power in range(7, -1, -1)]  # in hours, from half a year to two hours
-# Where popularity lasts only days, a heavy prior wins on one day by luck and loses on the next.
+# If popularity changes within days, a heavy prior is good on one day and bad on the next. So it is not tried then.
 _PRIOR = 3
 _HEAVY_PRIOR = 50
 _LASTING_HOURS = 7 * 24
 _DAMPINGS = (0, 0.3)
-_AS_GOOD = 0.995
+_AS_GOOD = 0.995  # A result that reaches this share of the best one counts as equal to it.
 _LEAST_QUESTIONS = 100
 _MOST_QUESTIONS = 20_000
 _MOST_ITEMS_ASKED = 5000
@@ -30,7 +30,7 @@ _LONGEST_LIST = 50
 class Tuned(NamedTuple):
     ranking: Ranking
     now: int  # the end of the log
-    popular_half_life: float  # with which popularity alone does best
+    popular_half_life: float  # the half-life with which popularity alone predicts best
 
 
 def _shuffled(count: int) -> Array:
@@ -38,7 +38,7 @@ def _shuffled(count: int) -> Array:
 
 
 def tune(histories: Histories, items: int, top: int, has_times: bool, only_popularity: bool) -> Tuned:
-    """The first setting of each kind wins a tie, and stands for a log that is too small to tell."""
+    """The first setting of each kind wins a tie. It is also used if the log is too small for a test."""
     reaches = _ORDERED if has_times else _UNORDERED
     if not len(histories.times):
         return Tuned(Ranking(reaches[0]), 0, math.inf)
@@ -86,9 +86,9 @@ class _Trial:
         return int(np.isin(self.answers, np.argsort(-shares, kind="stable")[: self._top]).sum())
 
     def best(self, reach: Reach, half_life: float) -> tuple[float, Ranking]:
-        """With its discounted cumulative gain, in which a hit counts for more the higher it is.
+        """The best ranking with this reach and half-life, and its discounted cumulative gain.
 
-        The other settings need no new count of the pairs.
+        The pairs are counted once, because the prior and the damping do not change them.
         """
         weights, shares = self._weigh(half_life)
         fillers = np.argsort(-shares, kind="stable")[: self._top + 1]

@@ -10,14 +10,15 @@ from sketchlake.similarity.bloom_filter import with_repeated_key
 from sketchlake.similarity.compare import tokens_of
 from sketchlake.sketches.minhash import band_matrix
 
-# A larger bucket is crowded. Its sets are compared in tiles, without listing their pairs.
+# A bucket with more sets is called crowded. It has too many pairs to list, so its sets go to the exact method.
 LARGEST_LISTED = 32
 
+# A set is fresh if this run must join it. The pairs among the other sets are known from the last run.
 ENTRIES = Channel("entries", bucket=pa.int64(), key=pa.int64(), fresh=pa.bool_())
 CANDIDATES = Channel("candidates", a=pa.int64(), b=pa.int64())
 PARTNERS = Channel("partners", **CANDIDATES.columns)  # the same, by their second set
 CROWDED = Channel("crowded", key=pa.int64(), fresh=pa.bool_())
-WANTED = Channel("wanted", key=pa.int64())
+WANTED = Channel("wanted", key=pa.int64())  # the sets whose tokens are needed
 
 _BATCH_ENTRIES = 1 << 17
 
@@ -35,14 +36,15 @@ def band_entries(signatures: pa.RecordBatch) -> dict[str, Array]:
 
 
 def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[str, Array]:
-    """Under any one order of all tokens, two sets that are alike share one of their first tokens.
+    """The prefix filter: if all sets are sorted in the same way, two similar sets share one of their first tokens.
 
-    Here the `common` tokens come last, in the order given, so that boilerplate makes no bucket.
+    Those tokens become the buckets. The `common` tokens are sorted last, so that boilerplate makes no bucket.
     """
     offsets, tokens = tokens_of(sets)
-    rows, sizes = owners(offsets), np.diff(offsets)
+    rows = owners(offsets)
+    sizes = np.diff(offsets)
     places = find(common, tokens).astype(np.int64)
-    # Packed under the row, so that one sort orders every set. Tokens with equal ranks share a bucket, which is safe.
+    # The row is in the high bits, so one sort orders every set. Tokens of equal rank share a bucket, which is safe.
     ranks = np.where(places < 0, tokens & (1 << 42) - 1, 1 << 42 | places)
     ordered = np.sort(rows.astype(np.int64) << 43 | ranks)
     in_prefix = positions(sizes) <= (sizes - np.ceil(jaccard * sizes - 1e-6))[rows]
@@ -54,7 +56,7 @@ def _entries(sets: pa.RecordBatch, rows: Array, buckets: Array) -> dict[str, Arr
 
 
 def find_candidates(parts: int, inbox: Inbox) -> Outbox:
-    """From the buckets that have a fresh set: the pairs of small ones, and the members of crowded ones."""
+    """Sends the pairs of each small bucket and the sets of each crowded one, if the bucket has a fresh set."""
     entries = with_repeated_key(inbox, ENTRIES, "bucket")
     buckets, firsts = dense_ids(entries["bucket"])
     has_fresh = np.zeros(len(firsts), bool)
@@ -63,10 +65,12 @@ def find_candidates(parts: int, inbox: Inbox) -> Outbox:
     yield from WANTED.by("key", parts, {"key": unique(entries["key"])})
     buckets, firsts = dense_ids(entries["bucket"])
     order, offsets = group(buckets, len(firsts))
-    entries, sizes = entries.take(order), np.diff(offsets)
+    entries = entries.take(order)
+    sizes = np.diff(offsets)
     is_crowded = np.repeat(sizes > LARGEST_LISTED, sizes)
     yield from CROWDED.by("key", parts, distinct_rows(entries.filter(is_crowded), "key"))
-    keys, fresh = numbers(entries["key"]), as_mask(entries["fresh"])
+    keys = numbers(entries["key"])
+    fresh = as_mask(entries["fresh"])
     earlier = np.where(is_crowded, 0, positions(sizes))  # members before each one in its bucket
     listed = 0
     for start in range(0, len(keys), _BATCH_ENTRIES):

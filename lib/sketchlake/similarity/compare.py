@@ -1,7 +1,8 @@
 """Compares sets within one task, exactly.
 
-A batch of sets has `tokens`, each set's distinct hashes, and `bound`. A set with a bound below FULL_THETA is a sorted
-sample of every hash under it, and two sets are compared under the lower of their bounds.
+A batch of sets has two columns. `tokens` holds each set's distinct hashes. `bound` is FULL_THETA for a complete set.
+A set with a lower bound is a sample: it has only its hashes below the bound, sorted. Two sets are compared on their
+hashes below the lower of their bounds.
 """
 
 from collections.abc import Iterator
@@ -21,11 +22,11 @@ _BATCH_PAIRS = 1 << 20
 
 
 class Criterion(NamedTuple):
-    """A pair is kept if it reaches either share."""
+    """A pair is kept if it reaches the Jaccard similarity or the containment."""
 
     jaccard: float
     containment: float = np.inf
-    least_shared: int = 1  # asked of whole sets only
+    least_shared: int = 1  # It does not apply to samples.
 
 
 class Matches(NamedTuple):
@@ -70,7 +71,8 @@ class _Sets(NamedTuple):
 
 @njit(inline="always")
 def _size_under(sets: _Sets, row: int, bound: int) -> int:
-    start, end = sets.offsets[row], sets.offsets[row + 1]
+    start = sets.offsets[row]
+    end = sets.offsets[row + 1]
     return end - start if bound == sets.bounds[row] else int(np.searchsorted(sets.hashes[start:end], bound))
 
 
@@ -79,10 +81,15 @@ def _record(sets: _Sets, a: int, b: int, shared: int, criterion: Criterion, out:
     bound = min(sets.bounds[a], sets.bounds[b])
     if shared < (criterion.least_shared if bound == FULL_THETA else 1):
         return found
-    size_a, size_b = _size_under(sets, a, bound), _size_under(sets, b, bound)
+    size_a = _size_under(sets, a, bound)
+    size_b = _size_under(sets, b, bound)
     if shared / (size_a + size_b - shared) < criterion.jaccard and shared / min(size_a, size_b) < criterion.containment:
         return found
-    out[0, found], out[1, found], out[2, found], out[3, found], out[4, found] = a, b, shared, size_a, size_b
+    out[0, found] = a
+    out[1, found] = b
+    out[2, found] = shared
+    out[3, found] = size_a
+    out[4, found] = size_b
     return found + 1
 
 
@@ -100,7 +107,8 @@ def _floats(criterion: Criterion) -> Criterion:
 
 def verify(sets: pa.RecordBatch, a: Array, b: Array, criterion: Criterion) -> Matches:
     """Those of the given pairs of rows that meet the criterion."""
-    order, out = np.argsort(a, kind="stable"), np.empty((5, len(a)), np.int32)
+    order = np.argsort(a, kind="stable")
+    out = np.empty((5, len(a)), np.int32)
     unnumbered = _Sets(*tokens_of(sets), np.empty(0, np.int32), 0, numbers(sets["bound"]))
     return Matches(*out[:, : _verify(unnumbered, numbers(a[order]), numbers(b[order]), _floats(criterion), out)])
 
@@ -109,9 +117,11 @@ def verify(sets: pa.RecordBatch, a: Array, b: Array, criterion: Criterion) -> Ma
 def _verify(sets: _Sets, a: Array, b: Array, criterion: Criterion, out: Array) -> int:
     """The first set goes into a hash table that fits the cache. A slot holds a place in `sets.hashes`."""
     slots = np.full(max(2048, 8 * np.diff(sets.offsets).max()) if len(a) else 0, -1, np.int32)
-    found, mask = 0, uint64(0)
+    found = 0
+    mask = uint64(0)
     for i in range(len(a)):
-        start, end = sets.offsets[a[i]], sets.offsets[a[i] + 1]
+        start = sets.offsets[a[i]]
+        end = sets.offsets[a[i] + 1]
         if i == 0 or a[i] != a[i - 1]:  # places before `start` count as free, so nothing needs clearing
             mask = uint64(2047)
             while mask < 4 * (end - start):
@@ -140,7 +150,8 @@ def brute_force(sets: pa.RecordBatch, criterion: Criterion) -> Matches:
 
 @compiled
 def _brute_force(sets: _Sets, criterion: Criterion, out: Array) -> int:
-    marks, found = np.zeros(sets.distinct, np.uint8), 0
+    marks = np.zeros(sets.distinct, np.uint8)
+    found = 0
     for a in range(len(sets.bounds)):
         marks[sets.ids[sets.offsets[a] : sets.offsets[a + 1]]] = 1
         for b in range(a + 1, len(sets.bounds)):
@@ -158,7 +169,9 @@ def all_pairs(sets: pa.RecordBatch, sides: Array | None, criterion: Criterion) -
     for probing, probed in [(everyone, everyone)] if sides is None else [(sides, ~sides), (~sides, sides)]:
         entries = probed[rows]
         order, starts = group(indexed.ids[entries], indexed.distinct)
-        postings, cursors, probes = rows[entries][order], starts[:-1].copy(), np.flatnonzero(probing)
+        postings = rows[entries][order]
+        cursors = starts[:-1].copy()
+        probes = np.flatnonzero(probing)
         while len(probes):
             out = np.empty((5, _BATCH_PAIRS + len(sets)), np.int32)
             done, found = _probe(indexed, probes, postings, cursors, starts[1:], _floats(criterion), is_prunable, out)
@@ -178,10 +191,15 @@ def _probe(
     is_prunable: bool,
     out: Array,
 ) -> tuple[int, int]:
-    """Count each probe's tokens in the larger sets, through an inverted index, until the output is full."""
+    """Counts the tokens that each probe shares with each larger set, through an inverted index.
+
+    It stops when the output is full, and returns the number of probes that are done and of matches.
+    """
     sizes = np.diff(sets.offsets)
-    counts, touched = np.zeros(len(sizes), np.int32), np.empty(len(sizes) + 1, np.int32)
-    marks, lengths = np.zeros(sets.distinct, np.uint8), np.empty(sizes.max(), np.int64)
+    counts = np.zeros(len(sizes), np.int32)
+    touched = np.empty(len(sizes) + 1, np.int32)
+    marks = np.zeros(sets.distinct, np.uint8)
+    lengths = np.empty(sizes.max(), np.int64)
     found = 0
     for done, a in enumerate(probes):
         if found + len(sizes) > out.shape[1]:
@@ -195,7 +213,8 @@ def _probe(
             while cursors[token] < ends[token] and postings[cursors[token]] <= a:
                 cursors[token] += 1
             lengths[i] = ends[token] - cursors[token]
-        last, longest = len(sizes), len(sizes)
+        last = len(sizes)
+        longest = len(sizes)
         if is_prunable:
             last = int(np.searchsorted(sizes, int(sizes[a] / criterion.jaccard) + 2))
             longest = _longest_list_to_read(lengths[: len(tokens)], criterion.jaccard, len(sizes))
@@ -215,7 +234,8 @@ def _probe(
                 met += counts[uint64(b)] == 0
                 counts[uint64(b)] += 1
         for b in touched[:met]:
-            shared, counts[b] = counts[b], 0
+            shared = counts[b]
+            counts[b] = 0
             if skipped:
                 if (shared + skipped + 1) * (1 + criterion.jaccard) < criterion.jaccard * (sizes[a] + sizes[b]):
                     continue
@@ -228,11 +248,13 @@ def _probe(
 
 @compiled
 def _longest_list_to_read(lengths: Array, jaccard: float, sets: int) -> int:
-    """The prefix filter: a set as large that is alike must share one of this set's rarest tokens.
+    """The prefix filter: a similar set that is at least as large must share one of this set's rarest tokens.
 
-    That is what makes boilerplate cheap. Each set that it meets must then be read whole, which may cost more.
+    So the long lists of common tokens can be skipped, which makes boilerplate cheap. But each set in the short lists
+    must then be read in full. If that would cost more, it returns `sets`, so that no list is skipped.
     """
-    size, everything = len(lengths), lengths.sum()
+    size = len(lengths)
+    everything = lengths.sum()
     if everything < 8 * size:
         return sets
     needed = max(1, int(np.ceil(2 * jaccard / (1 + jaccard) * size - 1e-6)))

@@ -24,15 +24,16 @@ ONE_TASK_EDGES = 10_000_000
 
 
 def send_edges(a: Array, b: Array, parts: int) -> Outbox:
-    """Only a spanning forest travels, so dense graphs shrink at once. Nodes must be hashes."""
+    """Sends only a spanning forest of the edges, so a dense graph shrinks at once. Nodes must be hashes."""
     nodes, labels = _label(a, b)
-    a, b = nodes[nodes != labels], labels[nodes != labels]
+    a = nodes[nodes != labels]
+    b = labels[nodes != labels]
     yield from count(edges=2 * len(a))
     yield from EDGES.by("a", parts, {"a": np.concatenate([a, b]), "b": np.concatenate([b, a])})
 
 
 def components(edges: Messages, parts: int, round_number: int = 1) -> Messages:
-    """LABELS by key, for each node with an edge: one of its component's nodes. `edges` must be kept."""
+    """Returns LABELS by key. Each node with an edge is labelled with one node of its component. Keep `edges` first."""
     if edges.totals()["edges"] <= ONE_TASK_EDGES:
         return edges[EDGES].gather(1, functools.partial(_finish, parts))
     chosen = edges[EDGES].gather(parts, functools.partial(_choose, parts, round_number)).keep()
@@ -51,7 +52,8 @@ def _label(a: Array, b: Array) -> tuple[Array, Array]:
 def _roots(a: Array, b: Array, nodes: int) -> Array:
     parents = np.arange(nodes)
     for i in range(len(a)):
-        left, right = a[i], b[i]
+        left = a[i]
+        right = b[i]
         while parents[left] != left:
             parents[left] = parents[parents[left]]
             left = parents[left]
@@ -72,12 +74,15 @@ def _finish(parts: int, inbox: Inbox) -> Outbox:
 
 def _choose(parts: int, round_number: int, inbox: Inbox) -> Outbox:
     edges = inbox[EDGES]
-    a, b = numbers(edges["a"]), numbers(edges["b"])
+    a = numbers(edges["a"])
+    b = numbers(edges["b"])
     ids, firsts = dense_ids(a)
-    nodes, ranks = a[firsts], scramble(b, round_number)
+    nodes = a[firsts]
+    ranks = scramble(b, round_number)
     best = scramble(nodes, round_number)
     np.minimum.at(best, ids, ranks)
-    into, wins = nodes.copy(), ranks == best[ids]
+    into = nodes.copy()
+    wins = ranks == best[ids]
     into[ids[wins]] = b[wins]
     yield from _MERGES.to(inbox.part, {"key": nodes, "into": into})
     yield from _FOLLOWERS.by("into", parts, {"key": nodes, "into": into})
@@ -85,7 +90,8 @@ def _choose(parts: int, round_number: int, inbox: Inbox) -> Outbox:
 
 
 def _merge(parts: int, inbox: Inbox) -> Outbox:
-    edges, merges = inbox[_HALF_MERGED], inbox[_MERGES]
+    edges = inbox[_HALF_MERGED]
+    merges = inbox[_MERGES]
     return send_edges(numbers(edges["a"]), numbers(merges["into"])[find(merges["key"], edges["b"])], parts)
 
 
@@ -96,6 +102,7 @@ def _follow(parts: int, inbox: Inbox) -> Outbox:
 
 def labels_of(nodes: pa.Array, labels: pa.RecordBatch) -> Array:
     """A node without a label is a component of its own."""
-    found, places = numbers(nodes).copy(), find(labels["key"], nodes)
+    found = numbers(nodes).copy()
+    places = find(labels["key"], nodes)
     found[places >= 0] = numbers(labels["label"])[places[places >= 0]]
     return found

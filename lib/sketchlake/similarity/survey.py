@@ -16,7 +16,7 @@ from sketchlake.sketches.minhash import Banding
 
 log = logging.getLogger(__name__)
 
-# One row for each distinct set. Sets with the least `audit` are audited, so alike sets should tend to share it.
+# One row for each distinct set. The sets with the least `audit` are audited, so similar sets should often share it.
 SIGNATURES = Channel(
     "signatures", key=pa.int64(), size=pa.int32(), audit=pa.int64(), bands=pa.binary(), fresh=pa.bool_()
 )
@@ -24,7 +24,7 @@ _FOR_AUDIT, _FOR_COST = (Channel(name, **SIGNATURES.columns) for name in ("for a
 
 _SAMPLE_SETS = 2000
 _AUDIT_STEPS = 5 * 10**8  # brute force takes sets x tokens / 2
-_CANDIDATE_TOKENS = 10  # listing a candidate costs about what handling this many tokens in a tile does
+_CANDIDATE_TOKENS = 10  # One candidate costs about as much as this many tokens do in the exact method.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Survey:
     sets: int
     fresh: int
     banding: Banding
-    cost_ratio: float  # of banding to the exact method; it depends on the sets alone
+    cost_ratio: float  # the cost of banding, divided by that of the exact method
     sample: Messages  # WANTED
     sample_keys: Array
 
@@ -63,7 +63,8 @@ def _least(signatures: pa.RecordBatch, order: Array) -> pa.RecordBatch:
         np.flatnonzero(order <= np.partition(order, _SAMPLE_SETS)[_SAMPLE_SETS]) if len(order) > _SAMPLE_SETS else None
     )
     if near is not None:
-        signatures, order = signatures.take(near), order[near]
+        signatures = signatures.take(near)
+        order = order[near]
     return signatures.take(np.lexsort((numbers(signatures["key"]), order))[:_SAMPLE_SETS])
 
 
@@ -74,7 +75,8 @@ def _nominate(signatures: pa.RecordBatch) -> Outbox:
 
 
 def _choose(inbox: Inbox) -> Outbox:
-    audited, fair = inbox[_FOR_AUDIT], inbox[_FOR_COST]
+    audited = inbox[_FOR_AUDIT]
+    fair = inbox[_FOR_COST]
     audited = _least(audited, numbers(audited["audit"]))
     steps = np.cumsum(numbers(audited["size"])) * np.arange(len(audited)) // 2
     yield from WANTED.to(0, audited.filter(steps <= _AUDIT_STEPS))

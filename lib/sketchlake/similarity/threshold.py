@@ -1,4 +1,9 @@
-"""The threshold join: every pair of sets that is alike enough, verified. docs/methods/similarity.md has the method."""
+"""The threshold join: the pairs of sets that reach a similarity. docs/methods/similarity.md has the method.
+
+Sets that share a band are in a bucket. The pairs of a small bucket are compared one by one. The sets of the crowded
+buckets are divided into blocks, and one task compares each pair of blocks, which is called a tile. The exact method
+treats every set as crowded. Both ways compare the sets themselves, so no pair below the threshold is reported.
+"""
 
 import functools
 import itertools
@@ -28,7 +33,8 @@ log = logging.getLogger(__name__)
 
 BLOCK_TOKENS = 8_000_000  # a tile holds two blocks
 _PART_ENTRIES = 8_000_000
-_SAMPLED_SETS, _SAMPLED_TOKENS = 500, 500_000
+_SAMPLED_SETS = 500
+_SAMPLED_TOKENS = 500_000
 
 _MEASURES = {"jaccard": pa.float64(), "is_known": pa.bool_()} | dict.fromkeys(Matches._fields[2:], pa.int32())
 _COMMON = Channel("common", token=pa.int64())
@@ -38,7 +44,7 @@ _AUDITED = Channel("audited", key_a=pa.int64(), key_b=pa.int64())
 
 @dataclass(frozen=True)
 class Layout:
-    """The channels of one join, whose sets may have columns of their own that come out with each pair."""
+    """The channels of one join. The `carried` columns of both sets are copied into each pair."""
 
     sets: Channel
     crowded: Channel
@@ -71,7 +77,7 @@ class Joined:
 
 @dataclass(frozen=True)
 class ThresholdJoin:
-    """Its methods that take an inbox or a batch run in tasks."""
+    """The methods that take an inbox or a batch run in tasks, and the others run on the driver."""
 
     layout: Layout
     criterion: Criterion
@@ -90,11 +96,12 @@ class ThresholdJoin:
         if self.is_banded:
             routed = self._find_candidates(self._band_entries(signatures, survey), survey.sets * survey.bands)
         else:
-            routed = signatures.map(SIGNATURES, self._everyone).keep()
+            routed = signatures.map(SIGNATURES, self._all_as_crowded).keep()
         wanted = routed[WANTED] + survey.sample.map(WANTED, lambda batch: WANTED.by("key", self.parts, batch))
         wanted = wanted.keep()
         verified = self.verify(fetch(wanted), routed.without(WANTED) + wanted, survey.sample_keys)
-        counts, sample = routed.totals() + verified.totals(), verified[self.layout.sample]
+        counts = routed.totals() + verified.totals()
+        sample = verified[self.layout.sample]
         self._check(counts)
         found = verified[self.layout.pairs] + (known or Messages(signatures.engine))
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
@@ -114,12 +121,12 @@ class ThresholdJoin:
         )
         return Joined(pairs, recall, {**audit, **{name: counts[name] for name in ("candidates", "crowded_sets")}})
 
-    def _everyone(self, signatures: pa.RecordBatch) -> Outbox:
+    def _all_as_crowded(self, signatures: pa.RecordBatch) -> Outbox:
         yield from WANTED.by("key", self.parts, signatures)
         yield from CROWDED.by("key", self.parts, signatures)
 
     def _band_entries(self, signatures: Messages, survey: Survey) -> Callable[[int], Messages]:
-        """If few sets are fresh, the others need only the buckets that those are in."""
+        """If few sets are fresh, the other sets send only the buckets that a fresh set is in."""
 
         def fresh_buckets(batch: pa.RecordBatch) -> Outbox:
             return FILTER_KEYS.to(0, {"key": buckets.band_entries(batch.filter(batch["fresh"]))["bucket"]})
@@ -142,7 +149,7 @@ class ThresholdJoin:
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
     def verify(self, sets: Messages, routed: Messages, sample_keys: Array) -> Messages:
-        """The candidates that meet the criterion, and the crowded sets, which are left to a later step.
+        """The candidates that compare_tile the criterion, and the crowded sets, which are left to a later step.
 
         A candidate is compared in the part of its first set. So only the second sets move, and the first stay where
         they were kept. `routed` must be kept.
@@ -186,7 +193,7 @@ class ThresholdJoin:
         a = find(keys, pairs["a"])
         b = find(keys, pairs["b"])
         is_due = (a >= 0) & (b >= 0)
-        is_due[is_due] = ~(is_crowded[a[is_due]] & is_crowded[b[is_due]])  # Two crowded sets meet in a tile.
+        is_due[is_due] = ~(is_crowded[a[is_due]] & is_crowded[b[is_due]])  # Two crowded sets compare_tile in a tile.
         yield from self._send(sets, compare.verify(sets, a[is_due], b[is_due], self.criterion))
 
     def _describe_crowd(self, sets: pa.RecordBatch, part: int) -> Outbox:
@@ -214,8 +221,9 @@ class ThresholdJoin:
             )
 
     def _prefix_candidates(self, crowd: Messages, tokens: int) -> Messages:
-        """Tiles grow with the square of the blocks, so many crowded sets are first thinned out by their rare tokens."""
-        common, jaccard = numbers(crowd.collect(_COMMON)[0]["token"]), self.criterion.jaccard
+        """The number of tiles grows with the square of the blocks. So a large crowd is first reduced by rare tokens."""
+        common = numbers(crowd.collect(_COMMON)[0]["token"])
+        jaccard = self.criterion.jaccard
 
         def send(parts: int, sets: pa.RecordBatch) -> Outbox:
             return ENTRIES.by("bucket", parts, buckets.prefix_entries(sets, jaccard, common))
@@ -226,7 +234,7 @@ class ThresholdJoin:
         return self._find_candidates(entries, int(tokens * (1 - jaccard)))
 
     def _tiles(self, sets: Messages, counts: Counter[str]) -> Messages:
-        """Crowded sets are dealt into blocks, and each block of fresh ones meets every block in a task."""
+        """Divides the crowded sets into blocks, and compares each block of fresh sets with every block."""
         fresh_tokens = counts["crowded_fresh_tokens"]
         for_cores = math.isqrt(2 * parts_for(fresh_tokens, 16 * BLOCK_TOKENS, sets.engine.cores))
         fresh_blocks = max(-(-fresh_tokens // BLOCK_TOKENS), for_cores)
@@ -244,9 +252,11 @@ class ThresholdJoin:
                 if second != first:
                     yield from self.layout.second_block.to(number, dealt[second])
 
-        def meet(inbox: Inbox) -> Outbox:
-            first, second = inbox[self.layout.crowded], inbox[self.layout.second_block]
-            both, in_first = pa.concat_batches([first, second]), len(first)
+        def compare_tile(inbox: Inbox) -> Outbox:
+            first = inbox[self.layout.crowded]
+            second = inbox[self.layout.second_block]
+            both = pa.concat_batches([first, second])
+            in_first = len(first)
             del first, second
             order = np.argsort(compare.sizes_of(both), kind="stable")
             both = both.take(order)
@@ -254,12 +264,12 @@ class ThresholdJoin:
             for matches in compare.all_pairs(both, sides, self.criterion):
                 yield from self._send(both, matches)
 
-        return sets.map(self.layout.crowded, deal, 4096).gather(len(tiles), meet)
+        return sets.map(self.layout.crowded, deal, 4096).gather(len(tiles), compare_tile)
 
     def _send(self, sets: pa.RecordBatch, matches: Matches) -> Outbox:
         if self.is_banded:
-            # Which sets are crowded depends on the rest of the input. Asking for a band of every pair makes the result
-            # depend on the two sets alone, so that an update gives what a full run would.
+            # A tile also finds pairs that share no band, and which sets are in tiles depends on the rest of the input.
+            # Without such pairs, the result depends on the two sets alone, so an update gives what a full run would.
             shares_band = np.zeros(len(matches.a), bool)
             for band in band_matrix(sets["bands"]).T:
                 shares_band |= (band[matches.a] == band[matches.b]) & (band[matches.a] != 0)
@@ -270,9 +280,11 @@ class ThresholdJoin:
         return self.layout.pairs.by("key_a", self.parts, columns)
 
     def _audit(self, inbox: Inbox) -> Outbox:
-        sample, found = inbox[self.layout.sample], inbox[_AUDITED]
-        truth, keys = compare.brute_force(sample, self.criterion), numbers(sample["key"])
-        # A sum names a pair in either order.
+        sample = inbox[self.layout.sample]
+        found = inbox[_AUDITED]
+        truth = compare.brute_force(sample, self.criterion)
+        keys = numbers(sample["key"])
+        # The sum of two keys identifies a pair, whichever key comes first.
         is_found = is_among(numbers(found["key_a"]) + numbers(found["key_b"]), keys[truth.a] + keys[truth.b])
         return count(audit_pairs=len(is_found), audit_found=is_found.sum())
 

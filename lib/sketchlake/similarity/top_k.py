@@ -1,7 +1,9 @@
 """The top-k join: each row's best others by a sparse product of their features.
 
-Each feature's list of rows goes to the parts whose rows have that feature, and each part then has all that it needs to
-score its own rows. Weights are integers, so that no sum depends on the order of its terms. Sums must fit 31 bits.
+For each feature, the join lists the rows that have it. The list goes to every part that has one of those rows, so each
+part can score its own rows.
+
+Weights are integers, so that no sum depends on the order of its terms. Sums must fit 31 bits.
 """
 
 from collections.abc import Callable
@@ -42,7 +44,8 @@ BEST = Channel(
     dot=pa.int64(),
 )
 
-_KEYS, _WEIGHTS = pa.large_list(pa.int64()), pa.large_list(pa.int16())
+_KEYS = pa.large_list(pa.int64())
+_WEIGHTS = pa.large_list(pa.int16())
 _LISTS = Channel("lists", askers=_KEYS, asker_weights=_WEIGHTS, rows=_KEYS, weights=_WEIGHTS)
 _ASKED = Channel("asked", key=pa.int64(), part=pa.int32())
 _OTHERS = Channel("others", **ROWS.columns)
@@ -59,13 +62,20 @@ class TopK:
     longest_list: int | None = None  # a feature proposes only so many rows, those in which it weighs most
 
     def send_lists(self, features: Array, rows: Array, weights: Array, asks: Array | None = None) -> Outbox:
-        """From a task that holds every entry of its features, each once. Only the entries that ask get matches."""
+        """The calling task must have every entry of its features, and each entry once.
+
+        An entry for which `asks` is false can be matched by others, but gets no matches of its own.
+        """
         ids, firsts = dense_ids(features)
         order, offsets = group(ids, len(firsts))
         sizes = np.diff(offsets)
-        order, sizes = order[np.repeat(sizes > 1, sizes)], sizes[sizes > 1]
-        offsets, rows, weights = offsets_of(sizes), rows[order], weights[order]
-        feature, homes = owners(offsets), part_of(rows, self.parts)
+        order = order[np.repeat(sizes > 1, sizes)]
+        sizes = sizes[sizes > 1]
+        offsets = offsets_of(sizes)
+        rows = rows[order]
+        weights = weights[order]
+        feature = owners(offsets)
+        homes = part_of(rows, self.parts)
         listed = self._proposed(offsets, rows, weights)
         if asks is not None:
             homes[~asks[order]] = self.parts
@@ -88,7 +98,9 @@ class TopK:
                 entries = slice(offsets[feature], offsets[feature + 1])
                 merit = weights[entries].astype(np.int64) << 48 | rows[entries] & (1 << 48) - 1
                 is_kept[entries][np.argpartition(-merit, self.longest_list)[self.longest_list :]] = False
-            offsets, rows, weights = offsets_of(np.minimum(sizes, self.longest_list)), rows[is_kept], weights[is_kept]
+            offsets = offsets_of(np.minimum(sizes, self.longest_list))
+            rows = rows[is_kept]
+            weights = weights[is_kept]
         return pa.record_batch({"rows": lists(offsets, rows), "weights": lists(offsets, weights)})
 
     def run(self, sent: Messages, rows: Messages, finish: Callable[[pa.RecordBatch], Outbox]) -> Messages:
@@ -102,7 +114,8 @@ class TopK:
         return (sent[_LISTS] + rows[ROWS] + others).gather(self.parts, score)
 
     def _answer(self, inbox: Inbox) -> Outbox:
-        rows, asked = inbox[ROWS], inbox[_ASKED]
+        rows = inbox[ROWS]
+        asked = inbox[_ASKED]
         asked = distinct_rows(asked.filter(pc.not_equal(asked["part"], inbox.part)), "key", "part")
         return _OTHERS.split(numbers(asked["part"]), self.parts, rows.take(find(rows["key"], asked["key"])))
 
@@ -115,7 +128,8 @@ class TopK:
         order, offsets = group(find(rows["key"], askers), len(rows))
         queries = offsets, owners(asker_offsets)[order], unlist(received["asker_weights"], np.int16)[1][order]
         del received, listed, askers
-        asking, step = np.flatnonzero(np.diff(offsets)), max(1, _BATCH_MATCHES // self.k)
+        asking = np.flatnonzero(np.diff(offsets))
+        step = max(1, _BATCH_MATCHES // self.k)
         facts = numbers(rows["group"]), numbers(rows["size"]), self.k, self.is_jaccard, self.least_dot
         for start in range(0, len(asking), step):
             batch = asking[start : start + step]
@@ -142,19 +156,25 @@ def _best(
     is_jaccard: bool,
     least_dot: int,
 ) -> tuple[Array, Array, Array, Array]:
-    lengths, others = np.zeros(len(asking), np.int64), np.zeros((len(asking), k), np.int32)
-    scores, dots = np.zeros((len(asking), k)), np.zeros((len(asking), k), np.int64)
+    lengths = np.zeros(len(asking), np.int64)
+    others = np.zeros((len(asking), k), np.int32)
+    scores = np.zeros((len(asking), k))
+    dots = np.zeros((len(asking), k), np.int64)
     blocks = -(-len(sizes) // _BLOCK)
-    sums, is_touched = np.zeros(blocks * _BLOCK, np.int32), np.zeros(blocks, np.bool_)
+    sums = np.zeros(blocks * _BLOCK, np.int32)
+    is_touched = np.zeros(blocks, np.bool_)
     for place, row in enumerate(asking):
         for entry in range(offsets[row], offsets[row + 1]):
-            feature, weight = features[entry], weights[entry]
+            feature = features[entry]
+            weight = weights[entry]
             for at in range(uint64(list_offsets[feature]), uint64(list_offsets[feature + 1])):
                 sums[uint64(listed[at])] += weight * listed_weights[at]
                 is_touched[uint64(listed[at]) // uint64(_BLOCK)] = True
-        needed = least_dot  # no score is above dot / the row's size, so most blocks can be passed over whole
+        needed = least_dot  # No score is above dot / the row's size, so most blocks can be skipped.
         for block in np.flatnonzero(is_touched):
-            own, least, hits = sums[block * _BLOCK :], np.int32(needed), np.int32(0)
+            own = sums[block * _BLOCK :]
+            least = np.int32(needed)
+            hits = np.int32(0)
             for i in range(_BLOCK):
                 hits = np.int32(hits | (own[i] >= least))
             for other in range(block * _BLOCK, (block + 1) * _BLOCK if hits else 0):
@@ -184,7 +204,11 @@ def _offer(
         return length
     length = max(length, at + 1)
     while at and (score, -other) > (scores[at - 1], -others[at - 1]):
-        others[at], scores[at], dots[at] = others[at - 1], scores[at - 1], dots[at - 1]
+        others[at] = others[at - 1]
+        scores[at] = scores[at - 1]
+        dots[at] = dots[at - 1]
         at -= 1
-    others[at], scores[at], dots[at] = other, score, dot
+    others[at] = other
+    scores[at] = score
+    dots[at] = dot
     return length

@@ -1,6 +1,6 @@
 """Takes the HTML off a text, and leaves a plain text as it is.
 
-A parser would eat `<ann@example.org>` and `a<b and c>d`. So only a text with a tag that HTML has is parsed.
+A parser would also remove `<ann@example.org>` and `a<b and c>d`. So a text is parsed only if it has a real HTML tag.
 """
 
 import html.entities
@@ -21,7 +21,7 @@ _INLINE = "a|abbr|b|big|cite|code|em|font|i|iframe|mark|ruby|s|script|small|span
 # An end tag, a tag that needs none, or a start tag with an attribute.
 _TAG = rf"<(?i:/(?:{_BLOCKS}|{_INLINE})\s*>|(?:br|hr|p|li)\s*/?>|(?:{_BLOCKS}|{_INLINE})\s+[\w-]+=[^<>]*>)"
 _BLOCK_TAG = rf"<(?i:/?(?:{_BLOCKS})[\s/>])"
-_UNSEEN = ["head", "script", "style", "noscript", "template", "iframe", "rt", "rp"]
+_INVISIBLE = ["head", "script", "style", "noscript", "template", "iframe", "rt", "rp"]
 # Without its semicolon, `&copy` may be part of a URL. Scrapers often leave a bare `&nbsp`.
 _ENTITY = r"&(?:#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|[a-zA-Z][a-zA-Z0-9]{1,31};|nbsp)"
 _TAG_START, _ENTITY_START = b"<&"
@@ -56,7 +56,7 @@ def _cleaned(texts: pa.Array) -> pa.Array:
     if has_tags.true_count:
         # A block ends a word, and an inline tag such as <b> does not.
         pages = pc.replace_substring_regex(texts.filter(has_tags), _BLOCK_TAG, "\n\\0")
-        texts = pc.replace_with_mask(texts, has_tags, pa.array(map(_seen_text, _strings(pages)), texts.type))
+        texts = pc.replace_with_mask(texts, has_tags, pa.array(map(_visible_text, _strings(pages)), texts.type))
     if has_entities.true_count:
         decoded = (re.sub(_ENTITY, _character, text) for text in _strings(texts.filter(has_entities)))
         texts = pc.replace_with_mask(texts, has_entities, pa.array(decoded, texts.type))
@@ -68,11 +68,11 @@ def _strings(texts: pa.Array) -> list[str]:
     return [text.decode(errors="replace") for text in texts.cast(pa.large_binary()).to_pylist()]
 
 
-def _seen_text(page: str) -> str:
+def _visible_text(page: str) -> str:
     from selectolax.lexbor import LexborHTMLParser
 
     tree = LexborHTMLParser(page)
-    tree.strip_tags(_UNSEEN)
+    tree.strip_tags(_INVISIBLE)
     lines = (tree.body.text() if tree.body else "").splitlines()
     return "\n".join(filter(None, map(str.strip, lines)))
 

@@ -1,6 +1,7 @@
 """Finds the passages that texts share, by winnowing (Schleimer, Wilkerson and Aiken, 2003).
 
-A phrase is a run of 8 tokens. Among every 24 phrases in a row, the least under a fixed order is an anchor of the text.
+A phrase is a run of 8 tokens, and a window is a run of 24 phrases. Each phrase has a rank that looks random. In every
+window, the phrase with the least rank is an anchor of the text.
 So about one phrase in twelve is an anchor, and two texts that share a passage of 31 tokens always share an anchor.
 """
 
@@ -103,7 +104,7 @@ def _list_changes(least: Array, starts: Array, found: Array) -> int:
 
 
 def in_runs(flags: Array, offsets: Array, length: int) -> Array:
-    """Which flags stand in a run of so many true ones, within their own list."""
+    """Which flags are in a run of at least `length` true flags. A run never continues into the next list."""
     before = offsets_of(flags)
     starts = np.flatnonzero(before[length:] - before[:-length] == length)
     lists = owners(offsets)
@@ -111,7 +112,7 @@ def in_runs(flags: Array, offsets: Array, length: int) -> Array:
 
 
 def covered(starts: Array, length: int, total: int) -> Array:
-    """Which of `total` places lie in a stretch of this length from one of the distinct starts."""
+    """Which of `total` places are in a range of this length that begins at one of the starts, which must differ."""
     steps = np.zeros(total + length, np.int8)
     steps[starts] = 1
     steps[starts + length] -= 1
@@ -119,5 +120,5 @@ def covered(starts: Array, length: int, total: int) -> Array:
 
 
 def least_shared_anchors(shingles: Array, containment: float) -> Array:
-    """Well under what an excerpt of so many shingles is expected to share with its host, so that few are missed."""
+    """The anchors that a candidate must share: about a third of the expected number, so that few are missed."""
     return np.maximum(1, np.floor(0.35 * containment**2 * _ANCHORS_A_TOKEN * (shingles - WINDOW)))

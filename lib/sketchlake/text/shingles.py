@@ -13,7 +13,7 @@ from sketchlake.text.tokens import Tokens
 
 
 class Counted(NamedTuple):
-    """Text i has the distinct hashes[offsets[i]:offsets[i + 1]], and each so many times."""
+    """Text i has the distinct hashes[offsets[i]:offsets[i + 1]]. `counts` tells how often it has each."""
 
     offsets: Array
     hashes: Array
@@ -22,7 +22,8 @@ class Counted(NamedTuple):
 
 def shingles(tokens: Tokens, length: int) -> Counted:
     """A text shorter than a shingle is one shingle. A text without tokens has none."""
-    hashes, counts = np.empty(len(tokens.hashes) + 1, np.int64), np.empty(len(tokens.hashes) + 1, np.int32)
+    hashes = np.empty(len(tokens.hashes) + 1, np.int64)
+    counts = np.empty(len(tokens.hashes) + 1, np.int32)
     offsets = _shingles(numbers(tokens.offsets), numbers(tokens.hashes), length, hashes, counts)
     return Counted(offsets, hashes[: offsets[-1]], counts[: offsets[-1]])
 
@@ -32,7 +33,7 @@ def _shingles(offsets: Array, tokens: Array, length: int, hashes: Array, counts:
     ends = np.zeros(len(offsets), np.int64)
     longest = np.diff(offsets).max() if len(offsets) > 1 else 0
     runs = np.empty(longest, np.uint64)
-    # It holds places in the output. Those of earlier texts count as free, so it never needs clearing.
+    # A hash table of places in the output. A place of an earlier text counts as a free slot, so it is never cleared.
     slots = np.full(max(4096, 16 * longest), -1, np.int32)
     count = 0
     for row in range(len(offsets) - 1):
@@ -46,17 +47,21 @@ def _shingles(offsets: Array, tokens: Array, length: int, hashes: Array, counts:
                 runs[i] = (runs[i] << uint64(23) | runs[i] >> uint64(41)) * uint64(5) + uint64(following[i])
         for i in range(total):
             runs[i] = avalanche(runs[i])
-        first, size = count, 4096
+        first = count
+        size = 4096
         while size < 8 * total:
             size *= 2
         for i in range(total):
-            shingle, slot = np.int64(runs[i]), runs[i] & uint64(size - 1)
+            shingle = np.int64(runs[i])
+            slot = runs[i] & uint64(size - 1)
             while slots[slot] >= first and hashes[uint64(slots[slot])] != shingle:
                 slot = (slot + uint64(1)) & uint64(size - 1)
             if slots[slot] >= first:
                 counts[uint64(slots[slot])] += 1
             else:
-                slots[slot], hashes[uint64(count)], counts[uint64(count)] = count, shingle, 1
+                slots[slot] = count
+                hashes[uint64(count)] = shingle
+                counts[uint64(count)] = 1
                 count += 1
         ends[row + 1] = count
     return ends

@@ -9,7 +9,8 @@ from sketchlake.arrays.processor import compiled, kernel
 
 SPACE, OPEN, CLOSE, BREAK, UNIT = map(ord, " (),#")
 MARK, LETTER, IDEOGRAPH, NUMBER = range(4)
-FIRST_NUMBER, NUMBERS = 0xF0000, 0x20000  # in the private planes, so that symbols make valid strings
+FIRST_NUMBER = 0xF0000  # in the private planes, so that symbols make valid strings
+NUMBERS = 0x20000
 
 
 class Texts(NamedTuple):

@@ -16,9 +16,9 @@ _KANA = "".join(map(chr, [*range(0x3041, 0x3097), *range(0x30A1, 0x30FB)]))
 
 
 def terms(texts: pa.Array, tokens: Tokens) -> list[tuple[Array, Tokens]]:
-    """Rows, with their terms, for each way of cutting that the texts need. The tokens are of these texts."""
+    """Row numbers and their terms, for the Chinese texts and for the others. `tokens` must be those of the texts."""
     is_chinese = as_mask(pc.match_substring_regex(texts, r"\p{Han}"))
-    if is_chinese.any():  # Han with next to no kana
+    if is_chinese.any():  # Japanese has Han characters too, but it has many kana.
         kana = np.diff(offsets_of(is_among(tokenize(pa.array([_KANA])).hashes, tokens.hashes))[tokens.offsets])
         is_chinese &= 20 * kana <= np.diff(tokens.offsets)
     ways = ((~is_chinese, _words_and_pairs), (is_chinese, _chinese_words))
@@ -31,7 +31,7 @@ def _where(tokens: Tokens, rows: Array) -> Tokens:
 
 
 def _as_symbols(tokens: Tokens) -> Texts:
-    """Each token is one, of a class that has no rule of its own."""
+    """Turns each token into a symbol. All of them are in a class for which `cut` has no special rule."""
     return Texts(tokens.offsets, (tokens.hashes >> 34 & (1 << 30) - 1 | 1 << 30).astype(np.int32))
 
 
@@ -43,21 +43,25 @@ def _dictionary() -> Array:
 
 
 def _chinese_words(tokens: Tokens) -> Tokens:
-    """Blind to punctuation, and without jieba's guesses at unknown words (HMM). Neither changed the lists' quality."""
+    """Unlike jieba, it ignores punctuation and does not guess unknown words. The related lists are just as good."""
     room = room_for_words(np.diff(tokens.offsets).max())
     return Tokens(*_cut_each(_dictionary(), _as_symbols(tokens), tokens.hashes, room))
 
 
 @compiled
 def _cut_each(table: Array, texts: Texts, tokens: Array, room: Words) -> tuple[Array, Array]:
-    offsets, hashes, count = np.zeros(len(texts.offsets), np.int64), np.empty(len(tokens), np.int64), 0
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    hashes = np.empty(len(tokens), np.int64)
+    count = 0
     for row in range(len(offsets) - 1):
-        text, start = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]], 0
+        text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
+        start = 0
         cut(table, text, room)
         while start < len(text):
             end = room.ends[start]
             hashes[count] = tokens[texts.offsets[row] + start] if end == start + 1 else hash_of(text, start, end)
-            start, count = end, count + 1
+            start = end
+            count = count + 1
         offsets[row + 1] = count
     return offsets, hashes[:count]
 

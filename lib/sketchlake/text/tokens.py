@@ -31,7 +31,7 @@ _UNSPACED = [
     (0x31F0, 0x31FF),
     *_IDEOGRAPHS,
 ]
-# OpenCC chooses these by the word that they are in, so it leaves the character alone when it sees only that.
+# OpenCC converts these characters only inside certain words. It gets single characters here, so it would keep them.
 _VARIANTS = str.maketrans("幺瞭藉像覆揹链", "么了借象复背炼")
 _UNSPACED_CLASS = "".join(f"{chr(low)}-{chr(high)}" for low, high in _UNSPACED)
 PIECE = rf"[{_UNSPACED_CLASS}]|[^\s{_UNSPACED_CLASS}]+"  # no token starts in one piece of a text and ends in another
@@ -60,7 +60,7 @@ def _kind(character: str) -> int:
 
 
 def _folded(code: int) -> list[int]:
-    """What a code point stands for, as code point << 2 | kind. Decomposed, so that every Unicode form is alike."""
+    """The code points that replace this one, each as `code << 2 | kind`. All Unicode forms give the same ones."""
     character = chr(code)
     category = unicodedata.category(character)
     is_selector = 0xFE00 <= code <= 0xFE0F or 0xE0100 <= code <= 0xE01EF
@@ -82,7 +82,7 @@ def _simplifiers() -> list[Callable[[str], str]]:
 
 
 def _simplified(ideographs: str) -> list[str]:
-    """Each one by itself, so that the words around a character never change its token."""
+    """Converts each character alone, so that the words around a character never change its token."""
     lines = "\n".join(ideographs)
     for simplify in _simplifiers():
         lines = simplify(lines)

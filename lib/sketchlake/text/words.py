@@ -1,7 +1,7 @@
 """Cuts text into words, by jieba's method and on its dictionary.
 
-The most probable path through the dictionary is compiled here, since jieba's own loop takes over a microsecond a
-character: longer than all the rest of a job. Tests hold the two to the same words.
+The method finds the most probable sequence of dictionary words. It is compiled here, because jieba's own loop takes
+over a microsecond for each character, which is longer than the rest of a job. A test checks that both agree.
 """
 
 from importlib import metadata
@@ -17,11 +17,11 @@ from sketchlake.text.symbols import LETTER, MARK, SPACE, Texts, class_of, extend
 
 TOTAL_FREQUENCY = 60e6  # of jieba's dictionary
 _ENTRY = np.dtype([("key", "i8"), ("log_frequency", "f4"), ("meaning", "i4")])
-_ONLY_A_START = -1e9
+_ONLY_A_START = -1e9  # the log frequency of an entry that is the start of a word, but no word itself
 
 
 class Words(NamedTuple):
-    """Room for one text's cut. For a word that starts at a symbol: where it ends, and its slot in the lexicon."""
+    """Working memory for one text. For the word that starts at each symbol: its end, and its slot in the table."""
 
     ends: Array
     slots: Array
@@ -51,7 +51,8 @@ def _fill(table: Array, words: Texts, log_frequencies: Array, meanings: Array) -
                 key = extend(key, symbol)
                 slot = slot_of(table, key)
                 if not table[slot].key:
-                    table[slot].key, table[slot].log_frequency = key, _ONLY_A_START
+                    table[slot].key = key
+                    table[slot].log_frequency = _ONLY_A_START
         if key:
             table[slot].log_frequency = max(table[slot].log_frequency, log_frequencies[word])
             table[slot].meaning = meanings[word] or table[slot].meaning
@@ -59,7 +60,7 @@ def _fill(table: Array, words: Texts, log_frequencies: Array, meanings: Array) -
 
 @kernel
 def slot_of(table: Array, key: int) -> int:
-    """The key's own, or else an empty one."""
+    """The slot that has the key, or else an empty slot."""
     slot = key >> 8 & len(table) - 1
     while table[slot].key and table[slot].key != key:
         slot = slot + 1 & len(table) - 1
@@ -85,12 +86,15 @@ def room_for_words(length: int) -> Words:
 def cut(table: Array, text: Array, words: Words) -> None:
     """A run of letters is never cut, and a listed phrase may span the spaces between such runs."""
     ends, slots, scores = words
-    size, log_total = len(text), np.log(TOTAL_FREQUENCY)
+    size = len(text)
+    log_total = np.log(TOTAL_FREQUENCY)
     scores[size] = 0
     for start in range(size - 1, -1, -1):
         is_letter = class_of(text[start]) == LETTER
         end = ends[start + 1] if is_letter and start + 1 < size and class_of(text[start + 1]) == LETTER else start + 1
-        ends[start], slots[start], scores[start] = end, -1, scores[end] - log_total
+        ends[start] = end
+        slots[start] = -1
+        scores[start] = scores[end] - log_total
         if class_of(text[start]) == MARK:
             scores[start] = scores[end]
             continue
@@ -107,4 +111,6 @@ def cut(table: Array, text: Array, words: Words) -> None:
             is_inside = place + 1 < size and class_of(text[place]) == class_of(text[place + 1]) == LETTER
             score = table[slot].log_frequency - log_total + scores[place + 1]
             if not is_inside and score >= scores[start]:
-                ends[start], slots[start], scores[start] = place + 1, slot, score
+                ends[start] = place + 1
+                slots[start] = slot
+                scores[start] = score

@@ -1,4 +1,4 @@
-"""The anchors that several texts share. Furniture and excerpts are both found from these, and most texts have none."""
+"""Finds the anchors that several texts share. The searches for furniture and for excerpts both start from them."""
 
 import functools
 
@@ -12,15 +12,15 @@ from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import with_repeated_key
 
-SHARED = Channel("shared anchors", key=pa.int64(), anchor=pa.int64(), holders=pa.int32())  # by key
+SHARED = Channel("shared anchors", key=pa.int64(), anchor=pa.int64(), holders=pa.int32())  # `holders` counts texts
 _ENTRIES = Channel("anchors", anchor=pa.int64(), key=pa.int64())
 
-LEAST_STORIES = 5  # that have a passage, for it to be furniture
+LEAST_STORIES = 5  # A passage can be furniture only if so many stories have it.
 _BATCH_TEXTS = 1 << 14
 
 
 def shared_anchors(current: Messages, key: str, comparison: Comparison, parts: int) -> Messages:
-    """SHARED, kept, without the furniture. Articles with one value of the key are one text."""
+    """Returns SHARED, kept, without the furniture. Articles with the same value in the column `key` count once."""
 
     def send(articles: pa.RecordBatch) -> Outbox:
         offsets, anchors = anchors_of(articles)

@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 
 _PART_BYTES = 256 << 20
 _MOST_DRIFT = 0.2  # Once this share of the articles has changed, all related lists are made again.
-_KEPT_COUNTS = ("duplicates", "furniture", "drift")  # a run that changes nothing repeats them
+_KEPT_COUNTS = ("duplicates", "furniture", "drift")  # A run that changes nothing copies them from the last run.
 _FURNITURE = Channel.of("furniture", ARTICLE_FURNITURE.schema)
 
 
@@ -90,7 +90,7 @@ class _Job:
     comparison: Comparison  # without furniture
     identity: Identity
     previous: PreviousRun | None
-    may_narrow: bool = True
+    may_narrow: bool = True  # whether it may leave out the stored articles that the new ones cannot affect
 
     def perform(self) -> dict[str, int]:
         run = self.run
@@ -160,7 +160,7 @@ class _Job:
             return join.run(members, survey, functools.partial(duplicates.fetch_sets, texts, members), known)
 
     def _drift(self, intake: Intake, compared: _Compared) -> int | None:
-        """The changes since all related lists were made, or None if this run must make them all."""
+        """The number of changed articles since all related lists were made. None if this run must make them all."""
         if not (self.previous and self.previous.has_same_outputs):
             return None
         changes = sum(intake.totals[name] for name in ("new", "changed", "removed"))

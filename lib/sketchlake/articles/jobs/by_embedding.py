@@ -1,4 +1,4 @@
-"""Ranks related articles by the cosine of the user's own embeddings. Each article meets every group."""
+"""Ranks related articles by the cosine of the user's own embeddings. Each article is compared with every group."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 
 _READ = Channel("embeddings", digest=pa.int64(), embedding=pa.binary())
 _ASKERS = Channel("askers", key=pa.int64(), name=pa.string(), group=pa.int64(), embedding=pa.binary())
-_GROUPS = Channel("embeddings of groups", **_ASKERS.columns)  # of the article that names each; sent to every part
+_GROUPS = Channel("embeddings of groups", **_ASKERS.columns)  # one article of each group; sent to every part
 
 _BLOCK_ASKERS = 512
 _BLOCK_GROUPS = 8192
@@ -87,7 +87,7 @@ def _rank(length: int, finish: Callable[[pa.RecordBatch], Outbox], inbox: Inbox)
 
 
 def _merge(scores: Array, others: Array, cosines: Array, first_number: int) -> None:
-    """Put into each sorted list the cosines that beat its last. After the first block there are few."""
+    """Adds to each sorted list the cosines that are above its last entry. Few are, after the first block."""
     askers, length = scores.shape
     least = scores[:, -1]
     if not first_number and cosines.shape[1] > length:

@@ -21,7 +21,8 @@ from sketchlake.engine.messages import Messages
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 from sketchlake.similarity.top_k import ROWS, TopK
 
-# The first article of each set, by the hash of its id. It is due if it needs a vector, and asks if it needs a list.
+# The first article of each shingle set, by the hash of its id.
+# `is_due` means that it needs a new vector, and `asks` that it needs a new related list.
 ARTICLES = Channel(
     "articles",
     key=pa.int64(),
@@ -38,11 +39,11 @@ _FREQUENCIES = Channel("frequencies", term=pa.int64(), articles=pa.int64(), part
 _ENTRIES = Channel("weighted", feature=pa.int64(), row=pa.int64(), weight=pa.int16(), asks=pa.bool_())
 _NEIGHBOURS = Channel("neighbours", key=pa.int64(), neighbours=pa.binary(), neighbour_weights=pa.binary())
 
-_LONGEST_LIST = 20_000
+_LONGEST_LIST = 20_000  # A term proposes only so many articles, which keeps the time linear.
 
 
 def send_rows(articles: pa.RecordBatch, part: int) -> Outbox:
-    """What the joins and the reading of the texts need of a part's ARTICLES."""
+    """From a part's ARTICLES: the rows of the top-k joins, and the digests of the texts that must be read."""
     yield from ROWS.to(part, columns_of(articles) | {"size": np.full(len(articles), UNIT**2)})
     yield from FILTER_KEYS.to(0, {"key": articles["digest"].filter(articles["is_due"])})
     yield from count(texts=len(articles))
@@ -103,7 +104,7 @@ def _count_terms(parts: int, inbox: Inbox) -> Outbox:
 
 
 def _total_frequencies(parts: int, inbox: Inbox) -> Outbox:
-    """Back to the parts that have the term, unless only one article has it."""
+    """Sends each term's total back to the parts that have the term, unless only one article has it."""
     rows = inbox[_FREQUENCIES]
     terms = pa.concat_batches([TERMS.batch(rows), inbox[TERMS]])
     ids, firsts = dense_ids(terms["term"])
@@ -156,7 +157,7 @@ def _send_group_entries(parts: int, inbox: Inbox) -> Outbox:
 
 
 def _send_neighbours(parts: int, best: pa.RecordBatch) -> Outbox:
-    """An article's features are now groups: its own, and then its neighbours'."""
+    """Makes each article's second vector. Its features are groups: the article's own, and those of its neighbours."""
     ids, firsts = dense_ids(best["key"])
     offsets = offsets_of(np.bincount(ids) + 1)
     groups = np.insert(numbers(best["other_group"]), firsts, numbers(best["group"])[firsts])

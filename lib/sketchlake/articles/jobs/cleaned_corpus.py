@@ -32,7 +32,7 @@ from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.runs import finished_runs
 from sketchlake.warehouse.writer import FILES, TableWriter
 
-# Runs the tasks that hold the rows, in their order. Each passes its batches to the function that it is given.
+# A function that runs the tasks that hold the rows, in the order of the rows. Its argument writes a task's batches.
 Rows = Callable[[Callable[[Iterable[pa.RecordBatch]], Outbox]], Messages]
 
 _SUFFIXES = (".parquet", ".csv", ".jsonl")
@@ -59,7 +59,7 @@ class CleanedCorpus:
             )
 
     def _mark(self) -> str | None:
-        """It changes with every write. None if nothing is there that could be lost."""
+        """A hash that changes with every write to the location. None if the location holds nothing."""
         system, path = storage.filesystem(self.location)
         info = system.get_file_info(path)
         if info.type == fs.FileType.NotFound:
@@ -79,7 +79,7 @@ class CleanedCorpus:
             raise UserError(f"CSV cannot hold the column {nested[0]!r}. End --out in .parquet or .jsonl.")
 
     def write(self, run: Run, schema: pa.Schema, rows: Rows) -> str | None:
-        """Returns the mark by which the next run knows it."""
+        """Returns the mark by which the next run recognises this output."""
         try:
             if self._is_file:
                 self._write_file(schema, rows)
@@ -117,7 +117,7 @@ def _contract(fields: Iterable[pa.Field]) -> Contract:
 
 
 def _delta_type(kind: pa.DataType) -> pa.DataType:
-    """The nearest that Delta has."""
+    """The most similar type that a Delta table can store."""
     if is_list(kind):
         return pa.list_(_delta_type(kind.value_type))
     if pa.types.is_struct(kind):

@@ -27,7 +27,7 @@ from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.task_reading import read_files
 
 _PART_BYTES = 128 << 20
-_CURRENT = Channel("current", key=pa.int64(), digest=pa.int64())  # by the hash of the id, as the next
+_CURRENT = Channel("current", key=pa.int64(), digest=pa.int64())  # This and the next go by the hash of the id.
 _DROPPED = Channel("dropped", key=pa.int64())
 
 
@@ -103,7 +103,7 @@ def _send_dropped(parts: int, groups: pa.RecordBatch) -> Outbox:
 
 
 def _choose(rows: Channel, starts: Array, parts: int, inbox: Inbox) -> Outbox:
-    """Of an article's identical rows, the first. It goes to the part that writes its stretch of the input."""
+    """Keeps the first of an article's identical rows, and sends it to the part that writes its range of the input."""
     read = inbox[rows]
     current = inbox[_CURRENT]
     dropped = inbox[_DROPPED]

@@ -1,4 +1,8 @@
-"""From pairs of shingle sets to pairs of articles."""
+"""Turns pairs of shingle sets into pairs of articles.
+
+The join sees each distinct set once, under its key. Here each key is replaced by the ids of the articles that have the
+set: first on one side of the pair, and then on the other.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -21,7 +25,7 @@ from sketchlake.similarity.components import send_edges
 from sketchlake.similarity.threshold import Layout
 from sketchlake.sketches.estimate import FULL_THETA
 
-# More identical articles than this stand in article_pairs through their first member alone.
+# If more articles than this are identical, only the first of them is paired with other articles.
 MOST_COPIES_PAIRED = 100
 _BATCH_PAIRS = 1 << 20
 
@@ -32,6 +36,7 @@ _HALF_NAMED = Channel("half named", **LAYOUT.pairs.columns, id=pa.string(), is_f
 
 
 def fetch_sets(texts: StoredTexts, members: Messages, wanted: Messages) -> Messages:
+    """Makes the sets of the WANTED keys again from their stored texts, and sends them by key."""
     comparison = texts.comparison
     parts = texts.parts
 
@@ -60,21 +65,25 @@ class Members:
         rows = inbox[MEMBERS]
         rows = rows.filter(~as_mask(rows["is_empty"]))
         sets, firsts = dense_ids(rows["key"])
-        self.keys, self.copies = numbers(rows["key"])[firsts], numbers(rows["copies"])[firsts]
-        self.fresh, self.starts = as_mask(rows["fresh"])[firsts], offsets_of(self.copies)[:-1]
+        self.keys = numbers(rows["key"])[firsts]
+        self.copies = numbers(rows["copies"])[firsts]
+        self.fresh = as_mask(rows["fresh"])[firsts]
+        self.starts = offsets_of(self.copies)[:-1]
         order = np.empty(len(rows), np.int64)
         order[self.starts[sets] + numbers(rows["place"])] = np.arange(len(rows))
         self.ids = rows["id"].take(order)
 
     def name(self, pairs: pa.RecordBatch, key: str) -> Iterator[tuple[pa.RecordBatch, pa.Array, Array]]:
-        """Each pair once for each article of its set on one side: the pairs, the ids, and which are first members.
+        """Repeats each pair for every article that has the set in the column `key`.
 
-        Stored pairs drop out where the set is gone, or is fresh and has been joined anew.
+        It yields the pairs, the ids of the articles, and whether each article is the first of its set. It drops a
+        stored pair if the set no longer exists, or if this run has joined the set again.
         """
         sets = find(self.keys, pairs[key])
         is_stale = sets < 0
         is_stale[~is_stale] = as_mask(pairs["is_known"])[~is_stale] & self.fresh[sets[~is_stale]]
-        rows, sets = np.flatnonzero(~is_stale), sets[~is_stale]
+        rows = np.flatnonzero(~is_stale)
+        sets = sets[~is_stale]
         for chosen, places in repeated(np.where(self.copies[sets] > MOST_COPIES_PAIRED, 1, self.copies[sets])):
             yield pairs.take(rows[chosen]), self.ids.take(self.starts[sets[chosen]] + places), places == 0
 
@@ -88,14 +97,14 @@ class Members:
 
 
 def repeated(times: Array) -> Iterator[tuple[Array, Array]]:
-    """Each index so many times, with a count from zero beside it, in batches of bounded size."""
+    """Repeats each index i `times[i]` times, and numbers the repeats from zero. The batches have a bounded size."""
     starts = np.unique(np.cumsum(times) // _BATCH_PAIRS, return_index=True)[1]
     for indices in np.split(np.arange(len(times)), starts[1:]):
         yield np.repeat(indices, times[indices]), positions(times[indices])
 
 
 def article_pairs(members: Messages, set_pairs: Messages, parts: int) -> Messages:
-    """PAIRS, and the LINKS and the edges between their sets; kept."""
+    """Returns PAIRS, kept, with the LINKS and the graph's edges between their sets."""
     half = members[MEMBERS].gather(parts, functools.partial(_name_first, parts), set_pairs.stream(LAYOUT.pairs))
     return members[MEMBERS].gather(parts, functools.partial(_name_second, parts), half.stream(_HALF_NAMED)).keep()
 
@@ -114,7 +123,9 @@ def _name_second(parts: int, inbox: Inbox) -> Outbox:
     for batch in inbox.stream(_HALF_NAMED):
         for pairs, ids, is_first in members.name(batch, "key_b"):
             stands_for_sets = is_first & as_mask(pairs["is_first"])
-            a, b, is_swapped = numbers(pairs["key_a"]), numbers(pairs["key_b"]), pc.greater(pairs["id"], ids)
+            a = numbers(pairs["key_a"])
+            b = numbers(pairs["key_b"])
+            is_swapped = pc.greater(pairs["id"], ids)
             columns = {
                 "id_a": pc.if_else(is_swapped, ids, pairs["id"]),
                 "id_b": pc.if_else(is_swapped, pairs["id"], ids),

@@ -1,4 +1,7 @@
-"""Excerpts: articles that stand within longer ones. Shared anchors propose them, and their shingles are compared."""
+"""Finds excerpts: articles whose text is inside a longer article, which is called the host.
+
+Two texts that share enough anchors are a candidate. Their shingle sets are then compared exactly.
+"""
 
 import functools
 import math
@@ -28,7 +31,7 @@ _HOLDERS = Channel("holders", anchor=pa.int64(), key=pa.int64(), size=pa.int32()
 _PROPOSED = Channel("proposed", **CANDIDATES.columns, size=pa.int32(), anchors=pa.int32())
 _HALF_NAMED = Channel("half named excerpts", **_LAYOUT.pairs.columns, id=pa.string())
 
-_MOST_HOSTS = 64  # An anchor proposes only the longest of its holders as hosts, which keeps the time linear.
+_MOST_HOSTS = 64  # Only so many of the longest texts with an anchor can be hosts, which keeps the time linear.
 
 
 def article_excerpts(texts: StoredTexts, members: Messages, shared: Messages, labels: Messages) -> Messages:
@@ -47,7 +50,7 @@ def article_excerpts(texts: StoredTexts, members: Messages, shared: Messages, la
 
 
 def _least_ratio(settings: ArticlesConfig) -> float:
-    """Of the sizes. A host that is shorter than this is a near-duplicate of its excerpt, and so in its group."""
+    """The least ratio of a host's size to its excerpt's. Below it, the two are near-duplicates and in one group."""
     share = settings.min_containment
     return max(1, share / settings.threshold + share - 1)
 
@@ -75,7 +78,8 @@ def _propose(least_ratio: float, parts: int, inbox: Inbox) -> Outbox:
     for rows, steps in repeated(np.minimum(np.arange(len(ids)) - firsts[ids], _MOST_HOSTS)):
         hosts = firsts[ids[rows]] + steps
         is_useful = (sizes[rows] * least_ratio < sizes[hosts]) & (groups[rows] != groups[hosts])
-        rows, hosts = rows[is_useful], hosts[is_useful]
+        rows = rows[is_useful]
+        hosts = hosts[is_useful]
         proposed = {"a": keys[rows], "b": keys[hosts], "size": sizes[rows], "anchors": np.ones(len(rows), np.int32)}
         yield from _PROPOSED.by("a", parts, _summed(_PROPOSED.batch(proposed)))
 

@@ -1,13 +1,15 @@
-"""Finds furniture: the passages that stand beside many different stories, such as a site's menus and its footer.
+"""Finds furniture: the passages that occur next to many different stories, such as a site's menus and its footer.
 
-A wire story that 5,000 papers print is as frequent as a footer. It differs in what stands beside it: next to nothing.
-So the count is of stories, and not of articles. An article's story is its rarest long passage, and if n articles have
-that passage, each of them counts 1/n.
+An agency's story that 5,000 newspapers print is as frequent as a footer, but it has almost no other text next to it.
+So this module counts stories, and not articles. The story of an article is its rarest long passage. If n articles have
+that passage, each of them counts as 1/n of a story.
 
-1. An anchor is a suspect if the articles that have it count 5 stories or more.
-2. It is furniture if most of those articles have a story of their own: a long passage that counts 5 stories fewer.
-3. Anchors are sparse. So a few articles with each such anchor are read, and the phrases around it that stand beside
-   three stories are the furniture. That finds its first and its last word.
+1. An anchor is a suspect if the articles that have it count as 5 stories or more.
+2. A suspect is furniture if most of those articles have a story of their own. That is a long passage that is at least
+   5 stories rarer than the suspect.
+3. Only one phrase in twelve is an anchor, so anchors do not show where a passage starts and ends. For each anchor of
+   furniture, a few articles are read, which are called its witnesses. The phrases near the anchor that occur with
+   three stories are the furniture.
 """
 
 import functools
@@ -34,7 +36,8 @@ _STORIES_READ = 8  # for each anchor of furniture
 _LEAST_STORIES_READ = 3
 MOST_PHRASES = 4_000_000  # every task holds them, so past this many only the commonest are furniture
 
-# A text's weight is that of its story, shared among the texts that have it.
+# A text's weight is that of one story, divided by the number of texts that have the same story.
+# The carriers are the texts that have frequent anchors.
 _CARRIERS = Channel("carriers", key=pa.int64(), digest=pa.int64(), anchors=pa.binary(), weight=pa.int64())
 _WEIGHED = Channel("weighed", anchor=pa.int64(), key=pa.int64(), weight=pa.int64())
 _SUSPECTS = Channel("suspects", anchor=pa.int64(), key=pa.int64(), stories=pa.int64())
@@ -46,7 +49,7 @@ _IN_PASSAGES = Channel("in passages", place=pa.int64())  # among the frequent ph
 
 
 def find_furniture(texts: StoredTexts, current: Messages, shared: Messages) -> Array:
-    """Its phrases, sorted. `shared` must be by `whole_key`."""
+    """Returns the phrases of the furniture, sorted. `shared` must be by `whole_key`."""
     parts = texts.parts
     if not shared.totals()["frequent"]:
         return np.empty(0, np.int64)
@@ -79,7 +82,7 @@ def _totals(keys: pa.Array, weights: Array) -> Array:
 
 
 def _distinct_texts(articles: pa.RecordBatch) -> pa.RecordBatch:
-    """The article with the least digest stands for each, so that the order of the rows does not matter."""
+    """One article for each text. It is the one with the least digest, so that the order of rows does not matter."""
     return distinct_rows(articles.sort_by("digest"), "key")
 
 
@@ -95,7 +98,7 @@ def _weigh(parts: int, inbox: Inbox) -> Outbox:
     keys = numbers(texts["key"])[rows]
     holders = np.append(numbers(shared["holders"]), 1)[_places(shared, "key", keys, anchors)]
     weights = -(-_STORY // _of_rarest_passage(offsets, holders))
-    is_sent = passages.in_runs(holders >= LEAST_STORIES, offsets, 2)  # one anchor alone is a stock phrase
+    is_sent = passages.in_runs(holders >= LEAST_STORIES, offsets, 2)  # A single anchor is only a common phrase.
     weighed = _WEIGHED.batch({"anchor": anchors, "key": keys, "weight": weights[rows]}).filter(is_sent)
     yield from _WEIGHED.by("anchor", parts, distinct_rows(weighed, "key", "anchor"))
     carriers = _CARRIERS.batch(columns_of(texts) | {"weight": weights})
@@ -103,7 +106,10 @@ def _weigh(parts: int, inbox: Inbox) -> Outbox:
 
 
 def _of_rarest_passage(offsets: Array, counts: Array) -> Array:
-    """For each text, the least count that a long passage stays within. A short text is one passage."""
+    """For each text, the count of its rarest long passage. A short text is one passage.
+
+    The count of a passage is the highest count among its anchors.
+    """
     rows = owners(offsets)
     windows = sliding_window_view(np.append(counts, np.zeros(_LONG_PASSAGE - 1, np.int64)), _LONG_PASSAGE).max(axis=1)
     is_whole = np.arange(len(counts)) + _LONG_PASSAGE <= offsets[1:][rows]
@@ -191,7 +197,7 @@ def _commonest(inbox: Inbox) -> Outbox:
 
 
 def _in_passages(frequent: Array, texts: pa.RecordBatch) -> Outbox:
-    """A stock phrase is frequent too, but it is no part of a whole passage."""
+    """Keeps the frequent phrases that are part of a whole passage. A common saying is frequent too, but short."""
     offsets, phrases = unlist(texts["phrases"])
     in_passage = passages.in_runs(contains([frequent], phrases), offsets, passages.WINDOW)
     return _IN_PASSAGES.to(0, {"place": frequent.searchsorted(unique(phrases[in_passage]))})

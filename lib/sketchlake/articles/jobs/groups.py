@@ -1,4 +1,4 @@
-"""Groups of near-duplicates, and the articles of each that survive when duplicates are dropped."""
+"""Makes the groups of near-duplicates, and chooses which articles are kept when duplicates are dropped."""
 
 import functools
 
@@ -19,7 +19,8 @@ from sketchlake.similarity.components import LABELS, labels_of
 from sketchlake.sources import times
 
 GROUPS = Channel.of("groups", ARTICLE_GROUPS.schema)
-# Every article, by `first`: the hash of the id of the first article with its set. `group` is that of its `group_id`.
+# Every article with its group, for the related lists. It goes by `first`, which is the hash of the id of the first
+# article with the same set. `group` is the hash of the `group_id`.
 PLACED = Channel("placed", first=pa.int64(), id=pa.string(), digest=pa.int64(), group=pa.int64(), is_first=pa.bool_())
 _GROUPED = Channel(
     "grouped", **PLACED.columns, **{name: MEMBERS.columns[name] for name in ("key", "text_bytes", "preference")}
@@ -28,7 +29,7 @@ _GROUP_LINKS = Channel("links of groups", **LINKS.columns)
 
 
 def article_groups(members: Messages, pairs: Messages, labels: Messages, parts: int, with_places: bool) -> Messages:
-    """GROUPS, and PLACED if asked for; kept."""
+    """Returns GROUPS, and also PLACED if `with_places` is true. Both are kept."""
     label = functools.partial(_label, parts, with_places)
     labelled = (members[MEMBERS] + labels).gather(parts, label, pairs.stream(LINKS)).keep()
     name = functools.partial(_name_groups, parts, with_places)
@@ -83,7 +84,7 @@ def _name_groups(parts: int, with_places: bool, inbox: Inbox) -> Outbox:
 
 @compiled(_nrt=False)
 def _choose_survivors(offsets: Array, better: Array, survivors: Array) -> None:
-    """Best first, a set gives way to the best set that it is paired with and that has survived."""
+    """Goes from the best set to the worst. If a set is paired with kept sets, the best of those replaces it."""
     for rank in range(len(survivors)):
         for link in range(offsets[rank], offsets[rank + 1]):
             if survivors[better[link]] == better[link]:
@@ -91,7 +92,7 @@ def _choose_survivors(offsets: Array, better: Array, survivors: Array) -> None:
 
 
 def _best_first(rows: pa.RecordBatch) -> Array:
-    """By the `prefer` column, then by length, and then in the order that they come in."""
+    """Sorts by the `prefer` column, and then by the length of the text. Equal rows keep their order."""
     preferences = pc.utf8_trim_whitespace(rows["preference"])
     merits = pa.table({"number": _as_numbers(preferences), "text": preferences, "text_bytes": rows["text_bytes"]})
     return numbers(pc.sort_indices(merits, [(name, "descending") for name in merits.column_names]))

@@ -1,4 +1,8 @@
-"""The job's first stages: the current articles' signatures, from the input and from the last run."""
+"""The job's first stages, which give every current article a signature, from the input or from the last run.
+
+If the input only has added files, the run can be narrowed. It then leaves out the stored articles that are in no result
+and share no band or anchor with a new article, because their results cannot change.
+"""
 
 import functools
 import logging
@@ -40,8 +44,8 @@ class Intake:
     parts: int
     totals: Counter[str]
     tally: Tally
-    is_narrowed: bool  # whether it lacks the stored articles that are in no result and like no new one
-    text_files: list[dict[str, Any]]  # FILES, yet to be committed
+    is_narrowed: bool
+    text_files: list[dict[str, Any]]  # FILES of `article_texts` that are not committed yet
     has_only_additions: bool  # whether those files lack the texts of the stored articles
 
 
@@ -58,7 +62,7 @@ def take_in(run: Run, corpus: Corpus, comparison: Comparison, previous: Previous
     text_files = scanned.messages.collect(FILES)[0].to_pylist()
     run.held.callback(_discard_uncommitted, run, text_files)
     with run.step("deduplicate", "Finding new, changed and removed articles"):
-        bloom_filter = _concerned(scanned.messages, previous) if previous and is_narrowed else None
+        bloom_filter = _relevant_keys(scanned.messages, previous) if previous and is_narrowed else None
         known = read_files(
             engine, stored, list(signing.STORED.columns), functools.partial(_send_stored, bloom_filter, parts)
         )
@@ -89,7 +93,7 @@ def _can_narrow(settings: ArticlesConfig, previous: PreviousRun) -> bool:
 
 
 def _discard_uncommitted(run: Run, files: list[dict[str, Any]]) -> None:
-    """If it cannot, `maintain` deletes them later."""
+    """If the files cannot be deleted now, `maintain` deletes them later."""
     with suppress(UserError, OSError):
         table = open_table(run.warehouse, ARTICLE_TEXTS)
         committed = {file.location.rpartition("/")[2] for file in (table.files if table else [])}
@@ -97,15 +101,18 @@ def _discard_uncommitted(run: Run, files: list[dict[str, Any]]) -> None:
 
 
 def _fewer_parts(corpus: Corpus, previous: PreviousRun) -> int:
-    """For the added files, about as many stored articles that are like them, and those in groups."""
+    """The parts of a narrowed run. It has the new articles, about as many similar ones, and those in groups."""
     sizes = [(file.size, file.location in previous.files) for file in corpus.source.files]
     added = sum(size for size, is_old in sizes if not is_old) / sum(size for size, _ in sizes)
     share = 2 * added + previous[ARTICLE_GROUPS].rows / max(previous[ARTICLE_SIGNATURES].rows, 1)
     return min(corpus.parts, max(corpus.engine.cores, math.ceil(share * corpus.parts)))
 
 
-def _concerned(read: Messages, previous: PreviousRun) -> BloomFilter:
-    """The ids, the buckets and the anchors of the new articles, and the ids of those in groups and excerpts."""
+def _relevant_keys(read: Messages, previous: PreviousRun) -> BloomFilter:
+    """A narrowed run keeps the stored articles that have a key in this filter.
+
+    The keys are the ids, buckets and anchors of the new articles, and the ids of the articles in groups and excerpts.
+    """
 
     def send_ids(rows: pa.RecordBatch) -> Outbox:
         for ids in rows.columns:
@@ -120,13 +127,15 @@ def _concerned(read: Messages, previous: PreviousRun) -> BloomFilter:
     return BloomFilter.of(read.map(signing.CURRENT, send_new) + grouped + excerpts)
 
 
-def _send_stored(concerned: BloomFilter | None, parts: int, rows: pa.RecordBatch) -> Outbox:
+def _send_stored(relevant: BloomFilter | None, parts: int, rows: pa.RecordBatch) -> Outbox:
     keys = hash_texts(rows["id"])
-    if concerned:
-        (owners, buckets), passes = band_buckets(rows["bands"]), concerned.passes(keys)
-        passes[owners[concerned.passes(buckets)]] = True
+    if relevant:
+        (owners, buckets) = band_buckets(rows["bands"])
+        passes = relevant.passes(keys)
+        passes[owners[relevant.passes(buckets)]] = True
         offsets, anchors = anchors_of(rows)
-        passes[offsets.searchsorted(np.flatnonzero(concerned.passes(anchors)), "right") - 1] = True
+        passes[offsets.searchsorted(np.flatnonzero(relevant.passes(anchors)), "right") - 1] = True
         yield from count(articles=(~passes).sum(), empty=(numbers(rows["size"])[~passes] == 0).sum())
-        rows, keys = rows.filter(passes), keys[passes]
+        rows = rows.filter(passes)
+        keys = keys[passes]
     yield from signing.STORED.by(keys, parts, rows)

@@ -18,12 +18,12 @@ class PreviousRun:
     method: str
     recall: float
     counts: dict[str, int]
-    has_same_outputs: bool  # whether no key has changed that decides what is made of the pairs
-    files: frozenset[str]  # all that it read, if none of them has changed since
+    has_same_outputs: bool  # whether the settings for excerpts, furniture and related lists are unchanged
+    files: frozenset[str]  # the files that it read; empty if any of them has changed since
 
     @classmethod
     def of(cls, run: Run, identity: Identity, inventory: Inventory) -> "PreviousRun | None":
-        """A run that died between its writes leaves a table ahead of `runs`, and then all is done again."""
+        """None if the settings have changed, or if a run crashed between its writes and left tables that disagree."""
         previous = run.previous()
         stored = Identity.of_run(previous)
         if previous is None or stored is None or stored.pairs != identity.pairs:
@@ -44,7 +44,7 @@ class PreviousRun:
 
     @property
     def tally(self) -> Tally:
-        """Of its files, for a run that leaves them unread. Their faults still count toward the limit."""
+        """The rows of its files, for a run that does not read them again. Their faults still count toward the limit."""
         reason = "in a file that has not changed"
         rows = self.counts["read"]
         skipped = Counter({reason: rows - self.counts["faults"]})

@@ -73,7 +73,7 @@ def _joined_tokens(lists: pa.Array) -> pa.Array:
 
 
 def _unit_vectors(name: str, lists: pa.Array) -> pa.Array:
-    """As bytes. A vector without a direction, or with a missing number, is no vector."""
+    """Each vector scaled to length 1, as bytes. A vector of zeros, or with a missing number, becomes empty."""
     try:
         values = lists.flatten().cast(pa.float64()).to_numpy(zero_copy_only=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -93,7 +93,7 @@ class Corpus:
     parts: int
 
     def read(self, send: Send, only: BloomFilter | None = None, unread: frozenset[str] = frozenset()) -> Messages:
-        """`only` holds the hashes of ids, and so lets through the rows that lost theirs to another."""
+        """`only` holds hashes of ids. So it passes every row with such an id, including those that were rejected."""
         task = functools.partial(_send_articles, self.parser, send, only)
         return read_again(self.engine, self.source, task, unread)
 

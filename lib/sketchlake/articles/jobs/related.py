@@ -1,4 +1,4 @@
-"""Related lists. A run makes them for the articles that are due, and offers the new ones to the stored lists.
+"""Makes the related lists of the articles that are due, and adds new articles to the stored lists where they fit.
 
 An article is due if it is new, has changed, or has moved to another group. A stored list is made again if it names an
 article that is due or gone. Everything here goes by the hash of an article's id.
@@ -30,10 +30,10 @@ _STORED_LISTS = Channel(
 )
 _MATCHES = Channel("matches", key=pa.int64(), other=pa.string(), score=pa.float64())
 _OFFERS = Channel("offers", **_MATCHES.columns)
-_OLD = Channel("old groups", key=pa.int64())
-_STANDING = Channel("standing", **ARTICLES.columns)
+_OLD_GROUPS = Channel("old groups", key=pa.int64())
+_FIRSTS = Channel("first articles", **ARTICLES.columns)
 
-_OFFERS_A_PLACE = 5  # A new article is offered to so many times as many articles as its own list holds.
+_OFFERS_A_PLACE = 5  # A new article is offered to the lists of so many articles for each place in its own list.
 
 
 def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | None) -> Messages:
@@ -47,12 +47,12 @@ def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | 
 
     vectors = stored(ARTICLE_VECTORS, lambda rows: VECTORS.by(hash_texts(rows["id"]), parts, rows))
     compared = (placed[PLACED] + vectors).gather(parts, _compare_with_stored).keep()
-    send_lists = functools.partial(_send_sound_lists, BloomFilter.of(compared), parts)
-    articles = (compared[_STANDING] + stored(RELATED_ARTICLES, send_lists)).gather(parts, _choose_askers).keep()
+    send_lists = functools.partial(_send_valid_lists, BloomFilter.of(compared), parts)
+    articles = (compared[_FIRSTS] + stored(RELATED_ARTICLES, send_lists)).gather(parts, _choose_askers).keep()
     terms = stored(ARTICLE_TERMS, lambda rows: TERMS.by("term", parts, rows))
     described = by_words.describe(texts, articles, compared[VECTORS], terms)
     length = settings.related * (_OFFERS_A_PLACE if previous else 1)
-    old_groups = BloomFilter.of(compared.map(_OLD, lambda rows: FILTER_KEYS.to(0, rows))) if previous else None
+    old_groups = BloomFilter.of(compared.map(_OLD_GROUPS, lambda rows: FILTER_KEYS.to(0, rows))) if previous else None
     send = functools.partial(_send_matches, settings.related, parts, old_groups)
     if settings.embedding:
         vectors = described
@@ -66,33 +66,33 @@ def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | 
 
 
 def _compare_with_stored(inbox: Inbox) -> Outbox:
-    """The articles that stand for their sets, the stored vectors that still hold, and the keys of the others."""
+    """Sends the first article of each set, the stored vectors that are still valid, and the keys of the other ones."""
     firsts = inbox[PLACED]
     firsts = firsts.filter(firsts["is_first"])
     stored = inbox[VECTORS]
     stored_keys = hash_texts(stored["id"])
     places = find(firsts["first"], stored_keys)
-    holds = places >= 0
+    is_valid = places >= 0
     for name in ("digest", "group"):
-        holds[holds] = numbers(firsts[name])[places[holds]] == numbers(stored[name])[holds]
-    yield from VECTORS.to(inbox.part, stored.filter(holds))
-    yield from FILTER_KEYS.to(0, {"key": stored_keys[~holds]})
-    yield from _OLD.to(inbox.part, {"key": unique(numbers(stored["group"])[holds])})
-    is_due = find(stored_keys[holds], firsts["first"]) < 0
+        is_valid[is_valid] = numbers(firsts[name])[places[is_valid]] == numbers(stored[name])[is_valid]
+    yield from VECTORS.to(inbox.part, stored.filter(is_valid))
+    yield from FILTER_KEYS.to(0, {"key": stored_keys[~is_valid]})
+    yield from _OLD_GROUPS.to(inbox.part, {"key": unique(numbers(stored["group"])[is_valid])})
+    is_due = find(stored_keys[is_valid], firsts["first"]) < 0
     own = {"key": firsts["first"], "name": firsts["id"], "is_due": is_due, "asks": is_due}
-    yield from _STANDING.to(inbox.part, columns_of(firsts) | own)
+    yield from _FIRSTS.to(inbox.part, columns_of(firsts) | own)
 
 
-def _send_sound_lists(outdated: BloomFilter, parts: int, lists: pa.RecordBatch) -> Outbox:
-    is_sound = np.ones(len(lists), bool)
+def _send_valid_lists(outdated: BloomFilter, parts: int, lists: pa.RecordBatch) -> Outbox:
+    is_valid = np.ones(len(lists), bool)
     rows = owners(offsets_of(numbers(lists["related"].value_lengths())))
-    is_sound[rows[outdated.passes(hash_texts(lists["related"].flatten()))]] = False
-    lists = lists.filter(is_sound)
+    is_valid[rows[outdated.passes(hash_texts(lists["related"].flatten()))]] = False
+    lists = lists.filter(is_valid)
     return _STORED_LISTS.by("key", parts, columns_of(lists) | {"key": hash_texts(lists["id"])})
 
 
 def _choose_askers(inbox: Inbox) -> Outbox:
-    articles = inbox[_STANDING]
+    articles = inbox[_FIRSTS]
     lists = inbox[_STORED_LISTS]
     asks = as_mask(articles["is_due"]) | (find(lists["key"], articles["key"]) < 0)
     yield from ARTICLES.to(inbox.part, columns_of(articles) | {"asks": asks})
@@ -103,7 +103,7 @@ def _choose_askers(inbox: Inbox) -> Outbox:
 
 def _send_matches(length: int, parts: int, old_groups: BloomFilter | None, best: pa.RecordBatch) -> Outbox:
     yield from _MATCHES.by("key", parts, best.filter(numbers(best["rank"]) <= length))
-    if old_groups:  # A score is the same both ways. No stored list holds a new group, so it can be offered.
+    if old_groups:  # A score is symmetric, and no stored list has a new group yet. So a new group can be offered.
         is_offered = (numbers(best["key"]) == numbers(best["group"])) & ~old_groups.passes(best["group"])
         best = best.filter(is_offered)
         offers = {"key": hash_texts(best["other"]), "other": best["name"], "score": best["score"]}

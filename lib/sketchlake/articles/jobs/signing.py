@@ -1,4 +1,7 @@
-"""From the rows read to one signature for each distinct shingle set. Stored signatures stand in for unchanged rows."""
+"""Signs the articles, chooses one row for each id, and merges the articles that have the same shingle set.
+
+A digest is a hash of a row's id and content. A row whose digest is stored already is not signed again.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -35,14 +38,15 @@ from sketchlake.warehouse.rejects import REJECTED
 from sketchlake.warehouse.writer import TableWriter
 
 _COLUMNS = {name: kind for name, kind, _ in ARTICLE_SIGNATURES.columns}
-STORED = Channel("stored", **_COLUMNS)  # by id, as the next two
+STORED = Channel("stored", **_COLUMNS)  # This and the next two go by id.
 _RECOGNISED = Channel("recognised", id=pa.string(), digest=pa.int64(), length=pa.int64())
 _SIGNED = Channel("signed", **_RECOGNISED.columns, whole_key=pa.int64(), size=pa.int32())
 CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by `whole_key`, until the furniture is left out
 _WITHDRAWN = Channel("withdrawn", digest=pa.int64())  # by `whole_key`
-_DUE = Channel("due", **CURRENT.columns)
-_SIGNED_ANEW = Channel("signed anew", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")})
-# By key. `place` orders a set's articles by id. A set is fresh if the stored pairs do not cover it.
+_TO_SIGN = Channel("due", **CURRENT.columns)
+_SIGNED_AGAIN = Channel("signed again", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")})
+# The articles of each set, by its key. `place` numbers them in order of id.
+# A set is fresh if it has no unchanged article. The stored pairs then say nothing about it.
 MEMBERS = Channel(
     "members",
     key=pa.int64(),
@@ -59,7 +63,7 @@ _SUSPECTS = Channel("suspects", digest=pa.int64(), **REJECTED.columns)
 _SHINGLES = Channel("shingles", text=pa.int64(), hashes=pa.large_list(pa.int64()))
 _FREQUENCIES = Channel("frequencies", shingle=pa.int64(), texts=pa.int64())
 
-# Each task holds the stored digests, 8 bytes each. Past this many it signs every article, which costs less.
+# Each task holds the stored digests, at 8 bytes each. If there are more, it is cheaper to sign every article again.
 _MOST_RECOGNISED = 30_000_000
 _SENT_ROWS = 1 << 14  # Signatures are sent in batches of so many, because each message costs some time in Python.
 
@@ -129,7 +133,7 @@ def _sign(comparison: Comparison, articles: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_new: bool) -> Messages:
-    """CURRENT by `key`, where the articles that have furniture, or had any, are signed anew."""
+    """Returns CURRENT by `key`. The articles that have furniture, or had any, are signed again."""
     comparison = texts.comparison
     parts = texts.parts
 
@@ -139,16 +143,16 @@ def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_n
         is_due = has_furniture | (numbers(rows["key"]) != numbers(rows["whole_key"]))
         is_due &= is_furniture_new | ~as_mask(rows["unchanged"])
         yield from FILTER_KEYS.to(0, {"key": numbers(rows["digest"])[is_due]})
-        yield from _DUE.by("digest", parts, rows.filter(is_due))
+        yield from _TO_SIGN.by("digest", parts, rows.filter(is_due))
         yield from CURRENT.by("key", parts, rows.filter(~is_due))
 
     def sign(articles: pa.RecordBatch) -> Outbox:
         signature = comparison.signature(comparison.sets(comparison.tokens(articles["text"])))
-        return _SIGNED_ANEW.by("digest", parts, signature | {"digest": articles["digest"]})
+        return _SIGNED_AGAIN.by("digest", parts, signature | {"digest": articles["digest"]})
 
     def replace(inbox: Inbox) -> Outbox:
-        rows = inbox[_DUE]
-        signed = distinct_rows(inbox[_SIGNED_ANEW], "digest")
+        rows = inbox[_TO_SIGN]
+        signed = distinct_rows(inbox[_SIGNED_AGAIN], "digest")
         signed = signed.take(find(signed["digest"], rows["digest"]))
         was_unchanged = as_mask(rows["unchanged"])
         unchanged = was_unchanged & (numbers(signed["key"]) == numbers(rows["key"]))
@@ -156,7 +160,7 @@ def sign_without_furniture(texts: StoredTexts, current: Messages, is_furniture_n
         yield from CURRENT.by("key", parts, columns_of(rows) | columns_of(signed) | {"unchanged": unchanged})
 
     chosen = current.map(CURRENT, choose).keep()
-    return (texts.read(sign, BloomFilter.of(chosen)) + chosen[_DUE]).gather(parts, replace).keep() + chosen[CURRENT]
+    return (texts.read(sign, BloomFilter.of(chosen)) + chosen[_TO_SIGN]).gather(parts, replace).keep() + chosen[CURRENT]
 
 
 def new_rows(batches: Iterator[pa.RecordBatch]) -> Outbox:
@@ -221,9 +225,11 @@ def collapse_sets(inbox: Inbox) -> Outbox:
     rows = pa.concat_batches([rows.filter(~has_copies), rows.filter(has_copies).sort_by("id")])
     sets, firsts = dense_ids(rows["key"])
     order, offsets = group(sets, len(firsts))
-    copies, places = np.diff(offsets).astype(np.int32), np.empty(len(rows), np.int32)
+    copies = np.diff(offsets).astype(np.int32)
+    places = np.empty(len(rows), np.int32)
     places[order] = positions(copies)
-    fresh, is_empty = np.bincount(sets, as_mask(rows["unchanged"])) == 0, numbers(rows["size"]) == 0
+    fresh = np.bincount(sets, as_mask(rows["unchanged"])) == 0
+    is_empty = numbers(rows["size"]) == 0
     own = {"place": places, "copies": copies[sets], "fresh": fresh[sets], "is_empty": is_empty}
     columns = pa.record_batch(columns_of(rows) | own)
     yield from MEMBERS.to(inbox.part, columns)
@@ -231,7 +237,7 @@ def collapse_sets(inbox: Inbox) -> Outbox:
 
 
 def losing_rows(corpus: Corpus, unread: frozenset[str], deduplicated: Messages) -> Messages:
-    """REJECTED: the rows that lost their id to another, read again."""
+    """Reads again the rows that were dropped because another row has their id, and returns them as REJECTED."""
     parts = corpus.parts
 
     def send(batch: Batch, articles: pa.RecordBatch) -> Outbox:
@@ -251,7 +257,10 @@ def losing_rows(corpus: Corpus, unread: frozenset[str], deduplicated: Messages) 
 
 
 def common_shingles(corpus: Corpus, comparison: Comparison, share: float) -> Array:
-    """Those in over this share of the distinct sets, and in two or more. There are at most mean size / share."""
+    """The shingles that are in more than this share of the distinct sets, and in at least two sets.
+
+    The driver can hold them, because there are at most as many as the mean size of a set divided by the share.
+    """
     parts = 8 * corpus.parts
 
     def send(_: Batch, articles: pa.RecordBatch) -> Outbox:

@@ -1,4 +1,4 @@
-"""The stored articles, held so that a new text finds its near-duplicates and its excerpts in milliseconds."""
+"""An index of the stored articles in memory, in which a new text finds its near-duplicates and excerpts."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +24,7 @@ _ROW_BITS = np.uint64(0xFFFFFFFF)
 @dataclass(frozen=True)
 class TextMatch:
     id: str
-    # Whether the text is a near-duplicate of the article, stands within it, or holds it.
+    # Whether the text is a near-duplicate of the article, is inside the article, or contains it.
     relation: Literal["duplicate", "within", "holds"]
     jaccard: float
     containment: float  # the share of the shorter one's shingles that the other has
@@ -32,7 +32,7 @@ class TextMatch:
 
 
 class _Index:
-    """The rows that have a key. An entry is half of a key's bits and then a row, so a few other rows come too."""
+    """Finds the rows that have a key. An entry has a row and only half of the key, so a few other rows match too."""
 
     def __init__(self, entries: list[Array]) -> None:
         self._entries = np.concatenate([np.empty(0, np.uint64), *entries])

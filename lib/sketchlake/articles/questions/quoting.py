@@ -29,7 +29,7 @@ class Quoter:
         self._shingles = shingles(Tokens(offsets, runs), self._length).hashes
 
     def found_in(self, other: Array) -> list[str]:
-        """The passages whose shingles are among the other's."""
+        """The passages of the text whose shingles are in `other`, which is the shingle set of an article."""
         starts = np.flatnonzero(find(other, self._shingles) >= 0)
         places = self._places[covered(starts, self._length, len(self._places))]
         runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)

@@ -56,7 +56,7 @@ class Subjects:
         return hashes[weights > 0], weights[weights > 0]
 
     def _cosines(self, features: Array, weights: Array, feature_column: str, weight_column: str) -> Array:
-        """With every stored vector. Their lowest bits rule out most of the features."""
+        """The cosine with every stored vector. A table of the lowest 16 bits first rules out most stored features."""
         may_match = np.zeros(_FILTER_SIZE, bool)
         may_match[features.astype(np.uint16)] = True
         dots = []

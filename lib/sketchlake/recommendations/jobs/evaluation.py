@@ -19,7 +19,7 @@ _RECOMMENDED = Channel("recommended", key=pa.int64())
 
 
 def hold_out(histories: Messages, cut: int) -> Messages:
-    """HISTORIES and NAMES before the cut, and the steps after it; kept."""
+    """Returns the HISTORIES before the cut, the NAMES, and the steps after the cut. All are kept."""
 
     def split(rows: pa.RecordBatch) -> Outbox:
         own = of_rows(rows)

@@ -21,7 +21,7 @@ _POPULAR = Channel("popular", **ITEMS.columns)
 class Catalogue(NamedTuple):
     items: Messages  # ITEMS, kept
     size: int
-    popular: pa.RecordBatch  # the first of them, most popular first
+    popular: pa.RecordBatch  # the most popular ITEMS, in order
     total_popularity: int
     dominant: pa.RecordBatch  # the items whose users have more events together than one part should hold
 

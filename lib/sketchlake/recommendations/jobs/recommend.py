@@ -91,7 +91,7 @@ class _Log:
         )
 
     def tuned(self, run: Run, histories: Messages) -> Tuned:
-        """On a sample of the users, in one task."""
+        """Chooses the settings on a sample of the users, in one task."""
         share = _SHARES * _TUNING_EVENTS / self.scanned.tally.accepted
         settings = self.settings
         has_times = self.has_times

@@ -28,8 +28,8 @@ HISTORIES = Channel(
 )
 _VISITS = Channel("visits", user=pa.int64(), item=pa.int64(), time=pa.int64(), place=pa.int64())
 
-# In a log without times, each user gets a time below this and the items get an order, both by chance. So the end of
-# such a log, which is held out, is a sample of its users.
+# In a log without times, each user gets one random time below this number, and the user's items get a random order.
+# The end of a log is held out for tests. In such a log, the end is therefore a random sample of the users.
 MADE_UP_TIMES = 1000
 
 
@@ -63,7 +63,7 @@ def send_visits(parser: EventParser, column: str, parts: int, batches: Iterator[
 
 
 def gather_histories(visits: Messages, most_items: int, parts: int) -> Messages:
-    """HISTORIES without the bots, and NAMES by key; kept."""
+    """Returns HISTORIES without the bots, and NAMES by key. Both are kept."""
     return visits.gather(parts, functools.partial(_send_histories, most_items, parts)).keep()
 
 
@@ -81,7 +81,7 @@ def _send_histories(most_items: int, parts: int, inbox: Inbox) -> Outbox:
 
 
 def _in_order_of_time(order: Array, offsets: Array, times: Array, places: Array) -> Array:
-    """Most logs come in that order, so only the users whose events do not are sorted."""
+    """Most logs are in order of time already. So it sorts only the users whose events are not."""
     users = owners(offsets)
     steps = np.diff(times[order])
     is_back = (steps < 0) & (users[1:] == users[:-1])
@@ -102,6 +102,6 @@ def as_rows(histories: Histories, users: Array) -> pa.RecordBatch:
 
 
 def of_rows(rows: pa.RecordBatch) -> Histories:
-    """The items are their hashes."""
+    """In the result, each item is its hash."""
     offsets, items = unlist(rows["items"])
     return Histories(offsets, items, unlist(rows["times"])[1], unlist(rows["is_latest"], np.uint8)[1].view(bool))

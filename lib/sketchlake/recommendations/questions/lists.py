@@ -18,7 +18,7 @@ from sketchlake.warehouse.tables import RUNS
 
 MOST_ITEMS = 1000
 _NAMED_ITEMS = 5
-_BASELINE_WEIGHT = 0.5  # of popularity, beside a list
+_BASELINE_WEIGHT = 0.5  # the weight of popularity when lists are added up
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Lists:
 
 
 class Recommender:
-    """It holds the tables in memory, or `only` the lists of these items."""
+    """It holds the tables in memory. With `only`, it holds just the lists of those items."""
 
     def __init__(self, warehouse: str, only: Sequence[str] | None = None) -> None:
         runs = open_table(warehouse, RUNS)
@@ -65,7 +65,7 @@ class Recommender:
         reserves, popular = (open_table(warehouse, each) for each in (RECOMMENDATION_RESERVES, POPULAR_ITEMS))
         self._tables = [table for table in (main, reserves, popular) if table]
         run = latest_runs(warehouse).get("recommend", {})
-        # A run's row follows its tables, so while it is missing the settings may be those of the run before.
+        # A run writes its row in `runs` last. Until then the settings may be outdated, so `runs` is watched too.
         is_recorded = run and main.is_as_of(run["versions"].get(RECOMMENDATIONS.name, -1))
         self._tables += [runs] if runs and not is_recorded else []
         used = json.loads(run.get("settings") or "{}")
@@ -75,7 +75,7 @@ class Recommender:
             .sort_by("rank")
             .select(["item", "score"])
         )
-        self._baseline = self._popular if self._is_auto else self._popular[:0]  # a Jaccard similarity is no chance
+        self._baseline = self._popular if self._is_auto else self._popular[:0]  # Jaccard is not a probability.
         self._lists = [_Lists(table, only, self._baseline) for table in (main, reserves) if table]
         self._top: int = used.get("top") or pc.max(self._lists[0].rows["rank"]).as_py() or 0
         self._falloff: float = used.get("falloff", 0) if used.get("steps") else 0
@@ -105,9 +105,10 @@ class Recommender:
         ]
 
     def _added_up(self, items: Sequence[str]) -> pa.Table:
-        """Best first. Each list has the popular items, so popularity counts once, and each list adds what is above it.
+        """The sum of the items' lists, best first.
 
-        In a history, an item counts for as much as a pair of events that are so many steps apart.
+        Every list has the popular items. So popularity counts once, and each list adds only what it has above that.
+        In a history, the item that is n steps from the end weighs as much as a pair of events n steps apart.
         """
         weights = np.arange(len(items), 0, -1, dtype=np.float64) ** -self._falloff
         names = self._baseline["item"].chunks
