@@ -59,6 +59,21 @@ def write_articles(folder: Path, articles: int, boilerplate: int = 0) -> Path:
     return folder
 
 
+def write_scattered(source: Path, folder: Path) -> Path:
+    """The same articles in random order within each file, and with each copy far from the file of its original."""
+    if not (folder / "_SUCCESS").exists():
+        folder.mkdir(exist_ok=True)
+        parts = sorted(source.glob("part-*.parquet"))
+        originals = FILE_ARTICLES - FILE_ARTICLES // 10
+        for number, part in enumerate(parts):
+            far = parts[(number + len(parts) // 2) % len(parts)]
+            table = pa.concat_tables([pq.read_table(part)[:originals], pq.read_table(far)[originals:]])
+            order = np.random.default_rng(number).permutation(len(table))
+            pq.write_table(table.take(order), folder / part.name, use_dictionary=False)
+        (folder / "_SUCCESS").touch()
+    return folder
+
+
 def write_excerpts(folder: Path) -> dict[tuple[str, str], tuple[str, str]]:
     """Adds 40 to 110 words of one article in twenty, with up to two changed. Returns both texts by their ids."""
     rng, planted = np.random.default_rng(0), {}

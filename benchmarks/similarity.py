@@ -16,7 +16,7 @@ from deltalake import DeltaTable
 
 import sketchlake
 from audiences import REAL_LOGS, config_for, large_log, real_config, run_sketch, sketched, warehouse_of
-from corpora import FILE_ARTICLES, vocabulary, write_articles, write_excerpts, write_part
+from corpora import FILE_ARTICLES, vocabulary, write_articles, write_excerpts, write_part, write_scattered
 from harness import BIN, HERE, JOBS, Measured, main, measure, report, submit, warm
 from logs import DAYS, FILES, FIRST_SECOND, write_log
 from peer_articles import THRESHOLD, shingles
@@ -109,6 +109,17 @@ def duplicates(options: Namespace) -> None:
     report_pairs("rensa", rensa_pairs, truth)
     on_spark = run_articles(options, source, 0, on_spark=True)[0]
     report("  through spark-submit", f"{on_spark.seconds:.1f} s; largest worker {on_spark.worker_mb} MB")
+
+
+def scattered(options: Namespace) -> None:
+    """The worst order for `articles`: every row group has a candidate, and no pair is within one file."""
+    source = corpus(options, 2_000_000)
+    source = write_scattered(source, source.with_name(f"{source.name}-scattered"))
+    shutil.rmtree(options.work / "articles-warehouse", ignore_errors=True)
+    peer = run_peer(options, "daft", source)
+    ours, warehouse = run_articles(options, source, 0)
+    against("scattered near-duplicates against Daft", ours, peer, 1)
+    report("  pairs", str(len(stored(warehouse, "article_pairs"))))
 
 
 def update(options: Namespace) -> None:
@@ -373,6 +384,7 @@ def real(options: Namespace) -> None:
 if __name__ == "__main__":
     parts = (
         duplicates,
+        scattered,
         update,
         new_text,
         excerpts,

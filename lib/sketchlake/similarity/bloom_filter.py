@@ -4,6 +4,8 @@ All the bits of a key are in one 64-bit word, so a test reads memory once. The k
 """
 
 import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +22,7 @@ FILTER_KEYS = Channel("filter keys", key=pa.int64())  # sent to part 0
 _WORDS = Channel("words", words=pa.binary())
 _MOST_WORDS = 4 << 20  # Every task is sent the filter, so it has at most 32 MB.
 _BITS_SET = 4  # by each key
+_MOST_KEYS_PER_WORD = 16  # in the search for repeated keys, where one single key in six then passes
 _AHEAD = 32  # keys between asking for memory and reading it
 _BATCH_ROWS = 1 << 14  # A full message has more, and is then read without a copy.
 
@@ -34,7 +37,28 @@ class BloomFilter:
 
         With 64 bits it lets about one other key in 10,000 through, and with 16 bits about one in 200.
         """
-        (collected,) = messages.stream(FILTER_KEYS).gather(1, functools.partial(_fill, bits)).collect(_WORDS)
+        return cls._collected(messages.stream(FILTER_KEYS).gather(1, functools.partial(_fill, bits)))
+
+    @classmethod
+    def of_repeated(
+        cls, messages: Messages, channel: Channel, keys_of: Callable[[pa.RecordBatch], Array], keys: int
+    ) -> "BloomFilter | None":
+        """Of the keys that occur at least twice in a channel, which has about so many keys.
+
+        With it, most keys are never shuffled. It is None if there are too many keys for the largest filter. So the
+        one task that makes it has a bounded amount of work.
+        """
+
+        def fill(batches: Iterator[pa.RecordBatch]) -> Outbox:
+            return _WORDS.to(0, {"words": [_repeated(map(keys_of, batches), keys).tobytes()]})
+
+        if keys > _MOST_WORDS * _MOST_KEYS_PER_WORD:
+            return None
+        return cls._collected(messages[channel].keep().stream(channel, rows=1, most_tasks=1).map(fill))
+
+    @classmethod
+    def _collected(cls, messages: Messages) -> "BloomFilter":
+        (collected,) = messages.collect(_WORDS)
         return cls(np.frombuffer(collected["words"][0].as_py() if len(collected) else bytes(8), np.int64))
 
     def passes(self, keys: Array) -> Array:
@@ -49,22 +73,32 @@ def with_repeated_key(inbox: Inbox, channel: Channel, key: str) -> pa.RecordBatc
     The two filters fit the processor's cache, so this is several times as fast as a hash table of all the keys.
     """
     batches = list(inbox.stream(channel, _BATCH_ROWS))
-    words = np.zeros((1 << (sum(map(len, batches)) // 6).bit_length(), 2), np.int64)
-    for batch in batches:
-        _add_twice(words, numbers(batch[key]))
-    repeated = BloomFilter(words[:, 1].copy())
+    repeated = BloomFilter(_repeated((batch[key] for batch in batches), sum(map(len, batches))))
     return channel.whole([batch.take(np.flatnonzero(repeated.passes(batch[key]))) for batch in batches])
 
 
+def _repeated(batches: Iterable[Array], keys: int) -> Array:
+    """The words of a filter of the keys that occur twice. It is made for about so many keys in all."""
+    words = np.zeros((min(_MOST_WORDS, 1 << (2 * keys // _MOST_KEYS_PER_WORD).bit_length()), 2), np.int64)
+    for batch in batches:
+        _add_twice(words, numbers(batch))
+    return words[:, 1].copy()
+
+
 def _fill(bits: int, inbox: Inbox) -> Outbox:
-    """The number of keys is known only at the end. So the largest filter is filled, and then folded to its size."""
-    words = np.zeros(_MOST_WORDS, np.int64)
-    added = 0
-    for batch in inbox.stream(FILTER_KEYS):
-        _add(words, numbers(batch["key"]))
-        added += len(batch)
-    size = min(_MOST_WORDS, 1 << max(12, (added * bits // 64).bit_length()))
-    yield from _WORDS.to(0, {"words": [np.bitwise_or.reduce(words.reshape(-1, size)).tobytes()]})
+    """The size depends on the number of keys. So they wait until all have come, or the filter has its largest size."""
+    batches = (numbers(batch["key"]) for batch in inbox.stream(FILTER_KEYS))
+    waiting = []
+    needed_words = 0
+    for keys in batches:
+        waiting.append(keys)
+        needed_words += len(keys) * bits // 64
+        if 2 * needed_words >= _MOST_WORDS:
+            break
+    words = np.zeros(min(_MOST_WORDS, 1 << max(12, needed_words.bit_length())), np.int64)
+    for keys in itertools.chain(waiting, batches):
+        _add(words, keys)
+    yield from _WORDS.to(0, {"words": [words.tobytes()]})
 
 
 @kernel

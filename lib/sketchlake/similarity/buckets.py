@@ -32,7 +32,7 @@ def band_buckets(column: pa.Array) -> tuple[Array, Array]:
 
 
 def band_entries(signatures: pa.RecordBatch) -> dict[str, Array]:
-    return _entries(signatures, *band_buckets(signatures["bands"]))
+    return entries_of(signatures, *band_buckets(signatures["bands"]))
 
 
 def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[str, Array]:
@@ -48,10 +48,10 @@ def prefix_entries(sets: pa.RecordBatch, jaccard: float, common: Array) -> dict[
     ranks = np.where(places < 0, tokens & (1 << 42) - 1, 1 << 42 | places)
     ordered = np.sort(rows.astype(np.int64) << 43 | ranks)
     in_prefix = positions(sizes) <= (sizes - np.ceil(jaccard * sizes - 1e-6))[rows]
-    return _entries(sets, rows[in_prefix], scramble(ordered[in_prefix] & (1 << 43) - 1))
+    return entries_of(sets, rows[in_prefix], scramble(ordered[in_prefix] & (1 << 43) - 1))
 
 
-def _entries(sets: pa.RecordBatch, rows: Array, buckets: Array) -> dict[str, Array]:
+def entries_of(sets: pa.RecordBatch, rows: Array, buckets: Array) -> dict[str, Array]:
     return {"bucket": buckets, "key": numbers(sets["key"])[rows], "fresh": as_mask(sets["fresh"])[rows]}
 
 

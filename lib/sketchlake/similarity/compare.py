@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numba import njit, uint64
 
-from sketchlake.arrays.buffers import Array, items_of
+from sketchlake.arrays.buffers import Array, items_of, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners
 from sketchlake.arrays.processor import compiled, prefetch
 from sketchlake.sketches.estimate import FULL_THETA
@@ -144,19 +144,26 @@ def _slot(hashes: Array, slots: Array, mask: int, start: int, token: int) -> int
 
 
 def brute_force(sets: pa.RecordBatch, criterion: Criterion) -> Matches:
+    """Compares every pair. It skips only the tokens that occur once, which no two sets can share."""
+    whole = _Sets.of(sets)
+    is_repeated = (np.bincount(whole.ids) > 1)[whole.ids]
+    repeated = whole._replace(offsets=numbers(offsets_of(is_repeated)[whole.offsets]), ids=whole.ids[is_repeated])
     out = np.empty((5, len(sets) ** 2 // 2), np.int32)
-    return Matches(*out[:, : _brute_force(_Sets.of(sets), _floats(criterion), out)])
+    return Matches(*out[:, : _brute_force(whole, repeated, _floats(criterion), out)])
 
 
 @compiled
-def _brute_force(sets: _Sets, criterion: Criterion, out: Array) -> int:
+def _brute_force(sets: _Sets, repeated: _Sets, criterion: Criterion, out: Array) -> int:
     marks = np.zeros(sets.distinct, np.uint8)
     found = 0
     for a in range(len(sets.bounds)):
-        marks[sets.ids[sets.offsets[a] : sets.offsets[a + 1]]] = 1
+        own = repeated.ids[repeated.offsets[a] : repeated.offsets[a + 1]]
+        for token in own:
+            marks[token] = 1
         for b in range(a + 1, len(sets.bounds)):
-            found = _record(sets, a, b, _marked(sets, b, marks), criterion, out, found)
-        marks[sets.ids[sets.offsets[a] : sets.offsets[a + 1]]] = 0
+            found = _record(sets, a, b, _marked(repeated, b, marks), criterion, out, found)
+        for token in own:
+            marks[token] = 0
     return found
 
 

@@ -87,19 +87,30 @@ class ThresholdJoin:
     max_pairs: float = math.inf
 
     def run(
-        self, signatures: Messages, survey: Survey, fetch: Callable[[Messages], Messages], known: Messages | None = None
+        self,
+        signatures: Messages,
+        survey: Survey,
+        fetch: Callable[[Messages], Messages],
+        known: Messages | None = None,
+        verify: Callable[[Messages], Messages] | None = None,
     ) -> Joined:
         """The pairs that have a fresh set, added to the `known` pairs among the others.
 
         `fetch` turns WANTED keys into Layout.sets, by key. Most sets share no band with any other, and are never read.
+        `verify` is for sets that are cheaper to compare where they are stored. It gets what `find_candidates` sends,
+        and returns Layout.pairs. Only the crowded sets and the audit's sample are then fetched.
         """
         if self.is_banded:
             routed = self._find_candidates(self._band_entries(signatures, survey), survey.sets * survey.bands)
         else:
             routed = signatures.map(SIGNATURES, self._all_as_crowded).keep()
-        wanted = routed[WANTED] + survey.sample.map(WANTED, lambda batch: WANTED.by("key", self.parts, batch))
-        wanted = wanted.keep()
-        verified = self.verify(fetch(wanted), routed.without(WANTED) + wanted, survey.sample_keys)
+        wanted = survey.sample.map(WANTED, self._send_wanted)
+        if verify:
+            wanted = (wanted + routed.map(CROWDED, self._send_wanted)).keep()
+            verified = self._verify(fetch(wanted), routed[CROWDED] + wanted, survey.sample_keys) + verify(routed)
+        else:
+            wanted = (wanted + routed[WANTED]).keep()
+            verified = self._verify(fetch(wanted), routed.without(WANTED) + wanted, survey.sample_keys)
         counts = routed.totals() + verified.totals()
         sample = verified[self.layout.sample]
         self._check(counts)
@@ -107,7 +118,7 @@ class ThresholdJoin:
         if counts["crowded_tokens"] > 3 * BLOCK_TOKENS and not self.is_sampled:
             routed = self._prefix_candidates(verified, counts["crowded_tokens"])
             crowd = verified.map(self.layout.crowded, functools.partial(self.layout.sets.by, "key", self.parts), 4096)
-            verified = self.verify(crowd, routed, survey.sample_keys[:0])
+            verified = self._verify(crowd, routed, survey.sample_keys[:0])
             counts = Counter(candidates=counts["candidates"]) + routed.totals() + verified.totals()
             found += verified[self.layout.pairs]
         pairs = found + self._tiles(verified, counts).keep() if counts["crowded_fresh_tokens"] else found
@@ -121,25 +132,34 @@ class ThresholdJoin:
         )
         return Joined(pairs, recall, {**audit, **{name: counts[name] for name in ("candidates", "crowded_sets")}})
 
+    def _send_wanted(self, sets: pa.RecordBatch) -> Outbox:
+        return WANTED.by("key", self.parts, sets)
+
     def _all_as_crowded(self, signatures: pa.RecordBatch) -> Outbox:
         yield from WANTED.by("key", self.parts, signatures)
         yield from CROWDED.by("key", self.parts, signatures)
 
     def _band_entries(self, signatures: Messages, survey: Survey) -> Callable[[int], Messages]:
-        """If few sets are fresh, the other sets send only the buckets that a fresh set is in."""
+        """A set sends only the buckets that can give a pair: those with a second set, and with a fresh one."""
 
-        def fresh_buckets(batch: pa.RecordBatch) -> Outbox:
-            return FILTER_KEYS.to(0, {"key": buckets.band_entries(batch.filter(batch["fresh"]))["bucket"]})
+        def buckets_of(batch: pa.RecordBatch) -> Array:
+            return buckets.band_buckets(batch["bands"])[1]
 
-        bloom_filter = (
-            BloomFilter.of(signatures.map(SIGNATURES, fresh_buckets)) if 4 * survey.fresh < survey.sets else None
-        )
+        def send_fresh(batch: pa.RecordBatch) -> Outbox:
+            return FILTER_KEYS.to(0, {"key": buckets_of(batch.filter(batch["fresh"]))})
+
+        if 4 * survey.fresh < survey.sets:
+            bloom_filter: BloomFilter | None = BloomFilter.of(signatures.map(SIGNATURES, send_fresh))
+        else:
+            bloom_filter = BloomFilter.of_repeated(signatures, SIGNATURES, buckets_of, survey.sets * survey.bands)
 
         def send(parts: int, batch: pa.RecordBatch) -> Outbox:
-            entries = buckets.band_entries(batch)
+            rows, hashes = buckets.band_buckets(batch["bands"])
             if bloom_filter:
-                passes = bloom_filter.passes(entries["bucket"])
-                entries = {name: column[passes] for name, column in entries.items()}
+                passing = np.flatnonzero(bloom_filter.passes(hashes))
+                rows = rows[passing]
+                hashes = hashes[passing]
+            entries = buckets.entries_of(batch, rows, hashes)
             return ENTRIES.by("bucket", parts, entries)
 
         return lambda parts: signatures.map(SIGNATURES, functools.partial(send, parts), 1 << 15)
@@ -148,7 +168,7 @@ class ThresholdJoin:
         parts = max(self.parts, -(-size // _PART_ENTRIES))
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
-    def verify(self, sets: Messages, routed: Messages, sample_keys: Array) -> Messages:
+    def _verify(self, sets: Messages, routed: Messages, sample_keys: Array) -> Messages:
         """The candidates that compare_tile the criterion, and the crowded sets, which are left to a later step.
 
         A candidate is compared in the part of its first set. So only the second sets move, and the first stay where
@@ -274,6 +294,9 @@ class ThresholdJoin:
             for band in band_matrix(sets["bands"]).T:
                 shares_band |= (band[matches.a] == band[matches.b]) & (band[matches.a] != 0)
             matches = Matches(*(column[shares_band] for column in matches))
+        return self.send_pairs(sets, matches)
+
+    def send_pairs(self, sets: pa.RecordBatch, matches: Matches) -> Outbox:
         jaccard = matches.shared / (matches.size_a + matches.size_b - matches.shared)
         columns = matches._asdict() | {"jaccard": jaccard, "is_known": np.zeros(len(jaccard), bool)}
         columns |= {f"{name}_{side}": sets[name].take(columns[side]) for side in "ab" for name in self.layout.carried}

@@ -10,7 +10,7 @@ from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.signing import CURRENT
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
-from sketchlake.similarity.bloom_filter import with_repeated_key
+from sketchlake.similarity.bloom_filter import BloomFilter, with_repeated_key
 
 SHARED = Channel("shared anchors", key=pa.int64(), anchor=pa.int64(), holders=pa.int32())  # `holders` counts texts
 _ENTRIES = Channel("anchors", anchor=pa.int64(), key=pa.int64())
@@ -19,14 +19,20 @@ LEAST_STORIES = 5  # A passage can be furniture only if so many stories have it.
 _BATCH_TEXTS = 1 << 14
 
 
-def shared_anchors(current: Messages, key: str, comparison: Comparison, parts: int) -> Messages:
-    """Returns SHARED, kept, without the furniture. Articles with the same value in the column `key` count once."""
+def shared_anchors(current: Messages, total: int, key: str, comparison: Comparison, parts: int) -> Messages:
+    """Returns SHARED, kept, without the furniture. Articles with the same value in the column `key` count once.
+
+    `total` is the number of anchors in all the articles.
+    """
+    repeated = BloomFilter.of_repeated(current, CURRENT, lambda articles: anchors_of(articles)[1], total)
 
     def send(articles: pa.RecordBatch) -> Outbox:
         offsets, anchors = anchors_of(articles)
         entries = _ENTRIES.batch({"anchor": anchors, "key": np.repeat(numbers(articles[key]), np.diff(offsets))})
+        if repeated:
+            entries = entries.take(np.flatnonzero(repeated.passes(anchors)))
         if len(comparison.furniture):
-            entries = entries.filter(~comparison.is_furniture(anchors))
+            entries = entries.filter(~comparison.is_furniture(numbers(entries["anchor"])))
         return _ENTRIES.by("anchor", parts, entries)
 
     return current.map(CURRENT, send, _BATCH_TEXTS).gather(parts, functools.partial(_count_holders, parts)).keep()

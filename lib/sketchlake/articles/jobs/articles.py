@@ -20,6 +20,7 @@ from sketchlake.articles.jobs.previous_run import PreviousRun
 from sketchlake.articles.jobs.reading import ArticleParser, Corpus
 from sketchlake.articles.jobs.related import LISTS, related_lists
 from sketchlake.articles.jobs.texts import StoredTexts
+from sketchlake.articles.jobs.verifying import verify_candidates
 from sketchlake.articles.opening import open_articles
 from sketchlake.articles.tables import (
     ARTICLE_CONTRACTS,
@@ -134,9 +135,10 @@ class _Job:
         texts = StoredTexts(self.corpus.engine, files, self.comparison, intake.parts)
         settings = self.comparison.settings
         current = intake.current
+        anchors = intake.totals["anchors"]
         shared = Messages(texts.engine)
         if settings.excerpts or settings.furniture == "remove":
-            shared = shared_anchors(current, "whole_key", self.comparison, intake.parts)
+            shared = shared_anchors(current, anchors, "whole_key", self.comparison, intake.parts)
         if settings.furniture == "remove":
             texts = replace(
                 texts, comparison=replace(self.comparison, furniture=find_furniture(texts, current, shared))
@@ -147,7 +149,7 @@ class _Job:
             return _Compared(texts, current, shared)
         log.info("Leaving out about %d word(s) of furniture, which many different stories share.", len(furniture))
         current = signing.sign_without_furniture(texts, current, not np.array_equal(before, furniture))
-        return _Compared(texts, current, shared_anchors(current, "key", texts.comparison, intake.parts))
+        return _Compared(texts, current, shared_anchors(current, anchors, "key", texts.comparison, intake.parts))
 
     def _join(self, texts: StoredTexts, members: Messages, survey: Survey, method: str) -> Joined:
         settings = self.comparison.settings
@@ -157,7 +159,8 @@ class _Job:
         criterion = Criterion(settings.threshold)
         join = ThresholdJoin(duplicates.LAYOUT, criterion, texts.parts, method == "lsh", max_pairs=settings.max_pairs)
         with self.run.step("join", "Finding near-duplicates"):
-            return join.run(members, survey, functools.partial(duplicates.fetch_sets, texts, members), known)
+            fetch = functools.partial(duplicates.fetch_sets, texts, members)
+            return join.run(members, survey, fetch, known, functools.partial(verify_candidates, texts, members, join))
 
     def _drift(self, intake: Intake, compared: _Compared) -> int | None:
         """The number of changed articles since all related lists were made. None if this run must make them all."""

@@ -12,9 +12,10 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import dense_ids, find, numbers, scramble, unique
 from sketchlake.articles.jobs.anchors import SHARED
-from sketchlake.articles.jobs.duplicates import Members, fetch_sets, repeated
+from sketchlake.articles.jobs.duplicates import Members, repeated
 from sketchlake.articles.jobs.signing import MEMBERS
 from sketchlake.articles.jobs.texts import StoredTexts
+from sketchlake.articles.jobs.verifying import verify_candidates
 from sketchlake.articles.tables import ARTICLE_EXCERPTS
 from sketchlake.config import ArticlesConfig
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
@@ -43,8 +44,7 @@ def article_excerpts(texts: StoredTexts, members: Messages, shared: Messages, la
     if not candidates.totals()["candidates"]:
         return Messages(texts.engine)
     join = ThresholdJoin(_LAYOUT, Criterion(math.inf, settings.min_containment), parts, is_banded=False)
-    sets = fetch_sets(texts, members, candidates[WANTED])
-    verified = join.verify(sets, candidates, np.empty(0, np.int64))
+    verified = verify_candidates(texts, members, join, candidates)
     half = members[MEMBERS].gather(parts, functools.partial(_name_excerpts, parts), verified.stream(_LAYOUT.pairs))
     return members[MEMBERS].gather(parts, _name_hosts, half.stream(_HALF_NAMED)).keep()
 
@@ -94,7 +94,6 @@ def _choose(share: float, parts: int, inbox: Inbox) -> Outbox:
     pairs = _summed(inbox[_PROPOSED])
     pairs = pairs.filter(numbers(pairs["anchors"]) >= least_shared_anchors(numbers(pairs["size"]), share))
     yield from count(candidates=len(pairs))
-    yield from CANDIDATES.to(inbox.part, pairs)
     yield from PARTNERS.by("b", parts, pairs)
     yield from WANTED.by("key", parts, {"key": unique(np.concatenate([numbers(pairs["a"]), numbers(pairs["b"])]))})
 

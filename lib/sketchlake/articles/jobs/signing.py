@@ -44,7 +44,9 @@ _SIGNED = Channel("signed", **_RECOGNISED.columns, whole_key=pa.int64(), size=pa
 CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by `whole_key`, until the furniture is left out
 _WITHDRAWN = Channel("withdrawn", digest=pa.int64())  # by `whole_key`
 _TO_SIGN = Channel("due", **CURRENT.columns)
-_SIGNED_AGAIN = Channel("signed again", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")})
+_SIGNED_AGAIN = Channel(
+    "signed again", **{name: _COLUMNS[name] for name in ("digest", "key", "size", "audit", "bands")}
+)
 # The articles of each set, by its key. `place` numbers them in order of id.
 # A set is fresh if it has no unchanged article. The stored pairs then say nothing about it.
 MEMBERS = Channel(
@@ -92,6 +94,7 @@ def sign_batches(
         signed.clear()
         waiting.extend(_SIGNED.by(hash_texts(rows["id"]), parts, rows))
         waiting.extend(CURRENT.by("whole_key", parts, rows))
+        waiting.extend(count(anchors=len(anchors_of(rows)[1])))
 
     def texts() -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -197,6 +200,7 @@ def deduplicate_ids(parts: int, only_additions: bool, inbox: Inbox) -> Outbox:
         changed=(was_there & ~is_unchanged).sum(),
         removed=len(stored) - was_there.sum(),
         empty=(numbers(unchanged["size"]) == 0).sum() + (numbers(distinct["size"])[is_current] == 0).sum(),
+        anchors=len(anchors_of(unchanged)[1]),
         repeats=repeats,
         losers=len(losers),
         withdrawn=len(signed) - is_current.sum(),

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import numbers
 from sketchlake.articles.comparison import Comparison
 from sketchlake.engine.channels import Outbox
@@ -18,7 +19,7 @@ from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.row_groups import count_rows, read_groups
 
 _PIECE_BYTES = 1 << 20  # so that a piece's tokens stay in the processor's cache
-_JOINED_BYTES = 4 << 20  # of the chosen rows that are sent on together
+_JOINED_BYTES = 2 << 20  # of the chosen rows that are sent on together
 _READ_BYTES = 1 << 20  # so that a row group stays in the cache until its chosen rows are copied
 
 
@@ -41,18 +42,35 @@ class StoredTexts:
         """`send` gets `digest` and the columns: of the rows whose digest is in the filter, and of a few others."""
 
         def read_own(files: list[DataFile]) -> Outbox:
-            tables = chain.from_iterable(_chosen_rows(file, only, ["digest", *columns]) for file in files)
-            return chain.from_iterable(map(send, _joined(tables)))
+            for file in files:
+                rows = np.flatnonzero(only.passes(digests_of(file)))
+                for batch in read_rows(file, rows, ["digest", *columns]):
+                    yield from send(batch)
 
         return Messages.of_pieces(self.engine, self.files, read_own) if self.files else Messages(self.engine)
 
 
-def _chosen_rows(file: DataFile, only: BloomFilter, columns: list[str]) -> Iterator[pa.Table]:
-    """The digests come first, so that a row group without a chosen row is never read."""
-    rows = np.flatnonzero(only.passes(numbers(file.read(["digest"])["digest"])))
-    groups = np.unique(np.cumsum(count_rows(file)).searchsorted(rows, "right"))
-    for table in read_groups(file, groups.tolist(), columns, _READ_BYTES):
-        yield table.filter(only.passes(numbers(table["digest"])))
+def digests_of(file: DataFile) -> Array:
+    return numbers(file.read(["digest"])["digest"])
+
+
+def read_rows(file: DataFile, rows: Array, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The rows with these numbers, which must be sorted. A row group that has none of them is not read."""
+    if not len(rows):
+        return
+    sizes = np.array(count_rows(file))
+    groups = np.cumsum(sizes).searchsorted(rows, "right")
+    is_read = np.bincount(groups, minlength=len(sizes)) > 0
+    places = rows - np.cumsum(sizes * ~is_read)[groups]  # among the rows that are read
+
+    def chosen() -> Iterator[pa.Table]:
+        start = 0
+        for table in read_groups(file, np.flatnonzero(is_read).tolist(), columns, _READ_BYTES):
+            first, last = places.searchsorted([start, start + len(table)])
+            yield table.take(places[first:last] - start)
+            start += len(table)
+
+    yield from _joined(chosen())
 
 
 def _joined(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
