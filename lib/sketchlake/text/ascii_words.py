@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types, uint64
+from numba import int64, types, uint64
 from numba.extending import intrinsic
 
 from sketchlake.arrays.buffers import Array
@@ -53,7 +53,7 @@ def read_words(data: Array, at: int, end: int, table: Array, hashes: Array, coun
 
 @kernel
 def _lowest_bit(mask: int) -> int:
-    return np.int64(ones(~mask & mask - uint64(1)))
+    return int64(ones(~mask & mask - uint64(1)))
 
 
 @kernel
