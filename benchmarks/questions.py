@@ -6,7 +6,6 @@ The parts that start with `real` need `--data`.
 """
 
 import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,8 +19,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 import sketchlake
-from audiences import QUERIES, config_for, exact_queries, large_log, sketched, timed
-from harness import BIN, JOBS, main, measure, report, submit, warm
+from audiences import QUERIES, config_for, exact_queries, large_log, timed
+from harness import BIN, main, measure, report, warm
 from logs import DIMENSIONS, write_log
 from merchant_sets import made_up, prepare, write_config
 from places import towns, write_points
@@ -65,7 +64,9 @@ def ask(name: str, config: Path, questions: dict[str, Question]) -> None:
     warm(Path(sketchlake.open(config).config.warehouse))
     with served(config) as client:
         for label, question in questions.items():
-            question.call(sketchlake.open(config))  # loads the libraries, and compiles the kernels
+            lake = sketchlake.open(config)
+            for _ in range(2):  # loads the libraries, and compiles the kernels
+                question.call(lake)
             command = [BIN / "sketchlake", *map(str, question.command), "-c", config]
             figures = [f"command {timed(subprocess.run, command, check=True, capture_output=True):.2f} s"]
             forget_footers()
@@ -292,22 +293,7 @@ def real_merchants(options) -> None:
         ask_of_merchants("Nanjing", prepare("nanjing", options.data, options.work), records)
 
 
-def exact(options):
-    """`count --exact` and `export`, against DuckDB as a whole process."""
-    for log in (large_log(options, 0.1), large_log(options)):
-        config, out = sketched(log), options.work / "exported.parquet"
-        warm(log)
-        sql = exact_queries(EXPRESSION, log)[1]
-        export = f"COPY ({sql.replace('count(*)', 'uid', 1)} ORDER BY uid) TO '{options.work / 'peer.parquet'}'"
-        for name, ours, query in (
-            ("count --exact", measure(BIN / "sketchlake", "count", "--exact", EXPRESSION, "-c", config), sql),
-            ("export", submit(JOBS / "export_segment.py", EXPRESSION, "--out", out, "-c", config), export),
-        ):
-            peer = measure(sys.executable, "-c", f"import duckdb; print(duckdb.sql({query!r}))")
-            report(f"{log.name}, {name}", f"{ours.seconds:.1f} s against {peer.seconds:.1f} s")
-
-
 if __name__ == "__main__":
-    parts = [small_log, year, many_sites, large, recommendations, articles, places, merchants, exact]
+    parts = [small_log, year, many_sites, large, recommendations, articles, places, merchants]
     parts += [real_logs, real_articles, real_places, real_merchants]
     main({part.__name__: part for part in parts}, __doc__)

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
+import sketchlake
 from asking import CONDITIONS, day, sketched
 from servers import environment
 from sketchlake import UserError
+from sketchlake.audiences.questions import profiles
+from sketchlake.sketches.estimate import FULL_THETA, Sample
 from sketchlake.web.server import make_app
 
 ALL_DAYS = range(9)
@@ -194,3 +197,27 @@ def test_no_question_loads_a_compiler_or_pandas(site, project):
         [sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True
     )
     assert printed.stdout == "set()\n"
+
+
+def test_a_large_table_is_listed_and_profiled_as_a_small_one_is(site, project, monkeypatch):
+    lake, oracle = site
+    expected = lake.segments(), lake.segments(limit=5), lake.profile("site:s3"), lake.overlaps("site:s3")
+    for name in ("_HELD_ROWS", "_MANY_SEGMENTS", "_PIECE_BYTES"):
+        monkeypatch.setattr(f"sketchlake.audiences.questions.segment_rows.{name}", 1)
+    for name in ("profiles._MANY_SKETCHES", "profiles._HELD_MEMBERSHIPS", "listing._LARGE_UNION"):
+        monkeypatch.setattr(f"sketchlake.audiences.questions.{name}", 1)
+    lake = sketchlake.open(project.config)
+    assert (lake.segments(), lake.segments(limit=5), lake.profile("site:s3"), lake.overlaps("site:s3")) == expected
+    users = {row.segment: row.users for row in expected[0]}
+    assert users["site:s3"] == len(oracle.users("site = 's3'", ALL_DAYS))
+
+
+@pytest.mark.parametrize("users", [50, 150, 5000])
+def test_a_panel_has_the_users_with_the_least_hashes(users, monkeypatch):
+    monkeypatch.setattr(profiles, "_PANEL_USERS", 100)
+    rng = np.random.default_rng(users)
+    hashes = rng.integers(1, FULL_THETA, users)
+    days = [Sample(np.unique(rng.choice(hashes, users // 2)), FULL_THETA) for _ in range(30)]
+    everyone = np.unique(np.concatenate([day.hashes for day in days])).tolist()
+    panel = profiles._first_users(days)
+    assert (panel.hashes.tolist(), panel.theta) == (everyone[:100], [*everyone[100:], FULL_THETA][0])
