@@ -118,6 +118,11 @@ def test_explain_and_lookup_give_the_jobs_scores(matched, project):
         assert own == sketchlake.open(project.config).lookup(row["name"], row["address"], row["phone"], at)  # a scan
         for other in (each for each in own if each.source == "guide" and len(own) == 1):
             assert other.reasons == lake.explain(("delivery", row["id"]), ("guide", other.id)).reasons
+    shops = [({"name": row["name"]}, row["lat"] and (row["lat"], row["lon"])) for row in matched["delivery"][:200]]
+    scanned = sketchlake.open(project.config).merchant_queries().lookup_each(shops, "wgs84")
+    assert sum(map(len, scanned)) > 100
+    assert scanned == lake.merchant_queries().lookup_each(shops, "wgs84")
+    assert lake.lookup("Unheard Of") == []
     assert project("lookup", "--name", "HYPERLINK(1)福源记", "--json").rows[0]["decision"] == "review"
     assert "No known merchant" in project("lookup", "--name", "Unheard Of", "--at", "1,2").err
     ids = [

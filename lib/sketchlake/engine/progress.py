@@ -1,14 +1,17 @@
 """The steps of a job: timed, and shown as a progress bar on a terminal or as log lines elsewhere."""
 
+from __future__ import annotations
+
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,8 @@ class Steps:
 
     @contextmanager
     def __call__(self, name: str, description: str) -> Iterator[None]:
+        from rich.console import Console  # Questions import this module too, and should start fast.
+
         started = time.perf_counter()
         console = Console(stderr=True)
         if console.is_terminal:
@@ -39,7 +44,10 @@ class Steps:
 
 @contextmanager
 def _bar(console: Console, description: str, counts: Callable[[], TaskCounts]) -> Iterator[None]:
-    label, tasks = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[tasks]}")
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    label = TextColumn("{task.description}", markup=False)
+    tasks = TextColumn("{task.fields[tasks]}")
     columns = SpinnerColumn(), label, BarColumn(), tasks, TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True) as progress:
         finished = threading.Event()

@@ -11,9 +11,6 @@ import numpy as np
 
 from sketchlake.errors import Mistakes, UserError
 from sketchlake.merchants.tables import MERCHANT_DECISIONS
-from sketchlake.warehouse.appending import append_onto
-from sketchlake.warehouse.locks import locked
-from sketchlake.warehouse.migrations import migrated_table
 from sketchlake.warehouse.reader import Snapshot, open_table
 
 if TYPE_CHECKING:
@@ -153,6 +150,11 @@ def _in_force(table: Snapshot | None) -> InForce:
 
 def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
     """All of them in one commit, or none if any is refused. Returns those that were not in force already."""
+    # These are slow to import, and questions do not need them.
+    from sketchlake.warehouse.appending import append_onto
+    from sketchlake.warehouse.locks import locked
+    from sketchlake.warehouse.migrations import migrated_table
+
     with locked(warehouse, "people", quietly=True):
         table = migrated_table(warehouse, MERCHANT_DECISIONS)
         standing, added, problems = _in_force(table), list[Decision](), []

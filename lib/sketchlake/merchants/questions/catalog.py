@@ -59,11 +59,11 @@ class Catalog:
     def _current(self) -> dict[str, Array]:
         return _sorted_current(whole(self._registry.read(_REGISTERED)))
 
-    def registered(self, keys: Array, column: str) -> Array:
+    def registered(self, keys: Array, column: str, is_frequent: bool = False) -> Array:
         """Each record's `merchant` or `lineage`, or 0 if the record is not current."""
         # One command needs only a few scans. A process that goes on asking sorts the registry once, and keeps it.
         self._registry_searches += 1
-        if self._registry_searches <= _MOST_REGISTRY_SCANS:
+        if self._registry_searches <= _MOST_REGISTRY_SCANS and not is_frequent:
             current = _sorted_current(self._registry_rows(keys))
         else:
             current = self._current

@@ -78,7 +78,7 @@ class Lookup:
         alone = changed(scored, a=scramble(shops), b=scramble(keys + scramble(shops)))
         sources = np.full(len(keys), len(settings.sources)), settings.source_numbers(known["source"])
         scores = settings.resolver.scores(alone, *sources)
-        merchants = id_texts(catalog.registered(keys, "merchant")).to_pylist()
+        merchants = id_texts(catalog.registered(keys, "merchant", self._search.has_index)).to_pylist()
         shown = known.select(["source", "id", "name", "address"]).to_pylist()
         metres = [None if math.isnan(each) else each for each in scored["distance_m"].to_pylist()]
         reasons = reason_lists(numbers(scored["reason_bits"])).to_pylist()

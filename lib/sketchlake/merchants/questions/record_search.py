@@ -1,16 +1,17 @@
 """Finds the stored records that a new shop must be compared with: those in its blocks, and those within its reach.
 
-The first search of a process scans `merchant_records`, and keeps nothing. Later searches, and those for many shops, use
-an index in memory. The index takes several times as long to build as one scan takes, and about 180 bytes a record.
+The first search of a process scans `merchant_records`, and keeps nothing. Later searches use an index in
+memory. The index takes several times as long to build as one scan takes, and about 180 bytes a record.
 """
 
 import functools
 import threading
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.buffers import Array, Mask, whole
 from sketchlake.arrays.keys import KeySet, numbers, unique, unlist
 from sketchlake.arrays.processor import kernel
 from sketchlake.arrays.threads import in_threads
@@ -20,7 +21,7 @@ from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.warehouse.reader import Snapshot
 
 _COLUMNS = ["key", "lat", "lon", *blocks.COLUMNS, "is_gone"]
-_MOST_SCANNED_SHOPS = 100
+_FEW_SHOPS = 10
 _BUCKETS = 1024  # putting the blocks into buckets takes a fifth of the time of sorting them
 
 
@@ -31,12 +32,19 @@ class RecordSearch:
         self._index: _Index | None = None
         self._index_lock = threading.Lock()
 
+    @property
+    def has_index(self) -> bool:
+        return self._index is not None
+
     def near(self, shops: pa.RecordBatch) -> pa.RecordBatch:
         """The shops are described records. The result may also have a few other records."""
-        if not self._has_scanned and len(shops) <= _MOST_SCANNED_SHOPS:
+        if not self._has_scanned:
             self._has_scanned = True
             own_blocks = KeySet(unlist(shops["blocks"])[1], blocks.ROUTE_MASK)
-            test = functools.partial(_rows_near, own_blocks, _located(shops))
+            in_reach = functools.partial(_in_circles, *_located(shops))
+            if len(shops) > _FEW_SHOPS:
+                in_reach = functools.partial(_in_cells, *_cells(shops))
+            test = functools.partial(_rows_near, own_blocks, in_reach)
             return self._records.find(["blocks", "lat", "lon"], test, _COLUMNS)
         with self._index_lock:
             self._index = self._index or _Index(whole(self._records.read(_COLUMNS)))
@@ -50,17 +58,37 @@ def _located(shops: pa.RecordBatch) -> tuple[Array, Array, Array]:
     return lat[reaches > 0], lon[reaches > 0], reaches[reaches > 0]
 
 
-def _rows_near(own_blocks: KeySet, located: tuple[Array, Array, Array], records: pa.RecordBatch) -> Array:
+def _cells(shops: pa.RecordBatch) -> tuple[Array, Array]:
+    """Ranges of geohashes that cover each shop's reach. They are sorted by their starts, and may overlap."""
+    ranges = cover.box_cells(*_located(shops)).ranges()
+    order = np.argsort(ranges.low)
+    return ranges.low[order], ranges.high[order]
+
+
+def _rows_near(own_blocks: KeySet, in_reach: Callable[[pa.RecordBatch], Mask], records: pa.RecordBatch) -> Array:
+    is_near = in_reach(records)
     places = own_blocks.places_in(records["blocks"].flatten())
     offsets = np.asarray(records["blocks"].offsets)
-    rows = [offsets.searchsorted(places + offsets[0], "right") - 1]
+    is_near[offsets.searchsorted(places + offsets[0], "right") - 1] = True
+    return np.flatnonzero(is_near)
+
+
+def _in_circles(shop_lats: Array, shop_lons: Array, reaches: Array, records: pa.RecordBatch) -> Mask:
+    """This passes fewer records than `_in_cells`, but its time grows with the number of shops."""
     lat, lon = degrees(records)
-    for shop_lat, shop_lon, reach in zip(*located, strict=True):
+    is_near = np.zeros(len(records), bool)
+    for shop_lat, shop_lon, reach in zip(shop_lats, shop_lons, reaches, strict=True):
         metres = reach + 1  # so that rounding loses no record
         margin = np.degrees(metres / sphere.EARTH_RADIUS)
         in_band = np.flatnonzero((lat >= shop_lat - margin) & (lat <= shop_lat + margin))
-        rows.append(in_band[sphere.distance(lat[in_band], lon[in_band], shop_lat, shop_lon) <= metres])
-    return np.unique(np.concatenate(rows))
+        is_near[in_band] |= sphere.distance(lat[in_band], lon[in_band], shop_lat, shop_lon) <= metres
+    return is_near
+
+
+def _in_cells(starts: Array, ends: Array, records: pa.RecordBatch) -> Mask:
+    geohashes = blocks.codes_of(records)
+    farthest_ends = np.maximum.accumulate(np.append(-1, ends))
+    return geohashes < farthest_ends[starts.searchsorted(geohashes, "right")]
 
 
 @kernel
@@ -102,10 +130,6 @@ class _Index:
             bucket = key >> 8 & _BUCKETS - 1
             own = slice(self._bucket_starts[bucket], self._bucket_starts[bucket + 1])
             rows.append(self._row_of_block[own][self._high_bits[own] == key >> 32])
-        lat, lon, reaches = _located(shops)
-        if len(reaches):
-            cells = cover.box_cells(lat, lon, reaches).ranges()
-            starts = self._geohashes.searchsorted(cells.low)
-            ends = self._geohashes.searchsorted(cells.high)
-            rows += [self._row_of_geohash[start:end] for start, end in zip(starts, ends, strict=True)]
+        starts, ends = map(self._geohashes.searchsorted, _cells(shops))
+        rows += [self._row_of_geohash[start:end] for start, end in zip(starts, ends, strict=True)]
         return self._records.take(np.sort(unique(np.concatenate(rows))))
