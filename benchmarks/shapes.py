@@ -16,7 +16,7 @@ from corpora import VOCABULARY, vocabulary, write_part
 from harness import HERE, main, measure, report, submit
 from logs import DIMENSIONS
 from merchant_sets import made_up, write_config
-from merchants import from_nothing, splink
+from merchants import by_command, from_nothing, splink
 from similarity import run_articles
 from sketchlake.merchants.samples import CITIES
 
@@ -121,7 +121,7 @@ def merchants(options):
             rows[["lat", "lon"]] = np.nan if name == "without coordinates" else points - own + cities[0]
             rows.to_parquet(folder / f"{platform}.parquet", row_group_size=1 << 17)
         config = write_config(folder, made_up(folder, 0, 0))
-        ours = from_nothing(config)
+        ours = from_nothing(by_command, config)
         f1 = sketchlake.open(config).evaluate(folder / "labels.csv")["f1"]
         blocks = "unlocated" if name == "without coordinates" else "narrow"
         peer, peer_f1 = (None, 0) if options.alone else splink(folder, blocks)

@@ -22,7 +22,7 @@ if "NUMBA_CACHE_DIR" not in os.environ and not any(
 
 # Arrow's allocator gives free memory back to the system almost at once, and the next stage of a job must then wait for
 # new pages. This delay is in milliseconds. It has an effect only if PyArrow is imported later.
-os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
+os.environ.setdefault("MIMALLOC_PURGE_DELAY", "60000")
 
 __all__ = ["UserError", "open"]
 

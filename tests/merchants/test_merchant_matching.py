@@ -11,6 +11,8 @@ import pytest
 from merchanting import Matched, records_of
 from oracles import haversine
 from sketchlake.errors import UserError
+from sketchlake.geo import cover, geohash
+from sketchlake.merchants.jobs import pairing
 from sketchlake.merchants.matching import blocks, grouping, recall, trees
 from sketchlake.merchants.matching.comparing import Comparer
 from sketchlake.merchants.matching.features import by_name
@@ -134,7 +136,7 @@ def test_no_block_goes_quadratic(kind):
 
 def test_edit_and_substring_similarities_are_the_textbooks_and_features_are_symmetric():
     rng = random.Random(3)
-    texts = ["".join(rng.choices("bcdfg", k=rng.randint(4, 12))) for _ in range(200)]
+    texts = ["".join(rng.choices("bcdfg", k=rng.randint(4, rng.choice([12, 70])))) for _ in range(200)]
     records = records_of([{"name": text, "address": text[::-1]} | HERE for text in texts])
     a, b, sources = np.arange(0, 200, 2), np.arange(1, 200, 2), np.zeros(200)
     features, swapped = (Comparer(Parser(), records, sources, *ends).features(a // 2) for ends in ((a, b), (b, a)))
@@ -238,3 +240,14 @@ def test_groups_equal_a_plain_greedy_merge(seed):
     assert all(
         roots[a] == roots[b] for (a, b), outcome in zip(matches, outcomes, strict=True) if outcome == grouping.JOINED
     )
+
+
+def test_a_record_counts_as_far_from_borders_only_if_all_its_cells_are_in_its_area():
+    rng = np.random.default_rng(5)
+    lat, lon = rng.uniform(-90, 90, 20_000), rng.uniform(-180, 180, 20_000)
+    reach = rng.choice([metres for metres, _ in blocks.REACHES], len(lat))
+    is_far = pairing._is_far_from_borders(lat, lon, reach)
+    cells = cover.box_cells(lat[is_far], lon[is_far], reach[is_far]).ranges()
+    shift = 2 * (geohash.LEVELS - pairing._AREA_LEVEL)
+    assert (cells.low >> shift == geohash.encode(lat, lon)[is_far][cells.owner] >> shift).all()
+    assert 0.5 < is_far.mean() < 0.9

@@ -182,6 +182,8 @@ def test_a_column_of_phones_is_parsed_as_each_field_is(country):
     rng = random.Random(6)
     starts = ["", "0", "010-", "0571", "138", "400-", "02", "030-", "212", "0086", "+86", "1111"]
     fields = [rng.choice(starts) + "".join(rng.choices("0123456789", k=rng.randint(3, 10))) for _ in range(3000)]
+    fields += [rng.choice(";,/").join(rng.choices(fields, k=rng.choice([2, 2, 3, 10]))) for _ in range(3000)]
+    fields += ["13800138001;13800138001", "13800000000;13800138001", "12345678", "13800138001;", "-62981234", ""]
     parsed = parse_phones(pa.array([*fields, None]), country)
     found = [dict(zip(*row, strict=True)) for row in zip(*(parsed[name].to_pylist() for name in parsed), strict=True)]
     assert found == [*(phone_numbers(field, country) for field in fields), {}]

@@ -1,4 +1,4 @@
-"""Chains: merchants of one brand and one line of business, at several places."""
+"""Finds chains. A chain is a set of merchants with one brand and one line of business, at several places."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from sketchlake.text.symbols import Texts, hash_of, hashes
 
 COLUMNS = {"brand_key": pa.int64(), "line_key": pa.int64(), "branch_sign": pa.int8()}
 
-# What a name says about being a branch. Names in letters seldom name their branch, so they may be one without that.
+# How clearly a name says that it is a branch. A name in letters rarely includes its branch, so it may be one anyway.
 _NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
 _FIRST_IDEOGRAPH = 0x2E80
 _PLACE_LEVEL = 16  # cells of about 300 by 600 m
@@ -101,7 +101,10 @@ def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
-    """For each merchant. Unrelated shops share a name too, so a third must name a branch, or there must be three."""
+    """Whether each merchant is in a chain. Unrelated shops can share a name, so that is not enough.
+
+    A chain needs two places, and a third of its merchants must name a branch. With names in letters, three places do.
+    """
     codes = codes_of(merchants)
     places = np.where(codes >= 0, codes >> 2 * (geohash.LEVELS - _PLACE_LEVEL), hash_texts(merchants["address"]))
     spread = np.bincount(chains[dense_ids(scramble(chains) + places)[1]])
@@ -110,7 +113,7 @@ def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
 
 
 def _brand_names(chains: Array, merchants: pa.RecordBatch) -> pa.Array:
-    """For each merchant its chain's: a given brand before a name without its branch, and then the most common."""
+    """The name of each merchant's chain: the most common given brand, or else the most common name without a branch."""
     texts = pc.coalesce(merchants["brand"], pc.replace_substring_regex(merchants["name"], _AFTER_BRAND, ""))
     keys, lengths = hash_texts(texts), numbers(pc.utf8_length(texts))
     spellings = dense_ids(scramble(chains) + keys)[0]

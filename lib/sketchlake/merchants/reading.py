@@ -1,4 +1,4 @@
-"""A merchant source's rows as records: without placeholders or junk, with a key, and with coordinates in WGS84."""
+"""Reads the rows of a merchant source. They get a key and WGS84 coordinates, and lose placeholders and junk."""
 
 import itertools
 import string
@@ -63,7 +63,7 @@ class RecordReader:
     marker: Marker
 
     def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
-        """READ. The account's summary counts the coordinates that could not be used."""
+        """The usable rows as READ. The summary of the account counts the coordinates that could not be used."""
         config, rows = self.config, len(batch.columns[self.config.name[0]])
         fields = _names([text_of(batch.columns[column], rows) for column in config.name])
         fields |= {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in CONFIGURED}
@@ -129,7 +129,7 @@ class RecordReader:
         return pc.if_else(has_lost_digits(column, self.untyped), None, text_of(id_text([column], self.untyped), rows))
 
     def check_coordinates(self, faults: Counter[str], accepted: int) -> str | None:
-        """A few bad ones count as missing, which the answer says. Many are a mistake in the config."""
+        """Returns a warning if a few coordinates are bad. Many bad coordinates mean a mistake in the config."""
         bad = Counter({why: count for why, count in faults.items() if why not in (points.MISSING, points.AT_ZERO)})
         if not bad.total():
             return None

@@ -1,4 +1,4 @@
-"""Finds records in the files of `merchant_records` by key. A task reads its own, rather than have them shuffled."""
+"""Finds records by key in the files of `merchant_records`. Each task reads its own records, so none is shuffled."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class RecordFiles:
 
     @classmethod
     def written(cls, writer: TableWriter, sent: pa.RecordBatch) -> "RecordFiles":
-        """Of FILES that are not committed yet."""
+        """The files that these rows of FILES name. They need not be committed yet."""
         return cls(list(map(writer.data_file, sent.to_pylist())))
 
     def part(self, part: int, parts: int, columns: list[str]) -> pa.RecordBatch:
@@ -33,7 +33,7 @@ class RecordFiles:
         return self._within(np.array([low]), np.array([end - 1]), columns)
 
     def take(self, keys: Array, columns: list[str]) -> pa.RecordBatch:
-        """Those that there are, in the order of their keys."""
+        """The records that have these keys, in key order. An unknown key is ignored."""
         sought = np.unique(keys)
         return self._within(sought, sought, columns)
 

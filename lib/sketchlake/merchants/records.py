@@ -1,4 +1,4 @@
-"""Records as `merchant_records` has them: made from rows that were read, and found again by key."""
+"""Makes the records of `merchant_records` from the rows of the sources, and tells how a record has been edited."""
 
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ class Edits(NamedTuple):
 
 
 def edits(before: pa.RecordBatch, now: pa.RecordBatch) -> Edits:
-    """Of described records. A shop that is renamed, or moves, keeps its place, its name or its phone."""
+    """Compares two described versions of each record. The same shop keeps its place, its name or its phone."""
 
     def overlap(*names: str) -> Array:
         words = [numbers(rows[name]) for name in names for rows in (before, now)]

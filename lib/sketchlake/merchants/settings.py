@@ -61,7 +61,7 @@ class Settings:
 
     @property
     def is_unique(self) -> Array:
-        """Of each source, and then of any other."""
+        """For each source, followed by False for a source that is not in the config."""
         return np.array([*(source.unique for source in self.section.sources.values()), False])
 
     @property
@@ -72,7 +72,7 @@ class Settings:
         return numbers(pc.index_in(names, pa.array(self.sources)).fill_null(len(self.sources)))
 
     def sides(self, records: pa.RecordBatch) -> Array:
-        """For recall. A record that is gone may pass its place to any."""
+        """The column `side` of `recall`. A closed record has the side 0, because any record may replace it."""
         sources = self.source_numbers(records["source"])
         return ((sources + 1) * (self.is_unique[sources] & ~as_mask(records["is_gone"]))).astype(np.int8)
 

@@ -88,6 +88,7 @@ MERCHANTS = Contract(
     key=("merchant_id",),
     distinct=("name", "address", "phones", "lat", "lon"),
     hashes=("merchant_id",),
+    prose=("name", "address"),
 )
 
 MERCHANT_RELATIONS = Contract(
@@ -174,6 +175,7 @@ MERCHANT_EXCLUSIVE = Contract(
     key=("merchant_id", "missing_from"),
     distinct=MERCHANTS.distinct,
     hashes=MERCHANTS.hashes,
+    prose=MERCHANTS.prose,
 )
 
 MERCHANT_COVERAGE = Contract(

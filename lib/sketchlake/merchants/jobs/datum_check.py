@@ -4,6 +4,7 @@ Its records are then shifted by a known distance from the records of the same sh
 """
 
 from collections import Counter
+from itertools import combinations
 from typing import get_args
 
 import numpy as np
@@ -31,18 +32,22 @@ def tally(
     so_far: Counter[str],
 ) -> Counter[str]:
     """For each source, other source and datum: the sure pairs that would meet if the first source had that datum."""
+    sources = list(settings.section.sources.values())
+    if all(
+        so_far[f"datum {first} {second}"] >= _ENOUGH_PAIRS for first, second in combinations(range(len(sources)), 2)
+    ):
+        return Counter()
     sure = np.flatnonzero(_is_surely_one_shop(features))
     here = np.append(pairs[0][sure], pairs[1][sure])
     there = np.append(pairs[1][sure], pairs[0][sure])
-    sources = list(settings.section.sources.values())
-    combinations = record_sources[here] * (len(sources) + 1) + record_sources[there]
+    source_pairs = record_sources[here] * (len(sources) + 1) + record_sources[there]
     found = Counter[str]()
-    for combination in np.flatnonzero(np.bincount(combinations)).tolist():
-        first, second = divmod(combination, len(sources) + 1)
+    for source_pair in np.flatnonzero(np.bincount(source_pairs)).tolist():
+        first, second = divmod(source_pair, len(sources) + 1)
         name = f"datum {first} {second}"
         if first == second or max(first, second) >= len(sources) or so_far[name] >= _ENOUGH_PAIRS:
             continue
-        chosen = np.flatnonzero(combinations == combination)[:_ENOUGH_PAIRS]
+        chosen = np.flatnonzero(source_pairs == source_pair)[:_ENOUGH_PAIRS]
         own, other = (records.select(["lat", "lon"]).take(rows[chosen]) for rows in (here, there))
         found[name] = len(own)
         given = from_wgs84(*degrees(own), sources[first].datum)

@@ -1,6 +1,7 @@
-"""The job's last stages. All that can bear on a merchant meets in one task, which resolves, names and writes it.
+"""The last stages of the job, which group the records into merchants, give them ids, and write the tables.
 
-That is a connected component of plausible pairs, people's decisions, and records that have shared an id.
+All that can affect a merchant must meet in one task. That is a connected component of a graph whose edges are the
+plausible pairs, the decisions of people, and the records that have had the same merchant id.
 """
 
 from dataclasses import dataclass
@@ -37,8 +38,10 @@ KNOWN = Channel.of("known", tables.MERCHANT_REGISTRY.schema)
 
 
 def send_known(parts: int, rows: pa.RecordBatch) -> Outbox:
+    """Sends rows of the registry, with edges to the other records of their merchant."""
     yield from KNOWN.by("key", parts, rows)
-    keys, others = np.tile(numbers(rows["key"]), 2), np.append(numbers(rows["anchor"]), numbers(rows["lineage"]))
+    keys = np.tile(numbers(rows["key"]), 2)
+    others = np.append(numbers(rows["anchor"]), numbers(rows["lineage"]))
     yield from send_edges(keys[keys != others], others[keys != others], parts)
 
 
@@ -58,7 +61,8 @@ class Finishing:
     started_at: datetime
 
     def send_to_components(self, inbox: Inbox) -> Outbox:
-        labels, records = inbox[LABELS], self.files.part(inbox.part, self.parts, list(_MEMBERS.columns))
+        labels = inbox[LABELS]
+        records = self.files.part(inbox.part, self.parts, list(_MEMBERS.columns))
         for channel, rows, key in (
             (_MEMBERS, records, "key"),
             (PAIRS, inbox[PAIRS], "a"),
@@ -67,12 +71,14 @@ class Finishing:
             yield from split_by(channel, scramble(labels_of(rows[key], labels)), self.parts, rows)
 
     def finish(self, inbox: Inbox) -> Outbox:
-        everyone, pairs = inbox[_MEMBERS], inbox[PAIRS]
+        everyone = inbox[_MEMBERS]  # with the closed records
+        pairs = inbox[PAIRS]
         is_gone, is_fresh = (np.append(as_mask(everyone[name]), True) for name in ("is_gone", "fresh"))
         a, b = find(everyone["key"], np.append(numbers(pairs["a"]), numbers(pairs["b"]))).reshape(2, -1)
         is_stale = as_mask(pairs["is_stored"]) & (is_fresh[a] | is_fresh[b])
         records = everyone.filter(~is_gone[:-1]) if is_gone[:-1].any() else everyone
-        registry, sources = Registry(inbox[KNOWN], records), self.settings.source_numbers(records["source"])
+        registry = Registry(inbox[KNOWN], records)
+        sources = self.settings.source_numbers(records["source"])
         is_handover = ~is_stale & (is_gone[a] != is_gone[b])
         is_handover &= numbers(pairs["logit"], np.float32) > PLAUSIBLE
         heirs = self._heirs(everyone, records, registry, pairs.filter(is_handover), is_gone[a][is_handover])
@@ -113,7 +119,7 @@ class Finishing:
         yield from inbox.pass_on()
 
     def _standing(self, records: pa.RecordBatch, sources: Array, resolved: Resolved) -> Array:
-        """When a merchant splits evenly, its main part is a place with parts, or else the record that gave its name."""
+        """Decides who keeps the id when a merchant splits evenly: a place with parts, or the supplier of its name."""
         parts = np.bincount(resolved.parts.hosts, minlength=len(records))[resolved.groups]
         return (parts << 32) - ranks(self.settings, "name", sources, numbers(records["key"]))
 
@@ -128,8 +134,10 @@ class Finishing:
         pairs: pa.RecordBatch,
         is_a_gone: Array,
     ) -> Heirs:
+        """The new records that match a closed record. Each of the pairs has exactly one closed record."""
         a, b, logits = numbers(pairs["a"]), numbers(pairs["b"]), numbers(pairs["logit"], np.float32)
-        gone, rows = np.where(is_a_gone, a, b), find(records["key"], np.where(is_a_gone, b, a))
+        gone = np.where(is_a_gone, a, b)
+        rows = find(records["key"], np.where(is_a_gone, b, a))
         source = self.settings.source_numbers(records["source"].take(rows))
         former = self.settings.source_numbers(everyone["source"].take(find(everyone["key"], gone)))
         scores = self.settings.resolver.scores(

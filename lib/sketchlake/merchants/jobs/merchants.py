@@ -247,7 +247,8 @@ class _Job:
     def _resolve(self, scored: Messages, files: RecordFiles) -> Messages:
         self._generations = self._previous.open_generations()
         self._counts["generation"] = self._generations[-1]
-        record, parts = self.record, self.parts
+        record = self.record
+        parts = self.parts
         stages = finishing.Finishing(
             self.settings,
             self.kept,
@@ -260,7 +261,9 @@ class _Job:
         )
         with record.step("resolve", "Making merchants"):
             labelled = components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]
-            finished = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish).keep()
+            finishing_stage = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish)
+            del scored, labelled  # The embedded engine can then use their memory again.
+            finished = finishing_stage.keep()
             totals = finished.totals()
         self._counts |= {name: totals[name] for name in ("matches", "review", "heirs")}
         return finished.gather(parts, stages.write_merchants)

@@ -1,4 +1,4 @@
-"""What the last run of `merchants` left, and whether this one can build on it."""
+"""The tables and counts that the last run of `merchants` left, and whether this run can build on them."""
 
 from collections import Counter
 
@@ -36,10 +36,11 @@ class PreviousRun:
         return RecordFiles(self.files_of(tables.MERCHANT_RECORDS))
 
     def open_generations(self) -> range:
-        """The generations whose history is replaced: those of runs that died before their ids lasted, and then our own.
+        """The generations whose history this run replaces. The last one is its own.
 
-        A run's generation is the registry's next version, so the registry tells which runs got that far. One that was
-        restored from a copy may count its versions anew, and then the last finished run tells.
+        The others belong to runs that died before they committed the registry. A run's generation is the next version
+        of the registry, so the registry tells which runs got that far. A registry that was restored from a copy may
+        have lower version numbers, so the last finished run is asked too.
         """
         registry = self._tables.get(tables.MERCHANT_REGISTRY.name)
         finished = self.counts["generation"] or self._run["versions"].get(tables.MERCHANT_REGISTRY.name, 0)
@@ -49,7 +50,10 @@ class PreviousRun:
         return range(lasting + 1, own + 1)
 
     def parser(self, settings: Settings) -> Parser | None:
-        """If these settings can build on it. A run that died between its writes left tables ahead of `runs`."""
+        """The parser of the last run, or None if this run must be a full run.
+
+        That is so if the settings have changed, or if a run died between its commits and left newer tables.
+        """
         is_whole = all(
             (table := self._tables.get(each.name)) and table.is_as_of(self._run["versions"].get(each.name, -1))
             for each in _BUILT_ON

@@ -1,6 +1,5 @@
-"""The rows of the tables that users read, from records whose merchants are known."""
+"""Makes the rows of the tables that users read, after the records have been grouped into merchants."""
 
-import functools
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -25,7 +24,7 @@ from sketchlake.merchants.settings import Settings
 from sketchlake.merchants.tables import MERCHANT_COMPARISON, MERCHANTS
 from sketchlake.warehouse.contract import INSTANT
 
-# How many merchants of an area, or of none (-1), are listed by just these sources.
+# The number of merchants in an area that exactly these sources list. The area -1 is for those without coordinates.
 AREAS = Channel("areas", area=pa.int64(), listed_by=pa.int64(), merchants=pa.int64())
 _AREA_LENGTH = 5
 _AREA_SHIFT = 5 * (geohash.LENGTH - _AREA_LENGTH)
@@ -68,14 +67,16 @@ class Results:
     ids: Array  # of each group
 
     def __post_init__(self) -> None:
-        groups, self._names, self._ids = self.resolved.groups, pa.array(self.settings.sources), id_texts(self.ids)
+        groups = self.resolved.groups
+        self._names = pa.array(self.settings.sources)
+        self._ids = id_texts(self.ids)
         self._master = MasterRecords(self.settings, self.kept, self.records, self.sources, groups, len(self.ids))
         self._order = self._master.order()
         self._listed_by = np.zeros(len(self.ids), np.int64)
         np.bitwise_or.at(self._listed_by, groups, 1 << self.sources)
+        self.merchants = self._merchants()
 
-    @functools.cached_property
-    def merchants(self) -> pa.RecordBatch:
+    def _merchants(self) -> pa.RecordBatch:
         """The merchants in the form in which they are sent to their brand. See `sent_merchants`."""
         columns = {"_id": self.ids, "_listed_by": self._listed_by, "_may_be_on": self._may_be_on()}
         columns["records"] = np.bincount(self.resolved.groups, minlength=len(self.ids)).astype(np.int32)
@@ -144,7 +145,7 @@ class Results:
 
 
 def _compared(values: pa.Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """For each run of values, whether they differ and whether all are amounts. And each value's least amount."""
+    """Whether the values of each merchant differ, whether all of them are amounts, and each value as an amount."""
     distinct, starts = values.dictionary_encode(), offsets[:-1]
     texts, places = distinct.dictionary.to_pylist(), numbers(distinct.indices)
     meanings = numbers(pa.array(map(meaning, texts), pa.string()).dictionary_encode().indices)[places]

@@ -112,19 +112,20 @@ class Blocks:
 def _search(members: Array, order: Array, offsets: Array, at: int, largest: int, out: Array) -> tuple[int, int]:
     """Goes on from this place in `order` until `out` is full. Returns the next place and the number of pairs."""
     own = np.empty(largest, members.dtype)
-    points = np.empty((largest, 3))
+    points = np.zeros((largest, 3))
     count = 0
     for block in range(np.searchsorted(offsets, at, "right") - 1, len(offsets) - 1):
         first = offsets[block]
         size = offsets[block + 1] - first
-        has_fresh = False
+        has_fresh = needs_distances = False
         for place in range(size):
             prefetch(members, order[min(first + place + _READ_AHEAD, len(order) - 1)])
             own[place] = members[uint64(order[first + place])]
             has_fresh |= own[place].fresh
+            needs_distances |= (own[place].block & (BY_PHONE | BY_ADDRESS) == 0) | (own[place].fields & IS_HOST != 0)
         if size == 1 or not has_fresh:
             continue
-        for place in range(size):
+        for place in range(size if needs_distances else 0):
             points[place, 0], points[place, 1], points[place, 2] = _unit_vector(own[place].lat, own[place].lon)
         for place in range(max(at - first, 0), size):
             if count >= _PAIRS_AT_ONCE:

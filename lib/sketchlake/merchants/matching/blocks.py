@@ -1,7 +1,9 @@
-"""What recall knows of a record: the blocks that it is in, how far it looks, and signatures of its text.
+"""Describes a record for the search for candidates: its blocks, its reach, and the signatures of its texts.
 
-All of it follows from the record and the frequencies alone. So two records are compared, or not, whatever else is in
-the input and however Spark has split it.
+A *block* is a group of records with one brand, token, address or phone. The *reach* is the distance within which a
+record is compared with its neighbours. A *signature* is a few words of bits, and similar texts set similar bits.
+All three depend only on the record and on the frequencies. So whether two records are compared does not depend on how
+the input is split into parts.
 """
 
 import numpy as np
@@ -26,7 +28,7 @@ ROUTES = ("geohash", "brand", "address", "phone", "tokens")
 BY_GEOHASH, BY_BRAND, BY_ADDRESS, BY_PHONE, BY_TOKENS = (1 << place for place in range(len(ROUTES)))
 HAS_POINT, HAS_ADDRESS, HAS_PHONE, IS_HOST = 1, 2, 4, 8
 
-# A record looks so many metres round itself, unless the cell of this level holds too many records.
+# Metres, and a geohash level. A record gets the first reach whose cell does not hold too many records.
 REACHES = ((300, 15), (150, 16), (75, 17), (37, 18), (18, 19))
 CROWDED_CELL, CROWDED_BLOCK, CROWDED_PHONE = 250, 60, 10
 SPLITS = 3  # how often a crowded block is split
@@ -41,9 +43,8 @@ COLUMNS = {
 }
 ROUTE_MASK = (1 << len(ROUTES)) - 1
 
-_TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD, _SITE = range(
-    2, 11
-)  # keep keys of different kinds apart
+# The kind of a key is part of its hash, so that keys of different kinds never meet.
+_TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD, _SITE = range(2, 11)
 _AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 25
 _SOUND_LETTERS = 6
 
@@ -55,7 +56,7 @@ def _key(kind: int, value: int) -> int:
 
 @kernel
 def phone_key(line: int) -> int:
-    """The same with an area code as without."""
+    """A number has the same key with and without its area code."""
     return _key(_PHONE, line & LOCAL_MASK)
 
 
@@ -75,7 +76,7 @@ def _site_keys(sites: Array) -> Array:
 
 
 def contact_keys(records: pa.RecordBatch) -> Array:
-    """Of all their phones and websites."""
+    """The keys of all phones and websites of the records."""
     sites = site_keys(records["website"])
     keys = phone_keys(unlist(records["lines"])[1])
     return np.append(keys, _site_keys(sites[sites != 0])) if sites.any() else keys
@@ -96,7 +97,7 @@ def cell_keys(codes: Array) -> Array:
 
 
 def codes_of(records: pa.RecordBatch) -> Array:
-    """-1 for a record without coordinates."""
+    """The geohash code of each record, or -1 if it has no coordinates."""
     lat, lon = degrees(records)
     return np.where(np.isnan(lat), -1, geohash.encode(np.nan_to_num(lat), np.nan_to_num(lon)))
 
@@ -165,7 +166,7 @@ def block_lists(keys: Array, codes: Array, is_wanted: Array, parsed: Parsed, com
 
 @compiled
 def _sounds(names: Names, spellings: Array, count: int) -> Array:
-    """A hash of a name's first letters as they are spelt in Latin, in any order, so that it survives a swap."""
+    """A hash of the first letters of each name in Latin spelling. Two swapped letters do not change it."""
     sounds = np.zeros(count, np.int32)
     for row in range(count):
         total = letters = 0
@@ -321,7 +322,7 @@ def _finer(block: int, by: int) -> int:
 
 @inlined
 def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[int, int, int]:
-    """Hashes of the brand and the branch, and how many tokens the brand has: words of letters, or pairs of symbols."""
+    """The hashes of the brand and the branch, and the number of tokens. A token is a word, or a pair of ideographs."""
     brand = branch = count = 0
     end = names.offsets[row + 1]
     for at in range(names.offsets[row], end):
@@ -333,7 +334,7 @@ def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[i
         if class_of(symbol) == LETTER:
             while stop < end and not names.starts[stop]:
                 stop += 1
-            stop = min(stop, at + 6) if names.starts[at] else at  # so that most endings and slips do no harm
+            stop = min(stop, at + 6) if names.starts[at] else at  # Most endings and typos come later.
         elif stop < end and names.roles[stop] == BRAND and class_of(names.symbols[stop]) >= IDEOGRAPH:
             stop += 1
         if stop - at >= 2:

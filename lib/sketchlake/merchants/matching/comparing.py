@@ -1,4 +1,4 @@
-"""Works out the features of pairs of records."""
+"""Computes the features of pairs of records."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ _STOP, _OFFICES, _BUILDINGS = (
 
 
 class Comparer:
-    """Compares these pairs of rows. Of records with several names it takes the two that are most alike."""
+    """Compares the rows `a` with the rows `b`. If records have several names, the two most similar names are used."""
 
     def __init__(self, parser: Parser, records: pa.RecordBatch, sources: Array, a: Array, b: Array) -> None:
         parsed = parser.parse(records)
@@ -39,7 +39,7 @@ class Comparer:
         self._common = parser.common
         self._room = text_features.Room.new()
         self._keys = numbers(records["key"])
-        # A record that is gone is compared with its successor as leniently as with another source's.
+        # A closed record is compared with its successor as if they came from two sources, which is less strict.
         self._sources = np.where(as_mask(records["is_gone"]), -1, sources)
         self._prepare_texts()
         self._prepare_fields(records)
@@ -48,7 +48,7 @@ class Comparer:
             order = np.lexsort((self._order[name_a] + self._order[name_b], -alike, pairs))
             best = order[np.diff(pairs[order], prepend=-1) != 0]
             name_a, name_b = name_a[best], name_b[best]
-        # Ties among common runs then fall the same way in either order.
+        # A fixed order of the two names gives the same features for (a, b) and for (b, a).
         is_swapped = self._order[name_a] > self._order[name_b]
         self._a = np.where(is_swapped, name_b, name_a).astype(np.int64)
         self._b = np.where(is_swapped, name_a, name_b).astype(np.int64)
@@ -67,12 +67,19 @@ class Comparer:
         # One array for both, so that a name can be tiled with an address.
         symbols = np.append(names.symbols, addresses.symbols)
         self._text = Text(symbols, sounds(symbols), np.append(names.starts, addresses.starts))
+        # All kernels then read this copy of the symbols, so that only one copy has to be in the processor's cache.
+        addresses = addresses._replace(symbols=symbols[len(names.symbols) :])
+        names = names._replace(symbols=symbols[: len(names.symbols)])
+        self._parsed = self._parsed._replace(names=names, addresses=addresses)
+        self._texts["address"] = Texts(addresses.offsets, addresses.symbols)
 
     def _prepare_fields(self, records: pa.RecordBatch) -> None:
         self._points = sphere.vectors(*degrees(records))
         self._named = trades.summary(self._parsed.names.offsets, self._parsed.names.trades)
         self._families = self._named.families | self._parsed.category_families[self._parsed.owners]
-        self._categories = hash_texts(records["category"]) * as_mask(records["category"].is_valid())
+        self._categories: Array | None = None
+        if records["category"].null_count < len(records):
+            self._categories = hash_texts(records["category"]) * as_mask(records["category"].is_valid())
         self._postcodes: Array | None = None
         self._brands: Texts | None = None
         if records["postcode"].null_count < len(records):
@@ -82,13 +89,13 @@ class Comparer:
             self._brands = clean(records["brand"])
 
     def screen(self) -> Array:
-        """Which pairs are worth scoring. Signatures let as many through by chance."""
+        """Which pairs are worth scoring. About half of the candidates have similar signatures only by chance."""
         passes = np.empty(len(self._a), bool)
         text_features.screen(self._parsed, self._text, self._common, self._a, self._b, self._room, passes)
         return passes
 
     def runs(self, pairs: Array) -> Iterator[tuple[Array, Array]]:
-        """These pairs and their features in one run or more, each so short that it stays in the processor's cache."""
+        """These pairs and their features, in runs that fit in the processor's cache. There is always one run."""
         for start in range(0, len(pairs) or 1, _PAIRS_AT_ONCE):
             run = pairs[start : start + _PAIRS_AT_ONCE]
             yield run, self.features(run)
@@ -120,7 +127,7 @@ class Comparer:
 
     def _compare_kinds(self, names: tuple[Array, Array], rows: tuple[Array, Array], out: Array) -> None:
         one, other = (trades.FAMILY_BITS[self._named.last[side]] for side in names)
-        is_telling = (one > 0) & (other > 0) & (one & other & _OFFICES == 0)  # two offices are not alike for that
+        is_telling = (one > 0) & (other > 0) & (one & other & _OFFICES == 0)  # Two offices can be very different.
         out["same_trade"] = np.where(is_telling, one == other, np.nan)
         out["generic_names"] = sum(self._parsed.names.brand_kinds[side] == GENERIC for side in names)
         out["size_gap"] = np.abs(out["host_size"] - out["part_size"])
@@ -131,9 +138,9 @@ class Comparer:
         # In Chinese maps each ward has its hospital's category, so only a building's or a mall's counts there.
         out["host_is_listed_as_one"] = np.where(out["letters"] > 0, listed_as, listed_as & _BUILDINGS) > 0
         out["host_has_lesser_key"] = is_first_host == (self._keys[rows[0]] < self._keys[rows[1]])
-        texts = self._categories[rows[0]], self._categories[rows[1]]
-        has_both = (texts[0] != 0) & (texts[1] != 0)
-        if has_both.any():
+        if self._categories is not None:
+            texts = self._categories[rows[0]], self._categories[rows[1]]
+            has_both = (texts[0] != 0) & (texts[1] != 0)
             one, other = (self._parsed.category_families[side] for side in rows)
             by_trade = np.where((one > 0) & (other > 0), 0.5 * (one & other > 0), np.nan)
             out["same_category"] = np.where(has_both & (texts[0] == texts[1]), 1, by_trade)
@@ -154,7 +161,7 @@ class Comparer:
 
 
 def _products(count_a: Array, count_b: Array) -> tuple[Array, Array, Array]:
-    """For pairs of lists of these lengths, every pair of their items: its lists' number, and its two places."""
+    """Every pair of items from pairs of lists with these lengths: the number of the lists, and the two places."""
     sizes = count_a * count_b
     pairs = np.repeat(np.arange(len(sizes)), sizes)
     return pairs, *np.divmod(positions(sizes), count_b[pairs])
@@ -170,7 +177,10 @@ def _pairs_of_names(name_owners: Array, records: int, a: Array, b: Array) -> tup
 
 
 def _in_one_script(names: Names, a: Array, b: Array) -> tuple[Names, Array, Array, Array]:
-    """Beside a name in letters, one in ideographs is spelt in letters: all names, those so spelt, and the new pairs."""
+    """Spells a name in ideographs in Latin letters if it is paired with a name in letters.
+
+    Returns all names with the new spellings at the end, the rows that were spelt, and the new pairs.
+    """
     count, is_letter = len(names.regions), names.symbols < _FIRST_IDEOGRAPH
     if not is_letter.any():
         return names, np.empty(0, np.int64), a, b

@@ -1,4 +1,7 @@
-"""Makes merchants of matching pairs, best first, and never by a chain of records that do not match each other."""
+"""Joins matching pairs into merchants, with the best pair first.
+
+If A matches B and B matches C, the three become one merchant only if A and C are similar too.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +12,7 @@ from sketchlake.arrays.keys import group
 from sketchlake.arrays.processor import compiled, inlined
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
 
-MOST_RECORDS = 200  # that scores put into one merchant
+MOST_RECORDS = 200  # in a merchant that the scores alone have made
 JOINED, TAKEN, CONFLICT, UNBOUND = range(4)
 
 
@@ -50,7 +53,7 @@ def _unite(groups: _Groups, a: int, b: int) -> None:
 
 @inlined
 def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array) -> tuple[int, int]:
-    """How many pairs across two groups are linked, and how many share a field that says where they are."""
+    """Among the pairs between two groups that share one of the `fields`: the linked ones, and all of them."""
     linked = comparable = 0
     row = a
     for _ in range(groups.sizes[groups.roots[a]]):

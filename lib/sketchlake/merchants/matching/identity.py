@@ -1,4 +1,4 @@
-"""Lasting ids: today's groups take the ids that their records had.
+"""Gives lasting ids to merchants: the groups of this run take the ids that their records had before.
 
 Each id goes to the group with most of its records, and a group that wins several keeps the oldest. The registry
 remembers closed records, so that they can come back, and retired ids, so that their successors stay up to date.
@@ -21,16 +21,17 @@ KEY_BITS = (1 << 63) - 1
 _ID_LENGTH = 17
 _HEXADECIMAL = np.frombuffer(b"0123456789abcdef", np.uint8)
 
-# A record's vote for its id: one that stays outweighs any number that come back, and an unchanged one breaks a tie.
+# Each record votes for its former id. One record that stays counts more than any number of records that come back.
+# An unchanged record breaks a tie.
 _STAYS, _IS_UNCHANGED, _RETURNS = 1 << 40, 1 << 20, 1
 
 
 class Heirs(NamedTuple):
-    """New records, each with the key of the vanished one that it matches."""
+    """New records that match a closed record, and inherit its id. `of` has the keys of the closed records."""
 
     rows: Array
     of: Array
-    is_edit: Array  # of a record without an id of its own, whose decisions it takes over
+    is_edit: Array  # whether it is an edited record of a source without ids; it then inherits the decisions too
 
 
 class Identified(NamedTuple):
@@ -54,7 +55,7 @@ def one_to_one(rows: Array, vanished: Array, logits: Array, keys: Array) -> Arra
 
 
 class Registry:
-    """What the last run knew of some records. A lookup of -1 gives 0."""
+    """The rows of `merchant_registry` for some records. Each column ends with a 0, which is the value of the row -1."""
 
     def __init__(self, rows: pa.RecordBatch, records: pa.RecordBatch) -> None:
         self._rows, self._records = rows, records
@@ -66,7 +67,7 @@ class Registry:
 
     @property
     def former_merchants(self) -> Array:
-        """Each record's in the last run, or 0."""
+        """The merchant of each record in the last run, or 0."""
         return self._columns["merchant"][self._own] * ~self.is_new
 
     def lineages(self, heirs: Heirs) -> Array:
@@ -127,7 +128,7 @@ class Registry:
         return Identified(ids, registry, pa.record_batch(list(listed), ["merchant", "event", "other"]))
 
     def _claims(self, groups: Array, heirs: Heirs) -> tuple[Array, Array, Array, Array]:
-        """For each group and each id that its records had: both, the id's age, and its votes."""
+        """For each group and each former id of its records: the group, the id, its first generation, and its votes."""
         votes = np.where(self.is_new, _RETURNS, _STAYS + _IS_UNCHANGED * self._is_unchanged)
         voters = np.concatenate([self._own, find(self._rows["key"], heirs.of)])
         group = np.concatenate([groups, groups[heirs.rows]])[voters >= 0]

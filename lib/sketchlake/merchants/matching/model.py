@@ -1,6 +1,8 @@
-"""A scorer has two steps. The first weighs a pair on its own, and the second against each record's rivals.
+"""The scorer, which has two steps.
 
-Beside them it weighs whether one record is a part of the other.
+The first step scores a pair by its own features. The second step compares that score with the scores of the *rivals*,
+which are the other plausible matches of the two records. A separate model tells whether one record is a part of the
+other.
 """
 
 import hashlib
@@ -29,7 +31,8 @@ from sketchlake.merchants.matching.trees import Trees
 FORMAT = 2
 PLAUSIBLE = -4.0  # a pair with a lower first logit is dropped
 LIKELY_PART, _PLAIN_PART = 0.5, 0.95
-# Like names nearby are mostly one shop across two sources, and mostly siblings within one list.
+# Two nearby records with similar names are usually one shop if they come from two sources. Within one list they are
+# usually two shops. So each of these settings has trees of its own.
 SETTINGS = ("one list", "one list in letters", "two sources", "two sources in letters")
 # The inputs of the second step, each with the way that it may move a score.
 CONTEXT = {"logit": 1, "rival_lead_more": -1, "rival_lead_less": -1, "best_rival": -1, "one_to_one": 0}
@@ -106,7 +109,7 @@ class Model:
         if self.parts:
             rows = np.flatnonzero(may_be_a_part(features))
             scores[rows] = 1 / (1 + np.exp(-self.parts.logits(features[rows])))
-        # Of a part's plain hosts, the one that has most of its name is the nearest above it.
+        # If a part has several clear hosts, the host that shares most of its name is the one directly above it.
         plain = _PLAIN_PART + (1 - _PLAIN_PART) * of["part_in_name"]
         scores = np.where(is_plainly_a_part(features), np.fmax(scores, plain), scores)
         return np.where(of["host_has_lesser_key"] > 0, -scores, scores)
@@ -115,14 +118,14 @@ class Model:
         """SCORED, for the pairs of these keys that may be one or are likely a place and its part."""
         logits, parts = self.logits(features), self.part_scores(features)
         kept = np.flatnonzero((logits > least) | (np.abs(parts) >= LIKELY_PART))
-        features = features[kept]
+        features = features.take(kept, axis=0)
         scores = field_scores(features)
         columns = [a[kept], b[kept], logits[kept], *scores.values(), by_name(features)["distance"]]
         columns += [by_name(features)["letters"] > 0, reason_bits(features, scores), parts[kept]]
         return pa.record_batch(columns, schema=pa.schema(SCORED))
 
     def rival_logits(self, context: Array) -> Array:
-        """The second step. Within one list a rival is as likely a third copy, and having none proves nothing."""
+        """The second step. It does not apply within one list, where a rival may be a third copy of the same shop."""
         return self.second.logits(context) * context[:, TWO_SOURCES] if self.second else np.zeros(len(context))
 
     def scores(self, context: Array) -> Array:

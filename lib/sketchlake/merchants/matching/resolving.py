@@ -1,4 +1,4 @@
-"""From scored pairs and people's decisions to groups of records, their parts, and the pairs that users see."""
+"""Groups records into merchants, from the scored pairs and the decisions of people. It also finds parts of places."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,14 +24,14 @@ _WIDE, _LARGE, _WEAK = 400, 4, 0.3
 
 
 class Decided(NamedTuple):
-    """Decisions in force, on lineages. Those that are bound together have one `team`."""
+    """The decisions that are in force. A *team* is a set of lineages that people have bound together."""
 
     lineages: Array
     teams: Array
     apart: tuple[Array, Array]  # teams
 
     def team_of(self, lineages: Array) -> tuple[Array, Array]:
-        """And whether any decision concerns it."""
+        """The team of each lineage, and whether any decision is about the lineage."""
         places = find(self.lineages, lineages)
         return np.where(places >= 0, np.append(self.teams, 0)[places], lineages), places >= 0
 
@@ -63,7 +63,7 @@ class Resolver:
         return np.where(is_overruled, scores * _OVERRULED * self.match, scores)
 
     def may_match(self, pairs: pa.RecordBatch, source_a: Array, source_b: Array) -> Array:
-        """The others were kept only as a place and its part."""
+        """Which pairs may be one merchant. The other pairs were kept only because they may be a place and its part."""
         return (numbers(pairs["logit"], np.float32) > PLAUSIBLE) & ~((source_a == source_b) & self.is_unique[source_a])
 
     def resolve(
@@ -125,7 +125,7 @@ class Resolver:
         return Resolved(groups, shown, _parts(scored, groups[ends]))
 
     def _doubts(self, merges: pa.RecordBatch, scores: Array, owners: Array, groups: Array, sources: Array) -> Array:
-        """The reasons to review each merchant, on its pair that scores least."""
+        """The reasons to review each merchant. They are put on the merchant's pair with the lowest score."""
         listings, firsts = dense_ids(groups.astype(np.int64) << 6 | sources)
         doubts = np.zeros(len(groups), np.int64)
         doubts[groups[firsts[np.bincount(listings) >= _LARGE]]] |= REASON["their merchant is large"]
@@ -144,7 +144,7 @@ def _has(pairs: pa.RecordBatch, reasons: int) -> Array:
 
 
 def _is_listed_twice(pairs: pa.RecordBatch, source_a: Array, source_b: Array) -> Array:
-    """Two sources may name one branch in two ways, but one source hardly does."""
+    """Two sources may give one branch two names. Within one source, two branch names nearly always mean two shops."""
     return (source_a == source_b) & _has(pairs, REASON["branches differ"]) & ~_has(pairs, REASON["same phone"])
 
 
@@ -158,7 +158,7 @@ def _teams(decided: Decided, keys: Array, lineages: Array) -> tuple[Array, Array
 
 
 def _parts(scored: pa.RecordBatch, groups: Array) -> Parts:
-    """`groups` has a row for each side of the pairs. Of two that seem parts of each other, the likelier stays."""
+    """`groups` has a row for each side of the pairs. Between two groups, only the likelier direction is kept."""
     signed = numbers(scored["part_score"], np.float32)
     rows = np.flatnonzero((np.abs(signed) >= LIKELY_PART) & (groups[0] != groups[1]))
     parts, hosts = np.where(signed[rows] > 0, groups[:, rows], groups[::-1, rows]).astype(np.int64)

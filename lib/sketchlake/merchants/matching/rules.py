@@ -42,7 +42,7 @@ REASONS = (
     "their merchant is weakly joined",
 )
 REASON = {text: 1 << place for place, text in enumerate(REASONS)}
-# With any of these a pair needs a person, whatever it scores.
+# A pair with any of these reasons needs a review, even if its score is high.
 NOT_ONE_PLACE = sum(
     REASON[text]
     for text in (
@@ -103,7 +103,7 @@ def weighted_logits(features: Array) -> Array:
     scores = field_scores(features)
     of = by_name(features)
     is_chain, is_same_phone = _is_chain(scores), scores["phone"] > 0.4
-    # One list seldom writes one name in two ways, so there any word that only one name has counts against them.
+    # One list rarely writes a name in two ways. So within one list, a word that only one name has lowers the score.
     total_against = (of["two_sources"] == 0) * 0.15 * np.minimum(of["name_left_more"], 2)
     total = _weighted(
         (scores["name"], np.where(is_chain, 0.25, 0.55)),
@@ -116,6 +116,8 @@ def weighted_logits(features: Array) -> Array:
 def brand_logits(features: Array) -> Array:
     """What the sources' own `brand` fields add to either scorer. No labelled set has them, so these are set by hand."""
     of = by_name(features)
+    if np.isnan(of["same_brand_field"]).all():
+        return np.zeros(len(features), np.float32)
     is_same = (of["same_brand_field"] >= 0.9) & (of["name_covered_less"] < 0.9) & (of["two_sources"] > 0)
     return (1.0 * is_same - 3.0 * (of["same_brand_field"] < 0.4)).astype(np.float32)
 
@@ -160,7 +162,7 @@ def _are_siblings(of: Array) -> Array:
 
 
 def _are_told_apart(of: Array, scores: dict[str, Array]) -> Array:
-    """Within one list, by their names' words or by two precise addresses. Two lists may word one place so."""
+    """Whether one list gives them different words or different house numbers. Two lists may differ so for one place."""
     has_other_phone = ~(of["phone"] > 0)
     are_siblings = (of["inside_left_less"] > 0.3) & (of["letters"] == 0)
     is_organisation = of["host_size"] + of["part_size"] > 0  # whose offices are named after it
@@ -209,8 +211,8 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
         & (of["same_postcode"] != 1)
         & (of["other_numbers_shared"] == 0)
     )
-    is_vouched_for = (scores["address"] >= 0.9) & (of["phone"] > 0)
-    # Good coordinates are overruled only by a number of their own together with one door.
+    has_same_address_and_phone = (scores["address"] >= 0.9) & (of["phone"] > 0)
+    # Only an unshared phone number together with the same house number outweighs the coordinates.
     is_at_one_door = (of["phone"] >= 1) & (of["house_number_gap"] == 0) & (scores["address"] >= 0.8)
     # A name such as "public toilet" tells nothing, so only a short distance does.
     is_near = of["distance"] <= np.where(
@@ -240,7 +242,7 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
         "they are two parts of one place": _are_siblings(of),
         "their source tells them apart": _are_told_apart(of, scores),
         "same website": of["website"] > 0,
-        "their branches are two": ((of["sibling_branches"] > 0) | is_other_branch) & ~is_vouched_for,
+        "their branches are two": ((of["sibling_branches"] > 0) | is_other_branch) & ~has_same_address_and_phone,
     }
     return np.array([REASON[text] for text in tests], np.int32) @ np.stack(list(tests.values()))
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import LANES, bits_between, inlined, kernel
+from sketchlake.arrays.processor import LANES, bits_between, inlined, kernel, prefetch
 from sketchlake.merchants.matching.blocks import phone_key, site_key
 from sketchlake.merchants.matching.tiling import (
     Span,
@@ -34,6 +34,7 @@ _SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
 _DIRECTIONS, _ORDINALS = tuple(map(ord, "东南西北甲乙丙")), tuple(map(ord, "中总分"))
 _OWN_CONTACT, _USELESS_CONTACT = 3, 12  # records that share a number or a website
 _LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # weights
+_PAIRS_AHEAD = 3
 _MOST_DISHES = 4  # of a name, that are compared
 _CONTAINED = 0.85  # of a name's weight
 
@@ -62,6 +63,64 @@ def _span(offsets: Array, row: int, shift: int) -> Span:
 
 
 @inlined
+def _ahead(a: Array, b: Array, pair: int, steps: int) -> tuple[int, int]:
+    """A later pair. The two records of a pair may be far apart in memory, so the kernels ask for them early."""
+    later = uint64(min(pair + steps, len(a) - 1))
+    return a[later], b[later]
+
+
+@inlined
+def _prefetch_texts(offsets: Array, symbols: Array, a: Array, b: Array, pair: int) -> None:
+    for row in _ahead(a, b, pair, 2 * _PAIRS_AHEAD):
+        prefetch(offsets, row)
+    for row in _ahead(a, b, pair, _PAIRS_AHEAD):
+        prefetch(symbols, offsets[uint64(row)])
+
+
+@inlined
+def _prefetch_names(parsed: Parsed, text: Text, a: Array, b: Array, pair: int) -> None:
+    """Most names have the row of their record. For the others, a few of these loads are of no use."""
+    names = parsed.names
+    for name in _ahead(a, b, pair, 2 * _PAIRS_AHEAD):
+        prefetch(names.offsets, name)
+        prefetch(parsed.owners, name)
+        prefetch(parsed.line_offsets, name)
+        prefetch(parsed.addresses.offsets, name)
+    for name in _ahead(a, b, pair, _PAIRS_AHEAD):
+        row = parsed.owners[uint64(name)]
+        prefetch(parsed.sizes, row)
+        prefetch(parsed.sites, row)
+        prefetch(parsed.lines, parsed.line_offsets[uint64(row)])
+        for at in (names.offsets[uint64(name)], names.offsets[uint64(name + 1)] - 1):
+            prefetch(text.symbols, at)
+            prefetch(text.sounds, at)
+            prefetch(names.weights, at)
+            prefetch(names.roles, at)
+
+
+@inlined
+def _prefetch_details(parsed: Parsed, text: Text, a: Array, b: Array, pair: int) -> None:
+    names, addresses = parsed.names, parsed.addresses
+    for name in _ahead(a, b, pair, _PAIRS_AHEAD):
+        at = names.offsets[uint64(name)]
+        prefetch(names.starts, at)
+        prefetch(names.trades, at)
+        prefetch(names.is_facility, at)
+        prefetch(names.regions, name)
+        row = parsed.owners[uint64(name)]
+        prefetch(addresses.regions, row)
+        prefetch(addresses.towns, row)
+        prefetch(addresses.roads, row)
+        prefetch(addresses.numbers, row)
+        prefetch(addresses.road_spans, 2 * row)
+        prefetch(addresses.is_vague, row)
+        for at in (addresses.offsets[uint64(row)], addresses.offsets[uint64(row + 1)] - 1):
+            prefetch(text.symbols, len(names.symbols) + at)
+            prefetch(text.sounds, len(names.symbols) + at)
+            prefetch(addresses.starts, at)
+
+
+@inlined
 def _edit_similarity(symbols: Array, a: Span, b: Span, room: Room) -> float:
     """1 minus the edit distance as a share of both lengths. A substitution costs two: a deletion and an insertion."""
     lengths = a[1] - a[0] + b[1] - b[0]
@@ -72,6 +131,7 @@ def _edit_similarity(symbols: Array, a: Span, b: Span, room: Room) -> float:
 def edit_similarities(texts: Texts, a: Array, b: Array, room: Room, out: Array) -> None:
     """For pairs of texts. It is NaN if one of them is empty."""
     for pair in range(len(a)):
+        _prefetch_texts(texts.offsets, texts.symbols, a, b, pair)
         one, other = _span(texts.offsets, a[pair], 0), _span(texts.offsets, b[pair], 0)
         has_both = one[0] < one[1] and other[0] < other[1]
         out[pair] = _edit_similarity(texts.symbols, one, other, room) if has_both else np.nan
@@ -93,6 +153,7 @@ def substring_similarities(texts: Texts, a: Array, b: Array, edit: Array, out: A
 def dish_similarities(firsts: Array, dishes: Texts, a: Array, b: Array, room: Room, out: Array) -> None:
     """The edit similarity of the best pair of dishes. `firsts` tells where the dishes of each name begin."""
     for pair in range(len(a)):
+        _prefetch_texts(firsts, dishes.offsets, a, b, pair)
         best = -1.0
         for i in range(firsts[a[pair]], min(firsts[a[pair] + 1], firsts[a[pair]] + _MOST_DISHES)):
             for j in range(firsts[b[pair]], min(firsts[b[pair] + 1], firsts[b[pair]] + _MOST_DISHES)):
@@ -105,6 +166,7 @@ def dish_similarities(firsts: Array, dishes: Texts, a: Array, b: Array, room: Ro
 def screen(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: Room, passes: Array) -> None:
     """For pairs of names: whether one may be a part of the other, they have enough in common, or share a contact."""
     for pair in range(len(a)):
+        _prefetch_names(parsed, text, a, b, pair)
         rows = (parsed.owners[a[pair]], parsed.owners[b[pair]])
         passes[pair] = (
             max(parsed.sizes[rows[0]], parsed.sizes[rows[1]]) >= HOLDS_OTHERS
@@ -160,7 +222,10 @@ def compare(
     shift, address_offsets = len(parsed.names.symbols), parsed.addresses.offsets
     offsets = parsed.names.offsets
     for place in range(len(a)):
-        pair, names = out[place], (a[place], b[place])
+        _prefetch_names(parsed, text, a, b, place)
+        _prefetch_details(parsed, text, a, b, place)
+        pair = out[place]
+        names = (a[place], b[place])
         rows = (parsed.owners[names[0]], parsed.owners[names[1]])
         spans = _span(offsets, names[0], 0), _span(offsets, names[1], 0)
         longest = _tile_names(text, spans, room.credits, room.runs)
@@ -280,7 +345,7 @@ def _of_names(one: Any, other: Any, longest: int, length: int, pair: Any) -> Non
 
 @inlined
 def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> None:
-    """The host is the one that the other names, or else the larger kind of place, or else the shorter name."""
+    """The host is the record that the other one names. Otherwise it is the larger place, or the shorter name."""
     is_named = max(one.covered, one.in_address) >= _CONTAINED * one.all
     is_other_named = max(other.covered, other.in_address) >= _CONTAINED * other.all
     lead = 4 * (is_named - is_other_named) + size - other_size
@@ -295,7 +360,7 @@ def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> Non
 
 @inlined
 def _in_order(one: float, other: float) -> tuple[float, float]:
-    """The lesser and the greater. A share of nothing is NaN, and comes last."""
+    """The lesser value and the greater value. NaN counts as the greater."""
     return (other, one) if np.isnan(one) or other < one else (one, other)
 
 
@@ -349,7 +414,7 @@ def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> No
 
 @inlined
 def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float:
-    """As `_phones` does. Two pages of one host say nothing."""
+    """On the same scale as `_phones`. Two different pages of one host give NaN."""
     one, other = sites[rows[0]], sites[rows[1]]
     if not (one and other):
         return np.nan
@@ -363,7 +428,7 @@ def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float
 def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
     """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
 
-    A hotline, or a number that very many share, says nothing either way.
+    A hotline, or a number that very many records share, is ignored.
     """
     best = -np.inf
     for i in range(offsets[rows[0]], offsets[rows[0] + 1]):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.processor import compiled
@@ -39,7 +40,9 @@ class Trees:
         return Trees.of(self.rows() + other.rows())
 
     def logits(self, features: Array) -> Array:
-        return _sum_of_leaves(np.ascontiguousarray(features, np.float32), self.columns, self.thresholds, self.leaves)
+        used = np.flatnonzero(np.bincount(self.columns.ravel() // 2))
+        features = np.ascontiguousarray(features, np.float32)
+        return _sum_of_leaves(features, self.columns, self.thresholds, self.leaves, used)
 
 
 def fit_trees(
@@ -83,29 +86,35 @@ def _completed(root: dict[str, Any]) -> list[list[float]]:
 
 
 @compiled
-def _sum_of_leaves(features: Array, columns: Array, thresholds: Array, leaves: Array) -> Array:
-    """Every node is tested for a run of rows, which the processor does 8 rows at a time without a branch."""
+def _sum_of_leaves(features: Array, columns: Array, thresholds: Array, leaves: Array, used: Array) -> Array:
+    """Every node is tested for a run of rows. The processor does that for many rows at once, without a branch."""
     out = np.zeros(len(features) + _ROWS_AT_ONCE, np.float32)
     values = np.zeros((2 * features.shape[1], _ROWS_AT_ONCE), np.float32)
-    results, sums = np.empty((2 * _SPLITS + 1, _ROWS_AT_ONCE), np.float32), np.empty(_ROWS_AT_ONCE, np.float32)
+    results = np.empty((2 * _SPLITS + 1, _ROWS_AT_ONCE), np.float32)
+    sums = np.empty(_ROWS_AT_ONCE, np.float32)
     for start in range(0, len(features), _ROWS_AT_ONCE):
-        for row in range(min(_ROWS_AT_ONCE, len(features) - start)):
-            for column in range(features.shape[1]):
-                value = features[start + row, column]
-                values[2 * column, row] = -np.inf if np.isnan(value) else value
-                values[2 * column + 1, row] = np.inf if np.isnan(value) else value
+        run = features[start : start + _ROWS_AT_ONCE]
+        for feature in used:
+            low, high = uint64(2 * feature), uint64(2 * feature + 1)
+            for row in range(len(run)):
+                values[low, row] = run[row, uint64(feature)]
+            for row in range(_ROWS_AT_ONCE):
+                value = values[low, row]
+                values[low, row] = -np.inf if np.isnan(value) else value
+                values[high, row] = np.inf if np.isnan(value) else value
         sums[:] = 0
         for tree in range(len(columns)):
             for node in range(_SPLITS - 1, -1, -1):
-                column, threshold, left = columns[tree, node], thresholds[tree, node], 2 * node + 1
+                column, threshold = columns[tree, node], thresholds[tree, node]
+                left = 2 * node + 1
                 if left >= _SPLITS:
-                    low, high = leaves[tree, left - _SPLITS], leaves[tree, left + 1 - _SPLITS]
+                    if_low, if_high = leaves[tree, left - _SPLITS], leaves[tree, left + 1 - _SPLITS]
                     for row in range(_ROWS_AT_ONCE):
-                        results[node, row] = high if values[column, row] > threshold else low
+                        results[node, row] = if_high if values[column, row] > threshold else if_low
                 else:
                     for row in range(_ROWS_AT_ONCE):
-                        low, high = results[left, row], results[left + 1, row]
-                        results[node, row] = high if values[column, row] > threshold else low
+                        if_low, if_high = results[left, row], results[left + 1, row]
+                        results[node, row] = if_high if values[column, row] > threshold else if_low
             for row in range(_ROWS_AT_ONCE):
                 sums[row] += results[0, row]
         out[start : start + _ROWS_AT_ONCE] = sums

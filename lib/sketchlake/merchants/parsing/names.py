@@ -1,4 +1,4 @@
-"""A name as region, brand, dishes and branch, with a weight for each symbol by how rare its word is."""
+"""Splits a name into region, brand, dishes and branch. Each symbol gets a weight, which is higher in a rarer word."""
 
 from typing import NamedTuple
 
@@ -18,9 +18,9 @@ from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN,
 from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, prefetch_words, room_for_words
 
 REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
-LATER = 1  # extends a word's key to that of its count after a name's first word, where brands are rare
+LATER = 1  # extends a word's key, to count only its uses after the first word of a name, where brands are rare
 
-GENERIC, OWN, LISTED = range(3)  # whether a name has no brand, as a car park has none, or one, or a well-known one
+GENERIC, OWN, LISTED = range(3)  # a name has no brand (such as a car park), a brand, or a brand from the word list
 
 SYMBOL_BITS = 21
 
@@ -193,8 +193,8 @@ def _assign_roles(
             tail = end if brand >= 2 and not depth and end < len(text) and symbol != CLOSE else tail
         elif depth or is_past_break:
             is_city = kinds.SHORT_REGION <= kind <= kinds.FULL_REGION and code_of(lexicon, slot) % 100 == 0
-            is_idle = kind == kinds.NOISE or (is_city and not is_road_name(text, end)) or (symbol == _SHOP)
-            role = DROPPED if is_idle else BRANCH
+            is_ignored = kind == kinds.NOISE or (is_city and not is_road_name(text, end)) or (symbol == _SHOP)
+            role = DROPPED if is_ignored else BRANCH
         else:
             role = _role_in_main(text, start, end, kind, brand, has_dish, common)
             region = code_of(lexicon, slot) if role == REGION else region
@@ -207,7 +207,7 @@ def _assign_roles(
         roles[start:end] = role
         start = end
     _find_bare_branch(text, tail, words, lexicon, roles)
-    if not brand:  # it is never empty: the rest stands in
+    if not brand:  # The brand is never empty, so the other words take its role.
         for place in range(len(text)):
             is_rest = roles[place] in (REGION, DISH) or (roles[place] == NOISE and not main)
             roles[place] = BRAND if is_rest else roles[place]
@@ -241,8 +241,8 @@ def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, role
             start = words.ends[start]
         if start == last or kind_of(lexicon, words.slots[start]) != kinds.DISH:
             for place in range(tail, last + 1):
-                is_idle = roles[place] == DROPPED or roles[place] == NOISE or (place == start == last)
-                roles[place] = DROPPED if is_idle else BRANCH
+                is_ignored = roles[place] == DROPPED or roles[place] == NOISE or (place == start == last)
+                roles[place] = DROPPED if is_ignored else BRANCH
 
 
 @inlined

@@ -1,4 +1,8 @@
-"""The numbers in a phone field. `phonenumbers` is asked once for each kind, as a call takes 30 microseconds."""
+"""Finds the numbers in a phone field.
+
+A call of `phonenumbers` takes 30 microseconds. So it is asked only once for all numbers that have the same length and
+the same first digits.
+"""
 
 import functools
 import re
@@ -41,7 +45,7 @@ class _Shape(NamedTuple):
 
 @functools.lru_cache(1 << 17)
 def _shape(head: str, length: int, country: str) -> _Shape | None:
-    """Of the valid numbers that begin so. Their last seven digits decide nothing."""
+    """The shape of the numbers with this head and length, or None if invalid. The last 7 digits do not matter."""
     try:
         number = phonenumbers.parse((head + "2345678")[:length], country)
     except phonenumbers.NumberParseException:
