@@ -161,7 +161,9 @@ def _brute_force(sets: _Sets, repeated: _Sets, criterion: Criterion, out: Array)
         for token in own:
             marks[token] = 1
         for b in range(a + 1, len(sets.bounds)):
-            found = _record(sets, a, b, _marked(repeated, b, marks), criterion, out, found)
+            shared = _marked(repeated, b, marks)
+            if shared:
+                found = _record(sets, a, b, shared, criterion, out, found)
         for token in own:
             marks[token] = 0
     return found

@@ -162,7 +162,7 @@ class ThresholdJoin:
             entries = buckets.entries_of(batch, rows, hashes)
             return ENTRIES.by("bucket", parts, entries)
 
-        return lambda parts: signatures.map(SIGNATURES, functools.partial(send, parts), 1 << 15)
+        return lambda parts: signatures.map(SIGNATURES, functools.partial(send, parts), 1 << 14)
 
     def _find_candidates(self, entries: Callable[[int], Messages], size: int) -> Messages:
         parts = max(self.parts, -(-size // _PART_ENTRIES))

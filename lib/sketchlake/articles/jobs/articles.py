@@ -12,6 +12,7 @@ from sketchlake.articles.comparison import Comparison
 from sketchlake.articles.identity import Identity
 from sketchlake.articles.jobs import by_words, duplicates, signing
 from sketchlake.articles.jobs.anchors import shared_anchors
+from sketchlake.articles.jobs.common_shingles import common_shingles
 from sketchlake.articles.jobs.excerpts import EXCERPTS, article_excerpts
 from sketchlake.articles.jobs.furniture import find_furniture
 from sketchlake.articles.jobs.groups import GROUPS, PLACED, article_groups
@@ -70,7 +71,7 @@ def articles(run: Run, full: bool = False) -> dict[str, int]:
         inventory = Inventory.of(engine, source)
     if settings.max_share < 1:
         with run.step("common", "Finding common shingles"):
-            comparison = Comparison(settings, signing.common_shingles(corpus, comparison, settings.max_share))
+            comparison = Comparison(settings, common_shingles(corpus, comparison, settings.max_share))
         log.info("Leaving out %d common shingle(s).", len(comparison.common))
     identity = Identity.of(settings, comparison, inventory.digest())
     return _Job(run, corpus, comparison, identity, None if full else PreviousRun.of(run, identity, inventory)).perform()
