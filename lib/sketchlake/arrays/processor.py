@@ -40,7 +40,8 @@ def prefetch(_context: Any, array: Any, place: Any) -> Any:
     """Start to load an item that will be needed soon. A place outside the array does no harm."""
 
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        byte = ir.IntType(8).as_pointer()
+        flag = ir.IntType(32)
         address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
         function = builder.module.declare_intrinsic(
             "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])

@@ -189,7 +189,8 @@ def _window(config: Config, days: DayRange, store: SketchStore | None) -> Window
 
 
 def open_visits(config: Config, days: DayRange) -> tuple[Source, EventParser]:
-    settings, events = required(config.recommend, "recommend"), required(config.events, "events")
+    settings = required(config.recommend, "recommend")
+    events = required(config.events, "events")
     if settings.rule and settings.rule not in events.segments:
         raise UserError(
             f"recommend.rule: there is no rule {settings.rule!r}. {suggestion(settings.rule, events.segments)}"
@@ -202,7 +203,8 @@ def open_visits(config: Config, days: DayRange) -> tuple[Source, EventParser]:
 
 def open_features(config: Config, days: DayRange) -> tuple[Source, EventParser]:
     """For `cluster`: its `features`, or else every dimension."""
-    names, events = required(config.cluster, "cluster").features, required(config.events, "events")
+    names = required(config.cluster, "cluster").features
+    events = required(config.events, "events")
     named = definitions.named_definitions(names, definitions.configured(config)) if names else set(events.dimensions)
     if not named:
         raise UserError("cluster: there is nothing to cluster by. Give [events] some `dimensions`.")

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 # With at most this many senders, each receiver reads its messages directly from their files. This saves two copies
 # through the JVM, but the number of reads is senders times receivers. With more senders, Spark shuffles.
-_DIRECT_SENDERS_KEY, _DIRECT_SENDERS = "spark.sketchlake.directSenders", 64
+_DIRECT_SENDERS_KEY = "spark.sketchlake.directSenders"
+_DIRECT_SENDERS = 64
 
 # A row is a whole message, and Spark 3.5 cannot limit a batch by its bytes.
 _SHUFFLING = {"spark.sql.execution.arrow.maxRecordsPerBatch": "32"}

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 OWN_WORKERS = "SKETCHLAKE_OWN_WORKERS"  # It is set if the Spark session was started only for our jobs.
 
 # A long task removes more repeated keys before a shuffle.
-_LEAST_TASK_BYTES, _MOST_TASK_BYTES = 8 << 20, 2 << 30
+_LEAST_TASK_BYTES = 8 << 20
+_MOST_TASK_BYTES = 2 << 30
 
 
 class _Sized(Protocol):

@@ -22,7 +22,8 @@ _LONGEST_RECORD = 128 << 20
 _QUOTE, _BACKSLASH, _NEWLINE, _SPACE, _COMMA, _COLON, _POINT, _MINUS, _PLUS, _ZERO, _NINE = b'"\\\n ,:.-+09'
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _SMALL_E, _LARGE_E = b"{}[]eE"
 _BOM_BYTES = tuple("\ufeff".encode())
-_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_ONES = np.uint64(0x0101010101010101)
+_HIGH_BITS = np.uint64(0x8080808080808080)
 
 
 class Records(NamedTuple):
@@ -93,7 +94,8 @@ def _bounds(data: Array, by_line: bool, is_last: bool) -> tuple[Array, Array, in
         if byte == _OPEN:
             end, quoted_after = _object_end(data, at, by_line, quotes, quoted)
         else:
-            end, quoted_after = _damage_end(data, at, by_line, True), quoted
+            end = _damage_end(data, at, by_line, True)
+            quoted_after = quoted
         if end >= len(data) and not is_last:
             break
         bounds[count] = at

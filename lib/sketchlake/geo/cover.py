@@ -55,7 +55,10 @@ def box_cells(lat: Array, lon: Array, radius: Array | float) -> Cells:
     east = np.where(has_pole, 2**LEVELS - 1, east + 1)
     # Choose the smallest cells that are at least as wide and as high as the circle.
     shift = np.minimum(np.frexp(np.maximum(east - west, north - south))[1], LEVELS - 1).astype(np.int64)
-    west, east, south, north = west >> shift, east >> shift, south >> shift, north >> shift
+    west = west >> shift
+    east = east >> shift
+    south = south >> shift
+    north = north >> shift
     owner, corner = np.nonzero((west[:, None] + _ACROSS <= east[:, None]) & (south[:, None] + _UP <= north[:, None]))
     level = LEVELS - shift[owner]
     return Cells(owner, west[owner] + _ACROSS[corner] & (1 << level) - 1, south[owner] + _UP[corner], level)

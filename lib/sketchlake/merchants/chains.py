@@ -54,7 +54,9 @@ def _contents(names: Names) -> Array:
             has_branch |= names.roles[at] == BRANCH
             has_facility |= names.is_facility[at] & (names.roles[at] != BRANCH)
             has_ideographs |= names.symbols[at] > _FIRST_IDEOGRAPH
-        found[0, row], found[1, row], found[2, row] = has_branch, has_facility, has_ideographs
+        found[0, row] = has_branch
+        found[1, row] = has_facility
+        found[2, row] = has_ideographs
     return found
 
 
@@ -115,7 +117,8 @@ def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
 def _brand_names(chains: Array, merchants: pa.RecordBatch) -> pa.Array:
     """The name of each merchant's chain: the most common given brand, or else the most common name without a branch."""
     texts = pc.coalesce(merchants["brand"], pc.replace_substring_regex(merchants["name"], _AFTER_BRAND, ""))
-    keys, lengths = hash_texts(texts), numbers(pc.utf8_length(texts))
+    keys = hash_texts(texts)
+    lengths = numbers(pc.utf8_length(texts))
     spellings = dense_ids(scramble(chains) + keys)[0]
     is_guessed = as_mask(merchants["brand"].is_null())
     best = best_of_each(chains, is_guessed, lengths == 0, -np.bincount(spellings)[spellings], lengths, keys)

@@ -67,7 +67,9 @@ class InForce:
             self._apply(decision)
 
     def _apply(self, decision: Decision) -> None:
-        a, b, self.last = decision.lineage_a, decision.lineage_b, decision.sequence
+        a = decision.lineage_a
+        b = decision.lineage_b
+        self.last = decision.sequence
         if decision.action == "undo":
             for held, key in ((self._of[a], b), (self._of[b], a)):
                 held.pop(key, None)
@@ -157,7 +159,9 @@ def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
 
     with locked(warehouse, "people", quietly=True):
         table = migrated_table(warehouse, MERCHANT_DECISIONS)
-        standing, added, problems = _in_force(table), list[Decision](), []
+        standing = _in_force(table)
+        added = list[Decision]()
+        problems = []
         for decision in decisions:
             try:
                 added += filter(None, [standing.add(decision)])

@@ -64,7 +64,8 @@ class RecordReader:
 
     def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
         """The usable rows as READ. The summary of the account counts the coordinates that could not be used."""
-        config, rows = self.config, len(batch.columns[self.config.name[0]])
+        config = self.config
+        rows = len(batch.columns[self.config.name[0]])
         fields = _names([text_of(batch.columns[column], rows) for column in config.name])
         fields |= {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in CONFIGURED}
         if config.postcode:  # a spreadsheet may have made a number of it
@@ -150,7 +151,8 @@ def _names(columns: list[pa.Array]) -> dict[str, pa.Array]:
 
 
 def _by_name(named: dict[str, pa.Array], rows: int) -> pa.Array:
-    names, columns = list(named), named.values()
+    names = list(named)
+    columns = named.values()
     order = np.arange(len(names) * rows).reshape(len(names), rows).T.ravel()
     keys = pa.array(names, pa.string()).take(order // max(rows, 1))
     items = pa.concat_arrays([pa.array([], pa.string()), *columns]).take(order)

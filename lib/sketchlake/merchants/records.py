@@ -62,7 +62,8 @@ def edits(before: pa.RecordBatch, now: pa.RecordBatch) -> Edits:
         offsets, lines = unlist(rows["lines"])
         return owners(offsets), blocks.phone_keys(lines) + owners(offsets)
 
-    metres, both = sphere.distance(*degrees(before), *degrees(now)), numbers(before["fields"]) & numbers(now["fields"])
+    metres = sphere.distance(*degrees(before), *degrees(now))
+    both = numbers(before["fields"]) & numbers(now["fields"])
     has_address, (rows, keys) = both & blocks.HAS_ADDRESS > 0, lines(now)
     is_same_address = has_address & (overlap("address_1") > 0.7)
     is_elsewhere = np.where(np.isnan(metres), has_address | (both & blocks.HAS_PHONE > 0), metres > _ELSEWHERE)

@@ -37,9 +37,11 @@ _CHARACTERS = (
     "清润甜蜜暖爱心缘情思忆梦恋朋友邻乡村田野渔牧川湘粤徽鲁闽滇黔蜀楚秦晋唐汉胖憨巧妙奇趣萌豆米果叶花木石火水风飞翔腾跃鸿鹏宏伟"
 )
 _ROADS_ENDS = ["路", "路", "路", "街", "大道", "东路", "西路", "南路", "北路"]
-_MALL_ENDS, _DECORATIONS = ["广场", "大厦", "购物中心", "商城"], ["正宗", "特色", "秘制", "精品"]
+_MALL_ENDS = ["广场", "大厦", "购物中心", "商城"]
+_DECORATIONS = ["正宗", "特色", "秘制", "精品"]
 _NAMESAKES = [("兰州", "拉面"), ("沙县", "小吃"), ("东北", "饺子"), ("重庆", "小面"), ("大众", "快餐")]
-_SHOPS_A_ROAD, _METRE = 80, 1 / 111_000
+_SHOPS_A_ROAD = 80
+_METRE = 1 / 111_000
 
 
 class _Road(NamedTuple):
@@ -92,7 +94,8 @@ _SCHEMA = pa.schema(
 
 class _Maker:
     def __init__(self, source: random.Random, shops: int) -> None:
-        self.random, self.shops = source, shops
+        self.random = source
+        self.shops = shops
         listed = word_list("dishes")
         self._dishes = [word for word in listed[listed.index("火锅") : listed.index("餐厅")] if "一" not in word]
         self._dish_odds = list(
@@ -109,7 +112,8 @@ class _Maker:
         return "".join(self.random.choices(_CHARACTERS, k=length))
 
     def _brand(self, has_hotline: bool = False) -> _Brand:
-        surname, style = self.random.choice(_SURNAMES), self.random.random()
+        surname = self.random.choice(_SURNAMES)
+        style = self.random.random()
         name = (
             self.random.choice([f"{surname}记", f"老{surname}", f"{surname}家"])
             if style < 0.12
@@ -123,12 +127,14 @@ class _Maker:
         city = pick.choices(CITIES, [1 / rank for rank in range(1, len(CITIES) + 1)])[0]
         spread = (300 + 9 * self.shops**0.5) * _METRE * pick.choice([0.3, 1, 1])
         north, east = (pick.gauss(0, 2.5) * _METRE for _ in range(2))
-        name, mall = self._word(2) + pick.choice(_ROADS_ENDS), self._word(2) + pick.choice(_MALL_ENDS)
+        name = self._word(2) + pick.choice(_ROADS_ENDS)
+        mall = self._word(2) + pick.choice(_MALL_ENDS)
         return _Road(city, name, mall, pick.gauss(city[3], spread), pick.gauss(city[4], spread), north, east)
 
     def shop(self) -> _Shop:
         pick = self.random
-        is_chain, road = pick.random() < 0.33, pick.choice(self._roads)
+        is_chain = pick.random() < 0.33
+        road = pick.choice(self._roads)
         brand = pick.choices(self._chains, cum_weights=self._chain_odds)[0] if is_chain else self._brand()
         if not is_chain and pick.random() < 0.06:  # unrelated shops of one name
             brand = self._namesakes[int(len(self._namesakes) * pick.random() ** 2)]
@@ -140,10 +146,13 @@ class _Maker:
         return _Shop(brand, is_chain, road, 88 if is_in_mall else pick.randint(1, 400), unit, phones)
 
     def record(self, shop: _Shop, platform: str) -> dict[str, Any]:
-        pick, road, luck = self.random, shop.road, self.random.random()
+        pick = self.random
+        road = shop.road
+        luck = self.random.random()
         error = 3000 if luck < 0.004 else 500 if luck < 0.015 else 80 if luck < 0.15 else 15
         lat, lon = road.lat + shop.number * road.north, road.lon + shop.number * road.east
-        is_located, phone = pick.random() > 0.04, self._phone(shop)
+        is_located = pick.random() > 0.04
+        phone = self._phone(shop)
         return {
             "name": self._name(shop, platform),
             "address": self._address(shop, platform) if pick.random() > 0.05 or not is_located else None,
@@ -154,7 +163,9 @@ class _Maker:
         }
 
     def _name(self, shop: _Shop, platform: str) -> str:
-        pick, brand, luck = self.random, shop.brand.name, self.random.random()
+        pick = self.random
+        brand = shop.brand.name
+        luck = self.random.random()
         dishes = shop.brand.dishes
         if luck < 0.03:
             brand = brand[:-1] + self._word(1) if len(brand) > 2 else brand
@@ -170,9 +181,11 @@ class _Maker:
         return self._traditional(name) if pick.random() < 0.02 else name
 
     def _address(self, shop: _Shop, platform: str) -> str:
-        pick, road = self.random, shop.road
+        pick = self.random
+        road = shop.road
         regions = pick.choice(["", road.city[1], road.city[0] + road.city[1] if platform == PLATFORMS[1] else ""])
-        street, luck = f"{road.name}{shop.number}号", pick.random()
+        street = f"{road.name}{shop.number}号"
+        luck = pick.random()
         if shop.unit:
             return (
                 regions

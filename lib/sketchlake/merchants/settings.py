@@ -39,7 +39,8 @@ class Settings:
 
     @classmethod
     def of(cls, config: Config) -> "Settings":
-        section, path = required(config.merchants, "merchants"), own_model_path(config)
+        section = required(config.merchants, "merchants")
+        path = own_model_path(config)
         if section.scorer == "rules":
             return cls(section, Model())
         if storage.exists(path):

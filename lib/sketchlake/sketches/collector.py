@@ -175,16 +175,20 @@ class DayCollector:
             self._pending = [_grown(array[: self._pending_count], capacity) for array in self._pending]
 
     def _fold_pending(self) -> None:
-        samples, segments = self._samples, self._segments[: self._count]
+        samples = self._samples
+        segments = self._segments[: self._count]
         pending = [array[: self._pending_count] for array in self._pending]
         total = len(samples.hashes) + self._pending_count
-        hashes, ranks = np.empty(total, np.uint64), np.empty(total, np.uint8)
+        hashes = np.empty(total, np.uint64)
+        ranks = np.empty(total, np.uint8)
         offsets = _group(samples.offsets, samples.hashes, samples.ranks, *pending, self._count, hashes, ranks)
-        bounds, register_rows = segments[:, _BOUND].copy(), segments[:, _REGISTER_ROW].astype(np.int64)
+        bounds = segments[:, _BOUND].copy()
+        register_rows = segments[:, _REGISTER_ROW].astype(np.int64)
         self._samples = Samples(offsets, hashes, ranks, bounds, register_rows, samples.registers)
         cutoff = day_cutoff(self.gauge, self._sizes.day_sample)
         self._samples.compact(np.full(self._count, cutoff, np.uint64), self._sizes.segment_sample)
-        segments[:, _BOUND], segments[:, _REGISTER_ROW] = bounds, register_rows
+        segments[:, _BOUND] = bounds
+        segments[:, _REGISTER_ROW] = register_rows
         self._pending_count = 0
 
 
@@ -232,7 +236,9 @@ def _find_segments(
             low, high = murmur(text, offsets[code], offsets[code + 1], seed)
             slot = _probe(keys, slots, low, high)
             if slots[slot] < 0:
-                slots[slot], keys[count, 0], keys[count, 1] = count, low, high
+                slots[slot] = count
+                keys[count, 0] = low
+                keys[count, 1] = high
                 new_codes[count - known] = code
                 count += 1
             segments[i] = slots[slot]
@@ -258,19 +264,24 @@ def _observe(
     Every event is written to the queue, and the queue advances only for a wanted one. An `if` would be slower, because
     the processor cannot predict it.
     """
-    mask, at = uint64(registers.shape[1] - 1), uint64(pending)
+    mask = uint64(registers.shape[1] - 1)
+    at = uint64(pending)
     for i in range(len(segments)):
         if i + _AHEAD < len(segments):  # The registers of all segments together are larger than the processor's cache.
             later_row = table[uint64(max(segments[i + _AHEAD], 0)), _REGISTER_ROW]
             prefetch(registers, int64(later_row * (mask + uint64(1)) + (hashes[i + _AHEAD] & mask)))
         if segments[i] < 0:
             continue
-        segment, word, rank = uint64(segments[i]), hashes[i], ranks[i]
+        segment = uint64(segments[i])
+        word = hashes[i]
+        rank = ranks[i]
         table[segment, _EVENTS] += uint64(1)
         table[segment, _HASH_SUM] += word
         row = table[segment, _REGISTER_ROW]
         registers[row, word & mask] = max(registers[row, word & mask], rank)
-        pending_segments[at], pending_hashes[at], pending_ranks[at] = segment, word, rank
+        pending_segments[at] = segment
+        pending_hashes[at] = word
+        pending_ranks[at] = rank
         at += uint64(word >> uint64(1) < table[segment, _BOUND])
     return int64(at)
 
@@ -298,11 +309,13 @@ def _group(
     for segment in range(len(kept_offsets) - 1):
         at = ends[segment]
         for i in range(uint64(kept_offsets[segment]), uint64(kept_offsets[segment + 1])):
-            hashes[at], ranks[at] = kept_hashes[i], kept_ranks[i]
+            hashes[at] = kept_hashes[i]
+            ranks[at] = kept_ranks[i]
             at += uint64(1)
         ends[segment] = at
     for i in range(len(pending_segments)):
         at = ends[uint64(pending_segments[i])]
-        hashes[at], ranks[at] = pending_hashes[i], pending_ranks[i]
+        hashes[at] = pending_hashes[i]
+        ranks[at] = pending_ranks[i]
         ends[uint64(pending_segments[i])] = at + uint64(1)
     return offsets

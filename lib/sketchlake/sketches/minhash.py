@@ -106,7 +106,8 @@ def merge_stored(signatures: pa.Array, segments: Array, count: int) -> Array:
     """Merge the stored daily signatures into one row of bins for each of `count` segments. Empty bins are zero."""
     offsets, data = unpack(signatures)
     filled = np.diff(offsets) // 5
-    rows, places = owners(offsets_of(filled)), positions(filled)
+    rows = owners(offsets_of(filled))
+    places = positions(filled)
     value_starts = offsets[rows] + filled[rows] + 4 * places
     # Positive floats have the same order as their bits have as integers.
     values = np.stack([data[value_starts + byte] for byte in range(4)], axis=1).view(np.uint32).ravel()

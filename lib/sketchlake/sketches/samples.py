@@ -82,14 +82,16 @@ class Samples:
             for segment in outgrown.tolist():
                 self.fill_registers(segment, slice(self.offsets[segment], self.offsets[segment + 1]))
         _trim(self.offsets, self.hashes, self.ranks, self.bounds, cutoffs, segment_sample)
-        self.hashes, self.ranks = self.hashes[: self.offsets[-1]], self.ranks[: self.offsets[-1]]
+        self.hashes = self.hashes[: self.offsets[-1]]
+        self.ranks = self.ranks[: self.offsets[-1]]
 
     def fill_registers(self, segment: int, entries: slice) -> None:
         update_registers(self.registers[self.register_rows[segment]], self.hashes[entries], self.ranks[entries])
 
     def partial_columns(self, start: int, stop: int) -> list[pa.Array]:
         """The last four columns of PARTIAL_SCHEMA for a run of segments."""
-        offsets, rows = self.offsets[start : stop + 1], self.register_rows[start:stop]
+        offsets = self.offsets[start : stop + 1]
+        rows = self.register_rows[start:stop]
         register_offsets = offsets_of((rows > 0) * self.registers.shape[1])
         return [
             pa.array(self.bounds[start:stop].view(np.int64)),
@@ -101,7 +103,8 @@ class Samples:
 
 def unite_samples(offsets: Array, theta_hashes: Array, bounds: Array) -> tuple[Array, Array]:
     """Each list's distinct hashes under its bound, in order, and their offsets."""
-    offsets, hashes = offsets.copy(), theta_hashes.view(np.uint64) << np.uint64(1)
+    offsets = offsets.copy()
+    hashes = theta_hashes.view(np.uint64) << np.uint64(1)
     _sort_unique(offsets, hashes, np.zeros(len(hashes), np.uint8), bounds.astype(np.uint64))
     return offsets, (hashes[: offsets[-1]] >> np.uint64(1)).view(np.int64)
 
@@ -113,11 +116,13 @@ def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> 
     Hashes are uniform, so one pass of bucket sort leaves them nearly sorted, and an insertion sort finishes.
     """
     longest = np.diff(offsets).max() if len(bounds) else 0
-    spread_hashes, spread_ranks = np.empty(longest, np.uint64), np.empty(longest, np.uint8)
+    spread_hashes = np.empty(longest, np.uint64)
+    spread_ranks = np.empty(longest, np.uint8)
     bucket_starts = np.empty(longest + 2, np.uint32)
     start = written = 0
     for segment in range(len(bounds)):
-        end, bound = offsets[segment + 1], bounds[segment]
+        end = offsets[segment + 1]
+        bound = bounds[segment]
         scale = (end - start) / np.float64(bound)
         bucket_starts[: end - start + 2] = 0
         for i in range(uint64(start), uint64(end)):
@@ -130,11 +135,13 @@ def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> 
             if hashes[i] >> uint64(1) < bound:
                 bucket = uint64(np.int64(hashes[i] >> uint64(1)) * scale)
                 at = bucket_starts[bucket]
-                spread_hashes[at], spread_ranks[at] = hashes[i], ranks[i]
+                spread_hashes[at] = hashes[i]
+                spread_ranks[at] = ranks[i]
                 bucket_starts[bucket] = at + 1
         first = written
         for i in range(count):
-            word, at = spread_hashes[i], written
+            word = spread_hashes[i]
+            at = written
             while at > first and hashes[uint64(at - 1)] >> uint64(1) > word >> uint64(1):
                 at -= 1
             if at > first and hashes[uint64(at - 1)] >> uint64(1) == word >> uint64(1):
@@ -142,9 +149,11 @@ def _sort_unique(offsets: Array, hashes: Array, ranks: Array, bounds: Array) -> 
             for later in range(written, at, -1):
                 hashes[uint64(later)] = hashes[uint64(later - 1)]
                 ranks[uint64(later)] = ranks[uint64(later - 1)]
-            hashes[uint64(at)], ranks[uint64(at)] = word, spread_ranks[i]
+            hashes[uint64(at)] = word
+            ranks[uint64(at)] = spread_ranks[i]
             written += 1
-        start, offsets[segment + 1] = end, written
+        start = end
+        offsets[segment + 1] = written
 
 
 @compiled
@@ -158,6 +167,8 @@ def _trim(offsets: Array, hashes: Array, ranks: Array, bounds: Array, cutoffs: A
         for i in range(uint64(start), uint64(end)):
             if hashes[i] >> uint64(1) >= bounds[segment]:
                 break
-            hashes[uint64(written)], ranks[uint64(written)] = hashes[i], ranks[i]
+            hashes[uint64(written)] = hashes[i]
+            ranks[uint64(written)] = ranks[i]
             written += 1
-        start, offsets[segment + 1] = end, written
+        start = end
+        offsets[segment + 1] = written

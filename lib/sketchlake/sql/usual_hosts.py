@@ -12,7 +12,10 @@ import pyarrow as pa
 from sketchlake.arrays.buffers import Array, unpack
 from sketchlake.arrays.processor import compiled, kernel
 
-_LETTER, _DIGIT, _HEX, _IN_PATH = 1, 2, 4, 8
+_LETTER = 1
+_DIGIT = 2
+_HEX = 4
+_IN_PATH = 8
 _SLASH, _COLON, _POINT, _HYPHEN, _PERCENT, _HASH, _QUESTION_MARK = b"/:.-%#?"
 
 

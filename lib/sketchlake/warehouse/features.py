@@ -28,7 +28,8 @@ _COLUMN_RULES = (b"delta.invariants", b"delta.generationExpression", b"delta.ide
 
 
 def check_readable(location: str, table: DeltaTable, contract: Contract) -> None:
-    metadata, protocol = table.metadata(), table.protocol()
+    metadata = table.metadata()
+    protocol = table.protocol()
     stored_format = metadata.configuration.get(FORMAT_PROPERTY)
     if stored_format is None:
         raise UserError(f"{location} is not one of sketchlake's tables. Choose another `warehouse`.")

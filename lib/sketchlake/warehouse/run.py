@@ -177,7 +177,8 @@ class Run:
         self._rejects = Rejects(self.job, self.id, rows[REJECTED], is_unread, self.redactor)
 
     def _store_rejects(self, run_failed: bool) -> None:
-        rejects, self._rejects = self._rejects, None
+        rejects = self._rejects
+        self._rejects = None
         if rejects is None or (run_failed and rejects.rows.is_empty and not self.base(REJECTS)):
             return
         self.lock()

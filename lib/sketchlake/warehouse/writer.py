@@ -151,7 +151,9 @@ def _statistics(footer: pq.FileMetaData, names: list[str]) -> dict[str, Any]:
 
     Readers never skip a file by a column that is left out.
     """
-    least, most, nulls = {}, {}, {}
+    least = {}
+    most = {}
+    nulls = {}
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     for place in range(footer.num_columns):
         name = footer.schema.column(place).path

@@ -121,7 +121,8 @@ class _Update:
         self._events = SampledEvents(run, self._stored, self._definitions)
 
     def apply(self, partials: Messages, days: DayRange, found_date_order: str | None) -> Outcome:
-        outcome, stored_days = self._outcome, set(self._stored.days(days))
+        outcome = self._outcome
+        stored_days = set(self._stored.days(days))
         self._refuse_collapsed_rebuild()
         outcome.unchanged = [day for day in sorted(stored_days & self._found.keys()) if self._is_unchanged(day)]
         candidates = {day: self._described(day) for day in sorted(self._found.keys() - outcome.unchanged)}
@@ -196,7 +197,8 @@ class _Update:
 
     def _extend(self, versions: Versions, losing: set[date]) -> Files:
         """Add the log's late events to those days, if it has any."""
-        outcome, files = self._outcome, Files()
+        outcome = self._outcome
+        files = Files()
         extensible = {
             day for day in losing & self._found.keys() if self._parser.config.time and self._has_same_users(day)
         }
@@ -239,7 +241,8 @@ class _Update:
 
         It keeps the rows of each day's old version too, so it stays right if the run dies between the two commits.
         """
-        run, outcome = self._run, self._outcome
+        run = self._run
+        outcome = self._outcome
         if not (self._found or self._store or outcome.replaced):
             return
         properties = table_settings.properties_for(run.config, self._store, found_date_order)
@@ -257,7 +260,8 @@ class _Update:
 
     def _input_rows(self, day: date) -> list[dict[str, object]]:
         """The day's new rows of `sketch_inputs`, or none if the stored rows are still right."""
-        outcome, before = self._outcome, self._counted.of_day(day)
+        outcome = self._outcome
+        before = self._counted.of_day(day)
         contents = self._found[day].contents().items()
         now = sorted(CountedFile(self._counted.name_of(location), content) for location, content in contents)
         versions = {self._stored.day(day).fingerprint: before} if before else {}

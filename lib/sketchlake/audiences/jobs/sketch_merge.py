@@ -39,7 +39,8 @@ def write_days(
     cutoffs = {day_number(day): day_cutoff(found[day].gauge, sizes.day_sample) for day in days}
     weights = np.array([found[day].partial_bytes for day in days])
     task_bytes = min(max(weights.sum() / partials.engine.cores, _LEAST_TASK_BYTES), _FILE_BYTES)
-    first_tasks, files = (offsets_of(weights)[:-1] // task_bytes).astype(int), np.ceil(weights / task_bytes).astype(int)
+    first_tasks = (offsets_of(weights)[:-1] // task_bytes).astype(int)
+    files = np.ceil(weights / task_bytes).astype(int)
     tasks = int((first_tasks + files).max())
 
     def merge(inbox: Inbox) -> Outbox:

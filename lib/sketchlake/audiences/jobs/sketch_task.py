@@ -21,7 +21,8 @@ from sketchlake.sources.source import Batch
 
 MEMORY_BUDGET = 512 << 20
 # Most logs are roughly in time order. So a large day that has had no event for so many rows is sent on.
-_IDLE_ROWS, _IDLE_BYTES = 1_000_000, 4 << 20
+_IDLE_ROWS = 1_000_000
+_IDLE_BYTES = 4 << 20
 
 PARTIALS = Channel.of("partials", PARTIAL_SCHEMA)
 PARTIAL_EVENTS = Channel.of("partial events", PARTIAL_EVENTS_SCHEMA)
@@ -96,7 +97,8 @@ def collect_partials(
             summaries[day].events_by_file[batch.file] += len(rows)
             summaries[day].hash_sums_by_file[batch.file] += int(hashes.sum())
             summaries[day].events += len(rows)
-            last_seen[day], held[day] = position, collectors[day].nbytes
+            last_seen[day] = position
+            held[day] = collectors[day].nbytes
         for day in [day for day in held if position - last_seen[day] > _IDLE_ROWS and held[day] > _IDLE_BYTES]:
             yield from flush(day)
         while sum(held.values()) > budget:

@@ -46,7 +46,8 @@ def found(resolved: Resolved, question: Question, members: Sample, panel: Panel,
     rows = [row for row in np.argsort(-jaccard, kind="stable")[: limit + 1].tolist() if both[row]]
     overlaps = []
     for row in [row for row in rows if panel.segments[row] != question.expression][:limit]:
-        shared, own = int(both[row]), int(in_each[row])
+        shared = int(both[row])
+        own = int(in_each[row])
         count = resolved.rounded(estimate.from_sample(shared, theta).widened(panel.missed_events(row)))
         overlaps.append(
             Overlap(

@@ -65,10 +65,14 @@ def _is_surely_one_shop(features: Array) -> Array:
 
 
 def check(settings: Settings, totals: Counter[str]) -> None:
-    names, sources, remedies = settings.sources, list(settings.section.sources.values()), []
+    names = settings.sources
+    sources = list(settings.section.sources.values())
+    remedies = []
     for key, pairs in totals.most_common():
         if key.startswith("datum ") and len(parts := key.split()) == 4:
-            first, second, datum = int(parts[1]), int(parts[2]), parts[3]
+            first = int(parts[1])
+            second = int(parts[2])
+            datum = parts[3]
             if pairs >= LEAST_PAIRS and pairs > 2 * totals[f"datum {first} {second} {sources[first].datum}"]:
                 remedies.append((pairs, first, second, datum))
     if remedies:

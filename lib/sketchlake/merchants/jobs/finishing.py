@@ -135,7 +135,9 @@ class Finishing:
         is_a_gone: Array,
     ) -> Heirs:
         """The new records that match a closed record. Each of the pairs has exactly one closed record."""
-        a, b, logits = numbers(pairs["a"]), numbers(pairs["b"]), numbers(pairs["logit"], np.float32)
+        a = numbers(pairs["a"])
+        b = numbers(pairs["b"])
+        logits = numbers(pairs["logit"], np.float32)
         gone = np.where(is_a_gone, a, b)
         rows = find(records["key"], np.where(is_a_gone, b, a))
         source = self.settings.source_numbers(records["source"].take(rows))

@@ -41,7 +41,8 @@ Rows = list[dict[str, Any]]
 
 MOST_RECORDS = 200_000_000
 # Small parts stay in the processor's cache. But the messages grow with the square of the number of parts.
-_LEAST_PART_BYTES, _MOST_PART_BYTES = 12 << 20, 48 << 20
+_LEAST_PART_BYTES = 12 << 20
+_MOST_PART_BYTES = 48 << 20
 _PREFERRED_PARTS = 32
 _MOST_CROWDING = 10  # A block or a cell that is so many times too full makes the run a full run.
 _CHANGES = ("new", "changed", "removed")

@@ -75,7 +75,8 @@ class Pairing:
         reach = numbers(records["reach"])
         lat, lon = degrees(records)
         is_inside = _is_far_from_borders(lat, lon, reach)
-        inside, at_border = np.flatnonzero((reach > 0) & is_inside), np.flatnonzero((reach > 0) & ~is_inside)
+        inside = np.flatnonzero((reach > 0) & is_inside)
+        at_border = np.flatnonzero((reach > 0) & ~is_inside)
         cells = cover.box_cells(lat[at_border], lon[at_border], reach[at_border])
         # Near a pole a cell is wider than an area, so the record is sent to all parts.
         wide = np.repeat(cells.owner[cells.level < _AREA_LEVEL], self.parts)

@@ -124,7 +124,8 @@ class Results:
         values = pc.map_lookup(self.records["compare"], field, "first")
         rows = rows[as_mask(values.is_valid())[rows]]
         rows = rows[np.diff(self.resolved.groups[rows] * np.int64(64) + self.sources[rows], prepend=-1) != 0]
-        values, groups = values.take(rows), self.resolved.groups[rows]
+        values = values.take(rows)
+        groups = self.resolved.groups[rows]
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         offsets = np.append(starts, len(rows)).astype(np.int32)
         differs, is_amount, amounts = _compared(values, offsets)
@@ -146,8 +147,10 @@ class Results:
 
 def _compared(values: pa.Array, offsets: Array) -> tuple[Array, Array, Array]:
     """Whether the values of each merchant differ, whether all of them are amounts, and each value as an amount."""
-    distinct, starts = values.dictionary_encode(), offsets[:-1]
-    texts, places = distinct.dictionary.to_pylist(), numbers(distinct.indices)
+    distinct = values.dictionary_encode()
+    starts = offsets[:-1]
+    texts = distinct.dictionary.to_pylist()
+    places = numbers(distinct.indices)
     meanings = numbers(pa.array(map(meaning, texts), pa.string()).dictionary_encode().indices)[places]
     least, most = np.array(list(map(amount, texts)), float).reshape(-1, 2)[places].T
     gaps = np.maximum.reduceat(least, starts) - np.minimum.reduceat(most, starts)
@@ -166,7 +169,8 @@ def leads(settings: Settings, merchants: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def history(events: pa.RecordBatch, generation: int, at: datetime) -> pa.RecordBatch:
-    kinds, others = numbers(events["event"]), numbers(events["other"])
+    kinds = numbers(events["event"])
+    others = numbers(events["other"])
     columns = {"merchant_id": id_texts(numbers(events["merchant"])), "event": pa.array(identity.EVENTS).take(kinds)}
     columns |= {
         "successor_id": id_texts(others * (kinds == identity.MERGED)),
@@ -179,14 +183,17 @@ def history(events: pa.RecordBatch, generation: int, at: datetime) -> pa.RecordB
 
 def coverage(settings: Settings, counted: pa.RecordBatch) -> pa.RecordBatch:
     codes, area = np.unique(numbers(counted["area"]), return_inverse=True)
-    listed_by, merchants, count = numbers(counted["listed_by"]), numbers(counted["merchants"]), len(settings.sources)
+    listed_by = numbers(counted["listed_by"])
+    merchants = numbers(counted["merchants"])
+    count = len(settings.sources)
 
     def by_area_and_source(counts_for: Array) -> Array:
         sums = np.zeros((len(codes), count), np.int64)
         np.add.at(sums, area, counts_for * merchants[:, None])
         return sums.ravel()
 
-    everyone, listed = by_area_and_source(np.ones((1, count), bool)), by_area_and_source(_bits(listed_by, count))
+    everyone = by_area_and_source(np.ones((1, count), bool))
+    listed = by_area_and_source(_bits(listed_by, count))
     areas = pc.if_else(codes >= 0, geohash.texts(codes << _AREA_SHIFT, _AREA_LENGTH), None)
     columns = {
         "area": areas.take(np.repeat(np.arange(len(codes)), count)),

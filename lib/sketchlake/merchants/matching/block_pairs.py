@@ -57,7 +57,9 @@ def members(records: pa.RecordBatch, parts: int = 1, wanted: BloomFilter | None 
     hashes = block_hashes(blocks)
     if wanted:
         places = np.flatnonzero(wanted.passes(hashes))
-        rows, blocks, hashes = rows[places], blocks[places], hashes[places]
+        rows = rows[places]
+        blocks = blocks[places]
+        hashes = hashes[places]
     order, starts = group(part_of(hashes, parts), parts)
     each_record = _as_members(records)
     return (_in_blocks(each_record, rows, numbers(blocks), own) for own in np.split(order, starts[1:-1]))

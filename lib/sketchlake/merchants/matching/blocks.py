@@ -26,11 +26,16 @@ from sketchlake.text.symbols import IDEOGRAPH, LETTER, class_of, extend, hash_of
 
 ROUTES = ("geohash", "brand", "address", "phone", "tokens")
 BY_GEOHASH, BY_BRAND, BY_ADDRESS, BY_PHONE, BY_TOKENS = (1 << place for place in range(len(ROUTES)))
-HAS_POINT, HAS_ADDRESS, HAS_PHONE, IS_HOST = 1, 2, 4, 8
+HAS_POINT = 1
+HAS_ADDRESS = 2
+HAS_PHONE = 4
+IS_HOST = 8
 
 # Metres, and a geohash level. A record gets the first reach whose cell does not hold too many records.
 REACHES = ((300, 15), (150, 16), (75, 17), (37, 18), (18, 19))
-CROWDED_CELL, CROWDED_BLOCK, CROWDED_PHONE = 250, 60, 10
+CROWDED_CELL = 250
+CROWDED_BLOCK = 60
+CROWDED_PHONE = 10
 SPLITS = 3  # how often a crowded block is split
 SIGNATURES = ("brand_1", "brand_2", "name_1", "name_2", "address_1")  # 64 bits each
 
@@ -45,7 +50,10 @@ ROUTE_MASK = (1 << len(ROUTES)) - 1
 
 # The kind of a key is part of its hash, so that keys of different kinds never meet.
 _TEXT, _ADDRESS, _PHONE, _CELL, _AREA, _ROAD, _BRANCH, _SHARD, _SITE = range(2, 11)
-_AREA_LEVEL, _MOST_TOKENS, _MOST_PHONES, _MOST_BLOCKS = 13, 3, 4, 25
+_AREA_LEVEL = 13
+_MOST_TOKENS = 3
+_MOST_PHONES = 4
+_MOST_BLOCKS = 25
 _SOUND_LETTERS = 6
 
 
@@ -174,7 +182,8 @@ def _sounds(names: Names, spellings: Array, count: int) -> Array:
             if names.roles[at] in (BRAND, DISH) and letters < _SOUND_LETTERS:
                 for letter in spellings[min(names.symbols[at], len(spellings) - 1)]:
                     if letter and letters < _SOUND_LETTERS:
-                        total, letters = total + _key(_TEXT, np.int64(LIKE_LETTERS[letter])), letters + 1
+                        total = total + _key(_TEXT, np.int64(LIKE_LETTERS[letter]))
+                        letters = letters + 1
         sounds[row] = total >> 32
     return sounds
 
@@ -193,13 +202,15 @@ def _reaches(codes: Array, common: Frequencies) -> Array:
 @compiled
 def _signatures(parsed: Parsed) -> Array:
     """The SIGNATURES of each record. Each ideograph, number, pair of those, and run of three letters sets a bit."""
-    names, addresses = parsed.names, parsed.addresses
+    names = parsed.names
+    addresses = parsed.addresses
     bits = np.zeros((len(addresses.regions), len(SIGNATURES)), np.int64)
     for name, row in enumerate(parsed.owners):
         own = bits[row]
         end = names.offsets[name + 1]
         for at in range(names.offsets[name], end):
-            role, symbol = names.roles[uint64(at)], names.symbols[uint64(at)]
+            role = names.roles[uint64(at)]
+            symbol = names.symbols[uint64(at)]
             if class_of(symbol) != LETTER:
                 is_wanted = (role == BRAND) | (role == DISH)
                 after = uint64(min(at + 1, end - 1))
@@ -238,7 +249,8 @@ def _blocks(
     room: tuple[Array, ...],
     lists: tuple[Array, Array],
 ) -> None:
-    names, addresses = parsed.names, parsed.addresses
+    names = parsed.names
+    addresses = parsed.addresses
     own, tokens, weights = room
     offsets, out = lists
     count = 0
@@ -246,7 +258,8 @@ def _blocks(
         row = parsed.owners[name]
         brand, branch, token_count = _name_keys(names, name, tokens, weights)
         size, rarest = _name_blocks(brand, tokens[:token_count], weights, own)
-        road, number = addresses.roads[row], addresses.numbers[row]
+        road = addresses.roads[row]
+        number = addresses.numbers[row]
         if road and number >= 0:
             address = extend(road, number)
         else:
@@ -326,7 +339,8 @@ def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[i
     brand = branch = count = 0
     end = names.offsets[row + 1]
     for at in range(names.offsets[row], end):
-        symbol, stop = names.symbols[at], at + 1
+        symbol = names.symbols[at]
+        stop = at + 1
         branch = extend(branch, symbol) if names.roles[at] == BRANCH else branch
         if names.roles[at] != BRAND:
             continue
@@ -339,6 +353,7 @@ def _name_keys(names: Names, row: int, tokens: Array, weights: Array) -> tuple[i
             stop += 1
         if stop - at >= 2:
             weight = (names.weights[at] + names.weights[stop - 1]) if class_of(symbol) >= IDEOGRAPH else 1.0
-            tokens[count], weights[count] = hash_of(names.symbols, at, stop), weight + (count == 0)
+            tokens[count] = hash_of(names.symbols, at, stop)
+            weights[count] = weight + (count == 0)
             count += 1
     return brand, branch, count

@@ -54,7 +54,8 @@ class Comparer:
         self._b = np.where(is_swapped, name_a, name_b).astype(np.int64)
 
     def _prepare_texts(self) -> None:
-        names, addresses = self._parsed.names, self._parsed.addresses
+        names = self._parsed.names
+        addresses = self._parsed.addresses
         self._texts = {
             "name": part(names, 1 << BRAND | 1 << DISH),
             "brand": part(names, 1 << BRAND),
@@ -152,7 +153,8 @@ class Comparer:
         out["distance"] = sphere.between(self._points.take(a, 0), self._points.take(b, 0))
         out["contact"] = np.fmax(out["phone"], out["website"])
         if self._postcodes is not None:
-            one, other = self._postcodes[a], self._postcodes[b]
+            one = self._postcodes[a]
+            other = self._postcodes[b]
             shorter = np.minimum(*(np.fromiter(map(len, each), np.int64, len(each)) for each in (one, other)))
             shared = process.cpdist(one.tolist(), other.tolist(), scorer=Prefix.similarity)
             out["same_postcode"] = np.where(shorter > 0, shared / np.maximum(shorter, 1), np.nan)
@@ -181,10 +183,12 @@ def _in_one_script(names: Names, a: Array, b: Array) -> tuple[Names, Array, Arra
 
     Returns all names with the new spellings at the end, the rows that were spelt, and the new pairs.
     """
-    count, is_letter = len(names.regions), names.symbols < _FIRST_IDEOGRAPH
+    count = len(names.regions)
+    is_letter = names.symbols < _FIRST_IDEOGRAPH
     if not is_letter.any():
         return names, np.empty(0, np.int64), a, b
-    is_core, owner = np.isin(names.roles, (BRAND, DISH)), owners(names.offsets)
+    is_core = np.isin(names.roles, (BRAND, DISH))
+    owner = owners(names.offsets)
     has_letters = np.bincount(owner[is_core & is_letter], minlength=count) > 0
     has_ideographs = np.bincount(owner[is_core & ~is_letter & (names.symbols < FIRST_NUMBER)], minlength=count) > 0
     script = has_ideographs.astype(np.int8) - has_letters

@@ -23,7 +23,11 @@ from sketchlake.merchants.parsing.trades import HOLDS_OTHERS
 _SURE = 2.0  # a logit
 UNLABELLED = -1  # such a pair can still be a rival
 
-_FIRST_ROUNDS, _SETTING_ROUNDS, _SECOND_ROUNDS, _PART_ROUNDS, _ADAPTING_ROUNDS = 80, 70, 50, 60, 60
+_FIRST_ROUNDS = 80
+_SETTING_ROUNDS = 70
+_SECOND_ROUNDS = 50
+_PART_ROUNDS = 60
+_ADAPTING_ROUNDS = 60
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ def _fit_parts(sets: Sequence[Examples]) -> Trees | None:
 def fit(sets: Sequence[Examples]) -> Model:
     features, labels, weights = _labelled([(each.features, each.labels, each.weight) for each in sets])
     first = _fit_on(OF_MATCHES, features, labels, weights, np.zeros(len(labels)), _FIRST_ROUNDS)
-    logits, settings = first.logits(features), settings_of(features)
+    logits = first.logits(features)
+    settings = settings_of(features)
     by_setting = tuple(
         _fit_on(OF_MATCHES, features[rows], labels[rows], weights[rows], logits[rows], _SETTING_ROUNDS)
         for rows in (settings == setting for setting in range(len(SETTINGS)))

@@ -46,7 +46,8 @@ def _unite(groups: _Groups, a: int, b: int) -> None:
     if large != small:
         row = small
         for _ in range(sizes[small]):
-            roots[row], row = large, rings[row]
+            roots[row] = large
+            row = rings[row]
         rings[large], rings[small] = rings[small], rings[large]
         sizes[large] += sizes[small]
 
@@ -62,7 +63,8 @@ def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array)
             linked += groups.roots[other] == groups.roots[b] and fields[row] & fields[other] != 0
         other = b
         for _ in range(groups.sizes[groups.roots[b]]):
-            comparable, other = comparable + (fields[row] & fields[other] != 0), groups.rings[other]
+            comparable = comparable + (fields[row] & fields[other] != 0)
+            other = groups.rings[other]
         row = groups.rings[row]
     return linked, comparable
 
@@ -78,15 +80,19 @@ def group_records(
     that the scores alone have made. Nor is it asked of a pair that `is_held` together after a move.
     """
     rows = len(fields)
-    scored, whole, bits = _singles(rows), _singles(rows), unique_bits.copy()
-    places, anything = fields & (HAS_POINT | HAS_ADDRESS), np.ones(rows, np.int64)
+    scored = _singles(rows)
+    whole = _singles(rows)
+    bits = unique_bits.copy()
+    places = fields & (HAS_POINT | HAS_ADDRESS)
+    anything = np.ones(rows, np.int64)
     for row in range(rows):
         both = bits[whole.roots[row]] | bits[whole.roots[bound_to[row]]]
         _unite(whole, row, bound_to[row])
         bits[whole.roots[row]] = both
     outcomes = np.full(len(a), JOINED, np.int8)
     for pair in range(len(a)):
-        one, other = a[pair], b[pair]
+        one = a[pair]
+        other = b[pair]
         if scored.roots[one] == scored.roots[other]:
             continue
         if whole.roots[one] != whole.roots[other]:

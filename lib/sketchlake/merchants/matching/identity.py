@@ -23,7 +23,9 @@ _HEXADECIMAL = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 # Each record votes for its former id. One record that stays counts more than any number of records that come back.
 # An unchanged record breaks a tie.
-_STAYS, _IS_UNCHANGED, _RETURNS = 1 << 40, 1 << 20, 1
+_STAYS = 1 << 40
+_IS_UNCHANGED = 1 << 20
+_RETURNS = 1
 
 
 class Heirs(NamedTuple):
@@ -58,7 +60,8 @@ class Registry:
     """The rows of `merchant_registry` for some records. Each column ends with a 0, which is the value of the row -1."""
 
     def __init__(self, rows: pa.RecordBatch, records: pa.RecordBatch) -> None:
-        self._rows, self._records = rows, records
+        self._rows = rows
+        self._records = records
         self._columns = {name: np.append(numbers(rows[name]), 0) for name in rows.schema.names}
         self._own = find(rows["key"], records["key"])
         self._is_unchanged = (self._own >= 0) & (self._columns["digest"][self._own] == numbers(records["digest"]))
@@ -72,7 +75,8 @@ class Registry:
 
     def lineages(self, heirs: Heirs) -> Array:
         """The key under which people's decisions know each record."""
-        keys, known = numbers(self._records["key"]), self._columns["lineage"]
+        keys = numbers(self._records["key"])
+        known = self._columns["lineage"]
         is_replaced = (self._own < 0) & is_among(self._rows["key"], keys)
         first = np.where(is_replaced, scramble(keys + numbers(self._records["digest"])) & KEY_BITS, keys)
         lineages = np.where(self._own >= 0, known[self._own], first)
@@ -83,7 +87,8 @@ class Registry:
 
     def identify(self, groups: Array, heirs: Heirs, generation: int, standing: Array) -> Identified:
         """Of two groups with equal claims to an id, the one whose best record has the greater `standing` wins."""
-        count, keys = groups.max(initial=-1) + 1, numbers(self._records["key"])
+        count = groups.max(initial=-1) + 1
+        keys = numbers(self._records["key"])
         anchors = np.full(count, KEY_BITS)
         np.minimum.at(anchors, groups, keys)
         highest = np.full(count, standing.min(initial=0))
@@ -91,11 +96,14 @@ class Registry:
         group, merchant, born, votes = self._claims(groups, heirs)
         won = best_of_each(dense_ids(merchant)[0], -votes, -highest[group], anchors[group])
         kept = won[best_of_each(group[won], born[won], -votes[won], merchant[won])]
-        ids, births = scramble(scramble(anchors) + generation) & KEY_BITS, np.full(count, generation)
-        ids[group[kept]], births[group[kept]] = merchant[kept], born[kept]
+        ids = scramble(scramble(anchors) + generation) & KEY_BITS
+        births = np.full(count, generation)
+        ids[group[kept]] = merchant[kept]
+        births[group[kept]] = born[kept]
         merged = np.setdiff1d(won, kept, assume_unique=True)
 
-        old, is_left = self._columns, np.append(find(keys, self._rows["key"]) < 0, False)
+        old = self._columns
+        is_left = np.append(find(keys, self._rows["key"]) < 0, False)
         moved = np.append(group[won], -1)[find(merchant[won], old["merchant"][is_left])]  # their merchant's group now
         left = {name: values[is_left] for name, values in old.items()}
         before, left["state"] = left["merchant"], np.maximum(left["state"], CLOSED)
@@ -111,9 +119,11 @@ class Registry:
         schema = MERCHANT_REGISTRY.schema
         columns = [np.concatenate([each[name] for each in (current, left, retired)]) for name in schema.names]
 
-        parents, strongest = np.zeros(count, np.int64), best_of_each(group, -votes, merchant)
+        parents = np.zeros(count, np.int64)
+        strongest = best_of_each(group, -votes, merchant)
         parents[group[strongest]] = merchant[strongest]
-        is_fresh, was_open = births == generation, old["merchant"][:-1][old["state"][:-1] == CURRENT]
+        is_fresh = births == generation
+        was_open = old["merchant"][:-1][old["state"][:-1] == CURRENT]
         was_open = was_open[dense_ids(was_open)[1]]
         is_redirected = (left["state"] == RETIRED) & (left["merchant"] != before)
         events: list[tuple[Array, Array | int, Array | int]] = [
@@ -132,7 +142,8 @@ class Registry:
         votes = np.where(self.is_new, _RETURNS, _STAYS + _IS_UNCHANGED * self._is_unchanged)
         voters = np.concatenate([self._own, find(self._rows["key"], heirs.of)])
         group = np.concatenate([groups, groups[heirs.rows]])[voters >= 0]
-        votes, voters = np.append(votes, np.full(len(heirs.rows), _STAYS))[voters >= 0], voters[voters >= 0]
+        votes = np.append(votes, np.full(len(heirs.rows), _STAYS))[voters >= 0]
+        voters = voters[voters >= 0]
         merchant = self._columns["merchant"][voters]
         claims, firsts = dense_ids(merchant + scramble(group))
         totals = np.zeros(len(firsts), np.int64)

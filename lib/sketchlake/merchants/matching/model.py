@@ -30,7 +30,8 @@ from sketchlake.merchants.matching.trees import Trees
 
 FORMAT = 2
 PLAUSIBLE = -4.0  # a pair with a lower first logit is dropped
-LIKELY_PART, _PLAIN_PART = 0.5, 0.95
+LIKELY_PART = 0.5
+_PLAIN_PART = 0.95
 # Two nearby records with similar names are usually one shop if they come from two sources. Within one list they are
 # usually two shops. So each of these settings has trees of its own.
 SETTINGS = ("one list", "one list in letters", "two sources", "two sources in letters")
@@ -105,7 +106,8 @@ class Model:
 
     def part_scores(self, features: Array) -> Array:
         """From 0 to 1, and negative if the record with the lesser key is the host."""
-        of, scores = by_name(features), np.zeros(len(features), np.float32)
+        of = by_name(features)
+        scores = np.zeros(len(features), np.float32)
         if self.parts:
             rows = np.flatnonzero(may_be_a_part(features))
             scores[rows] = 1 / (1 + np.exp(-self.parts.logits(features[rows])))
@@ -116,7 +118,8 @@ class Model:
 
     def scored(self, features: Array, a: Array, b: Array, least: float = PLAUSIBLE) -> pa.RecordBatch:
         """SCORED, for the pairs of these keys that may be one or are likely a place and its part."""
-        logits, parts = self.logits(features), self.part_scores(features)
+        logits = self.logits(features)
+        parts = self.part_scores(features)
         kept = np.flatnonzero((logits > least) | (np.abs(parts) >= LIKELY_PART))
         features = features.take(kept, axis=0)
         scores = field_scores(features)
@@ -145,7 +148,8 @@ def context_of(pairs: pa.RecordBatch, source_a: Array, source_b: Array, is_uniqu
     np.maximum.at(second, seats[~is_best], both[~is_best])
     is_alone_at_top = is_best & (np.bincount(seats, is_best)[seats] == 1)
     rivals = np.where(is_alone_at_top, second[seats], best[seats]).reshape(2, -1)
-    more, less = np.maximum(*rivals), np.minimum(*rivals)
+    more = np.maximum(*rivals)
+    less = np.minimum(*rivals)
     own = [
         numbers(pairs[name].to_numpy(zero_copy_only=False), np.float32)
         for name in ("distance_m", "brand_score", "letters")

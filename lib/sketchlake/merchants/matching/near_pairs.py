@@ -81,11 +81,13 @@ def near_pairs(neighbours: pa.RecordBatch, codes: Array) -> Array:
     lat, lon = degrees(neighbours)
     stored = (numbers(neighbours[name].fill_null(0)) for name in _Columns._fields[3:])  # format 1 has no `sound`
     records = _Columns(*(np.append(values, [0] * _RUN) for values in (*sphere.vectors(lat, lon).T, *stored)))
-    is_fresh, is_own = as_mask(neighbours["fresh"]), as_mask(neighbours["is_own"])
+    is_fresh = as_mask(neighbours["fresh"])
+    is_own = as_mask(neighbours["is_own"])
     found = [np.empty((2, 0), np.int32)]
     out = np.empty((2, _PAIRS_AT_ONCE + len(neighbours)), np.int32)
     for is_seeker, is_target in ((is_fresh, is_own), (~is_fresh, is_own & is_fresh)):
-        seekers, targets = np.flatnonzero(is_seeker), np.flatnonzero(is_target)
+        seekers = np.flatnonzero(is_seeker)
+        targets = np.flatnonzero(is_target)
         if not (len(seekers) and len(targets)):
             continue
         cells = cover.box_cells(lat[seekers], lon[seekers], records.reach[seekers])
@@ -120,7 +122,8 @@ def _search(
             while passing:
                 target = uint64(first + trailing_zeros(passing))
                 passing &= passing - 1
-                out[0, count], out[1, count] = row, target
+                out[0, count] = row
+                out[1, count] = target
                 count += _is_candidate(records, row, targets, target)
         at += 1
     return at, count

@@ -85,7 +85,8 @@ def _united(keys: Array, later_rows: Array, routes: Array, order: Array, offsets
             all_routes[uint64(last_pair[other])] |= routes[pair]
     places = np.cumsum(is_paired) - 1
     for pair in range(count):
-        one, another = uint64(a[pair]), uint64(b[pair])
+        one = uint64(a[pair])
+        another = uint64(b[pair])
         is_in_order = keys[one] < keys[another]
         a[pair] = places[one if is_in_order else another]
         b[pair] = places[another if is_in_order else one]

@@ -20,7 +20,9 @@ _ALIKE = -2.5  # the least first logit between any two records of a merchant
 _OVERRULED = 0.6  # a pair that a rule keeps apart scores at most this share of the threshold
 # A merchant needs review if two of its records are so far apart, one source lists it so often, or a pair that holds it
 # together scores within this share of the way from the threshold to 1.
-_WIDE, _LARGE, _WEAK = 400, 4, 0.3
+_WIDE = 400
+_LARGE = 4
+_WEAK = 0.3
 
 
 class Decided(NamedTuple):
@@ -102,7 +104,8 @@ class Resolver:
         )
         groups = dense_ids(roots)[0]
 
-        is_match, is_bound = groups[a] == groups[b], team_numbers[a] == team_numbers[b]
+        is_match = groups[a] == groups[b]
+        is_bound = team_numbers[a] == team_numbers[b]
         is_indirect = is_match & ~is_bound & (scores < self.match)
         is_held = is_among(pair_keys(*held), pair_keys(a, b))
         reasons = numbers(pairs["reason_bits"]) | is_bound * REASON["bound by a person"]

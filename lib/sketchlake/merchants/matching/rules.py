@@ -102,7 +102,8 @@ def _is_chain(scores: dict[str, Array]) -> Array:
 def weighted_logits(features: Array) -> Array:
     scores = field_scores(features)
     of = by_name(features)
-    is_chain, is_same_phone = _is_chain(scores), scores["phone"] > 0.4
+    is_chain = _is_chain(scores)
+    is_same_phone = scores["phone"] > 0.4
     # One list rarely writes a name in two ways. So within one list, a word that only one name has lowers the score.
     total_against = (of["two_sources"] == 0) * 0.15 * np.minimum(of["name_left_more"], 2)
     total = _weighted(
@@ -131,7 +132,8 @@ def _is_at_one_address(of: Array, scores: dict[str, Array]) -> Array:
 
 def _is_named_as_part(of: Array) -> Array:
     """Whether one name is the other's and more: a facility, another trade, or whatever follows a word such as 医院."""
-    is_in_ideographs, has_parts = of["letters"] == 0, of["host_size"] > 0
+    is_in_ideographs = of["letters"] == 0
+    has_parts = of["host_size"] > 0
     has_other_category = ~np.isnan(of["one_amenity"]) & ~(of["same_category"] > 0)
     goes_on = (of["inside_left_more"] > 0.6) & is_in_ideographs
     goes_on |= (of["facility_left_more"] > 0.3) & (has_parts | is_in_ideographs | has_other_category)

@@ -50,7 +50,8 @@ def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Arr
         is_common[is_common] = ~is_among(parser().common.entries()[0], keys[is_common])
         known.append((keys[is_common], estimates[is_common]))
 
-    codes, parsed = blocks.codes_of(sample), parser().parse(sample)
+    codes = blocks.codes_of(sample)
+    parsed = parser().parse(sample)
     count_up(blocks.cell_keys(codes[codes >= 0]).ravel(), blocks.CROWDED_CELL)
     has_fields = blocks.fields_of(codes, parsed) > 0
     for _ in range(blocks.SPLITS):  # each round splits the blocks that the last one found crowded
@@ -73,9 +74,11 @@ def is_sampled(keys: Array, total: int) -> Array:
 
 @compiled
 def _word_keys(names: Names) -> Array:
-    keys, count = np.empty(2 * len(names.symbols), np.int64), 0
+    keys = np.empty(2 * len(names.symbols), np.int64)
+    count = 0
     for row in range(len(names.regions)):
-        first, end = names.offsets[row], names.offsets[row + 1]
+        first = names.offsets[row]
+        end = names.offsets[row + 1]
         for start in range(first, end):
             if names.starts[start]:
                 stop = start + 1

@@ -29,9 +29,12 @@ from sketchlake.merchants.parsing.trades import FAMILY_BITS, HOLDS_OTHERS, SIZES
 from sketchlake.merchants.parsing.websites import HOST_SHIFT
 from sketchlake.text.symbols import IDEOGRAPH, LETTER, NUMBER, Texts, class_of
 
-_FIRST_LETTER, _FIRST_IDEOGRAPH = 0x61, 0x2E80
-_SCREENED_BRAND, _SCREENED_NAME = 0.3, 0.5
-_DIRECTIONS, _ORDINALS = tuple(map(ord, "东南西北甲乙丙")), tuple(map(ord, "中总分"))
+_FIRST_LETTER = 0x61
+_FIRST_IDEOGRAPH = 0x2E80
+_SCREENED_BRAND = 0.3
+_SCREENED_NAME = 0.5
+_DIRECTIONS = tuple(map(ord, "东南西北甲乙丙"))
+_ORDINALS = tuple(map(ord, "中总分"))
 _OWN_CONTACT, _USELESS_CONTACT = 3, 12  # records that share a number or a website
 _LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # weights
 _PAIRS_AHEAD = 3
@@ -100,7 +103,8 @@ def _prefetch_names(parsed: Parsed, text: Text, a: Array, b: Array, pair: int) -
 
 @inlined
 def _prefetch_details(parsed: Parsed, text: Text, a: Array, b: Array, pair: int) -> None:
-    names, addresses = parsed.names, parsed.addresses
+    names = parsed.names
+    addresses = parsed.addresses
     for name in _ahead(a, b, pair, _PAIRS_AHEAD):
         at = names.offsets[uint64(name)]
         prefetch(names.starts, at)
@@ -132,7 +136,8 @@ def edit_similarities(texts: Texts, a: Array, b: Array, room: Room, out: Array) 
     """For pairs of texts. It is NaN if one of them is empty."""
     for pair in range(len(a)):
         _prefetch_texts(texts.offsets, texts.symbols, a, b, pair)
-        one, other = _span(texts.offsets, a[pair], 0), _span(texts.offsets, b[pair], 0)
+        one = _span(texts.offsets, a[pair], 0)
+        other = _span(texts.offsets, b[pair], 0)
         has_both = one[0] < one[1] and other[0] < other[1]
         out[pair] = _edit_similarity(texts.symbols, one, other, room) if has_both else np.nan
 
@@ -142,7 +147,8 @@ def substring_similarities(texts: Texts, a: Array, b: Array, edit: Array, out: A
     """The longest common substring as a share of both lengths. The `edit` similarities settle most pairs."""
     for pair in range(len(a)):
         if 0 < edit[pair] < 1:
-            one, other = _span(texts.offsets, a[pair], 0), _span(texts.offsets, b[pair], 0)
+            one = _span(texts.offsets, a[pair], 0)
+            other = _span(texts.offsets, b[pair], 0)
             lengths = one[1] - one[0] + other[1] - other[0]
             out[pair] = 2 * longest_common_substring(texts.symbols, one, other) / lengths
         else:
@@ -157,7 +163,8 @@ def dish_similarities(firsts: Array, dishes: Texts, a: Array, b: Array, room: Ro
         best = -1.0
         for i in range(firsts[a[pair]], min(firsts[a[pair] + 1], firsts[a[pair]] + _MOST_DISHES)):
             for j in range(firsts[b[pair]], min(firsts[b[pair] + 1], firsts[b[pair]] + _MOST_DISHES)):
-                one, other = _span(dishes.offsets, i, 0), _span(dishes.offsets, j, 0)
+                one = _span(dishes.offsets, i, 0)
+                other = _span(dishes.offsets, j, 0)
                 best = max(best, _edit_similarity(dishes.symbols, one, other, room))
         out[pair] = best if best >= 0 else np.nan
 
@@ -184,7 +191,8 @@ def _have_enough_in_common(names: Names, text: Text, a: int, b: int, room: Room)
         first, end = spans[side]
         brand = name = 0.0  # the weight that is covered, minus the share that is required
         for at in range(first, end):
-            role, weight = names.roles[uint64(at)], names.weights[uint64(at)]
+            role = names.roles[uint64(at)]
+            weight = names.weights[uint64(at)]
             credit = room.credits[side, uint64(at - first)]
             brand += weight * (credit - _SCREENED_BRAND) * (role == BRAND)
             name += weight * (credit - _SCREENED_NAME) * ((role == BRAND) | (role == DISH))
@@ -219,7 +227,8 @@ def compare(
 
     It sets `host_has_lesser_key` as if the record of `a` had the lesser.
     """
-    shift, address_offsets = len(parsed.names.symbols), parsed.addresses.offsets
+    shift = len(parsed.names.symbols)
+    address_offsets = parsed.addresses.offsets
     offsets = parsed.names.offsets
     for place in range(len(a)):
         _prefetch_names(parsed, text, a, b, place)
@@ -255,12 +264,10 @@ def _sum_name(names: Names, span: Span, credits: Array, in_address: Array, famil
     word_left = 0.0
     for at in range(first, end):
         place = uint64(at)
-        role, weight, symbol, trade = (
-            names.roles[place],
-            names.weights[place],
-            names.symbols[place],
-            names.trades[place],
-        )
+        role = names.roles[place]
+        weight = names.weights[place]
+        symbol = names.symbols[place]
+        trade = names.trades[place]
         credit = credits[uint64(at - first)]
         is_in_address = in_address[uint64(at - first)] > 0.5
         is_letter = class_of(symbol) == LETTER
@@ -367,7 +374,8 @@ def _in_order(one: float, other: float) -> tuple[float, float]:
 @inlined
 def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int, int], room: Room, pair: Any) -> None:
     a, b = rows
-    offsets, towns = addresses.offsets, addresses.towns
+    offsets = addresses.offsets
+    towns = addresses.towns
     pair.address_region_conflict = level_of_conflict(addresses.regions[a], addresses.regions[b])
     pair.towns_differ = towns[a] != 0 and towns[b] != 0 and towns[a] != towns[b]
     spans = _span(offsets, a, shift), _span(offsets, b, shift)
@@ -377,7 +385,8 @@ def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int,
     for side in range(2):
         room.sums[side] = room.sums[2]
         _sum_address(addresses, rows[side], room.credits[side], room.sums[side])
-    one, other = room.sums[0], room.sums[1]
+    one = room.sums[0]
+    other = room.sums[1]
     pair.address_covered_less, pair.address_covered_more = _in_order(one.covered / one.all, other.covered / other.all)
     pair.address_substring = 2 * longest / (one.all + other.all)
     if addresses.roads[a] and addresses.roads[b]:
@@ -393,12 +402,16 @@ def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int,
 @inlined
 def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> None:
     """A town may be any word of letters beside the road, or the ideographs that come before the first number."""
-    first, end = addresses.offsets[row], addresses.offsets[row + 1]
+    first = addresses.offsets[row]
+    end = addresses.offsets[row + 1]
     road_start, road_end = first + addresses.road_spans[row, 0], first + addresses.road_spans[row, 1]
-    is_past_house_number, is_past_a_number, unshared_letters = addresses.numbers[row] < 0, False, 0
+    is_past_house_number = addresses.numbers[row] < 0
+    is_past_a_number = False
+    unshared_letters = 0
     own.all = end - first
     for at in range(first, end):
-        symbol, credit = addresses.symbols[uint64(at)], credits[uint64(at - first)]
+        symbol = addresses.symbols[uint64(at)]
+        credit = credits[uint64(at - first)]
         own.covered += credit
         unshared_letters = (0 if addresses.starts[uint64(at)] else unshared_letters) + (not credit)
         if class_of(symbol) == NUMBER:
@@ -415,7 +428,8 @@ def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> No
 @inlined
 def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float:
     """On the same scale as `_phones`. Two different pages of one host give NaN."""
-    one, other = sites[rows[0]], sites[rows[1]]
+    one = sites[rows[0]]
+    other = sites[rows[1]]
     if not (one and other):
         return np.nan
     if one >> HOST_SHIFT != other >> HOST_SHIFT:
@@ -436,8 +450,11 @@ def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequen
             sharers = max(frequency(common, phone_key(lines[i])), frequency(common, phone_key(lines[j])))
             if lines[i] >> KIND_SHIFT == HOTLINE or lines[j] >> KIND_SHIFT == HOTLINE or sharers >= _USELESS_CONTACT:
                 continue
-            area, other_area = lines[i] >> AREA_SHIFT & AREA_MASK, lines[j] >> AREA_SHIFT & AREA_MASK
-            one, other, differences = lines[i] & LOCAL_MASK, lines[j] & LOCAL_MASK, 0
+            area = lines[i] >> AREA_SHIFT & AREA_MASK
+            other_area = lines[j] >> AREA_SHIFT & AREA_MASK
+            one = lines[i] & LOCAL_MASK
+            other = lines[j] & LOCAL_MASK
+            differences = 0
             while one != other and differences < 2:
                 one, other, differences = one // 10, other // 10, differences + (one % 10 != other % 10)
             differences += area and other_area and area != other_area

@@ -57,7 +57,8 @@ def tile(text: Text, a: Span, b: Span, credits: Array, runs: Array) -> int:
         first_j = run & _PLACE_MASK
         credit = _LONE_IDEOGRAPH if length == 1 and class_of(symbols[a[0] + first_i]) == IDEOGRAPH else 1.0
         for step in range(length):
-            i, j = first_i + step, first_j + step
+            i = first_i + step
+            j = first_j + step
             if not (credits[0, uint64(i)] or credits[1, uint64(j)]):
                 is_same = symbols[uint64(a[0] + i)] == symbols[uint64(b[0] + j)]
                 credits[0, uint64(i)] = credits[1, uint64(j)] = credit if is_same else _HOMOPHONE
@@ -171,7 +172,8 @@ def credit_initials(text: Text, a: Span, b: Span, credits: Array, side: int) -> 
         if not starts[i] or starts[i + 1] or credits[side, i - a[0]]:
             continue
         for j in range(b[0], b[1]):
-            at, to = i, j
+            at = i
+            to = j
             while (
                 at < a[1]
                 and to < b[1]
@@ -179,7 +181,8 @@ def credit_initials(text: Text, a: Span, b: Span, credits: Array, side: int) -> 
                 and symbols[at] == symbols[to]
                 and not credits[1 - side, to - b[0]]
             ):
-                at, to = at + 1, to + 1
+                at = at + 1
+                to = to + 1
                 while to < b[1] and not starts[to]:
                     to += 1
                 if at - i >= 2 and (at == a[1] or starts[at]) and to - j >= 3 * (at - i):
@@ -210,7 +213,8 @@ def credit_typos(text: Text, a: Span, b: Span, credits: Array, room: Array) -> N
 @kernel
 def _uncredited_word(text: Text, start: int, span: Span, credits: Array) -> tuple[int, bool]:
     """Where the word ends, and whether it is a word of letters in which some letter has no credit."""
-    end, lacks_credit = start + 1, credits[start - span[0]] == 0
+    end = start + 1
+    lacks_credit = credits[start - span[0]] == 0
     while end < span[1] and not text.starts[end]:
         end, lacks_credit = end + 1, lacks_credit or credits[end - span[0]] == 0
     return end, lacks_credit and 4 <= end - start <= _LONGEST_WORD and class_of(text.symbols[start]) == LETTER
@@ -229,7 +233,9 @@ def _are_alike(a: Array, b: Array, room: Array) -> bool:
 @kernel
 def _differ_by_a_typo(one: Array, other: Array) -> bool:
     """A typo is two swapped letters or, in a longer word, one wrong, missing or added letter."""
-    shorter, head, tail = min(len(one), len(other)), 0, 0
+    shorter = min(len(one), len(other))
+    head = 0
+    tail = 0
     while head < shorter and one[head] == other[head]:
         head += 1
     while head + tail < shorter and one[len(one) - 1 - tail] == other[len(other) - 1 - tail]:
@@ -248,11 +254,14 @@ def _letters(word: Array, by_sound: bool, out: Array) -> int:
     """
     count = 0
     for symbol in word:
-        letter, last = LIKE_LETTERS[symbol] if symbol < len(LIKE_LETTERS) else symbol, out[count - 1] if count else 0
+        letter = LIKE_LETTERS[symbol] if symbol < len(LIKE_LETTERS) else symbol
+        last = out[count - 1] if count else 0
         if not by_sound:
-            out[count], count = symbol, count + 1
+            out[count] = symbol
+            count = count + 1
         elif letter == _O and last == _I and count > 3:
             out[count - 1] = _E
         elif not (letter == last or (letter == _H and count) or (letter == _E and last in (_A, _O, _U))):
-            out[count], count = letter, count + 1
+            out[count] = letter
+            count = count + 1
     return count

@@ -73,7 +73,9 @@ def fit_trees(
 
 
 def _completed(root: dict[str, Any]) -> list[list[float]]:
-    columns, thresholds, level = [], [], [root]
+    columns = []
+    thresholds = []
+    level = [root]
     for _ in range(DEPTH):
         for node in level:
             threshold = float(np.clip(node.get("threshold", 0), -1e30, 1e30))
@@ -105,7 +107,8 @@ def _sum_of_leaves(features: Array, columns: Array, thresholds: Array, leaves: A
         sums[:] = 0
         for tree in range(len(columns)):
             for node in range(_SPLITS - 1, -1, -1):
-                column, threshold = columns[tree, node], thresholds[tree, node]
+                column = columns[tree, node]
+                threshold = thresholds[tree, node]
                 left = 2 * node + 1
                 if left >= _SPLITS:
                     if_low, if_high = leaves[tree, left - _SPLITS], leaves[tree, left + 1 - _SPLITS]

@@ -29,12 +29,14 @@ from sketchlake.text.symbols import (
     hashes,
 )
 
-_ROAD_ENDS, _DIRECTIONS = tuple(map(ord, "路街道巷로길")), tuple(map(ord, "东南西北中段"))
+_ROAD_ENDS = tuple(map(ord, "路街道巷로길"))
+_DIRECTIONS = tuple(map(ord, "东南西北中段"))
 _STREET, _WAY, _TOWN, _DISTRICT, _NUMBER_SIGN, _GREAT = map(ord, "街道镇区号大")
 _DEVELOPMENT, _TOWNSHIP, _METRES, _CHOME, _NEAR = map(ord, "发乡米丁近")
 _BETWEEN_BLOCK_NUMBERS = tuple(map(ord, " 丁目番地ーノ"))
 _NO_HOUSE = (*_ROAD_ENDS, _CHOME)  # after a number: 南二街 is a road too
-_LONGEST_TOWN, _MOST_REGIONS = 6, 4
+_LONGEST_TOWN = 6
+_MOST_REGIONS = 4
 _ROAD_WORDS_AFTER = "rd st ave blvd dr ln pl sq ter cres hwy pkwy way walk close row quay link str weg allee gasse ch"
 _ROAD_WORDS_BEFORE = "rue ave blvd pl quai chemin via viale corso pza calle paseo rua ul prosp per jln"
 _JOINED_ROAD_WORDS = r"(?i)([a-zäöüß]{2})(straße|strasse|str|weg|platz|allee|gasse|chaussee)\b"
@@ -99,7 +101,8 @@ def _is_ascii_letter(byte: int) -> bool:
 
 def parse_addresses(given: pa.Array, lexicon: Array) -> Addresses:
     texts = clean(_with_separate_road_words(given))
-    size, count = len(texts.symbols) + 1, len(texts.offsets) - 1
+    size = len(texts.symbols) + 1
+    count = len(texts.offsets) - 1
     out = Addresses(
         offsets=np.zeros(count + 1, np.int64),
         symbols=np.empty(size, np.int32),
@@ -131,7 +134,8 @@ def _parse(texts: Texts, lexicon: Array, vocabulary: _Vocabulary, out: Addresses
         block = _block(text)
         if block[2] and (not road or place < 0):
             start, end, road, number = block
-        out.roads[row], out.numbers[row] = road, number
+        out.roads[row] = road
+        out.numbers[row] = number
         out.is_vague[row] = number < 0 and _is_vague(text, end if road else 0, vocabulary.near)
         for place in range(len(text)):
             out.symbols[at] = text[place]
@@ -172,7 +176,8 @@ def _block(text: Array) -> tuple[int, int, int, int]:
         number = count = 0
         for place in range(first + 1, len(text)):
             if class_of(text[place]) == NUMBER and count < 2:
-                number, count = 1000 * number + (text[place] - FIRST_NUMBER) % 1000, count + 1
+                number = 1000 * number + (text[place] - FIRST_NUMBER) % 1000
+                count = count + 1
             elif text[place] not in _BETWEEN_BLOCK_NUMBERS:
                 break
         if count:
@@ -194,7 +199,8 @@ def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int,
             inner = code_of(lexicon, slot)
             code = inner if inner and (not code or inner // 10_000 == code // 10_000) else code
             district = hash_of(text, at, end)
-            starts[min(count, _MOST_REGIONS - 1)], count = text[at] << SYMBOL_BITS | text[at + 1], count + 1
+            starts[min(count, _MOST_REGIONS - 1)] = text[at] << SYMBOL_BITS | text[at + 1]
+            count = count + 1
         else:
             end = _town_end(text, at)
             town = hash_of(text, at, at + 2) if end > at else town
@@ -208,7 +214,8 @@ def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int,
 def _town_end(text: Array, start: int) -> int:
     """Past a name that ends in 街道, 镇, 乡 or 开发区, which no package lists."""
     for at in range(start + 1, min(start + _LONGEST_TOWN + 1, len(text))):
-        symbol, before = text[at], text[at - 1]
+        symbol = text[at]
+        before = text[at - 1]
         if (symbol == _WAY and before == _STREET) or (symbol == _DISTRICT and before == _DEVELOPMENT):
             return at + 1
         if symbol in (_TOWN, _TOWNSHIP) and at > start + 1 and not is_road_name(text, at + 1):
@@ -234,7 +241,9 @@ def _chinese_road(text: Array) -> tuple[int, int, int, int]:
         if has_number or not road:
             own = at - (text[at - 1] == _GREAT)
             own -= own > 2 and text[own - 1] in _DIRECTIONS  # people often leave out the 西 of 胜太西路
-            start, end, road = own - 2 if own > 4 else 0, at + 1, hash_of(text, max(own - 2, 0), own)
+            start = own - 2 if own > 4 else 0
+            end = at + 1
+            road = hash_of(text, max(own - 2, 0), own)
         if has_number:
             return start, end, road, after
     for at in range(1, len(text)):
@@ -258,11 +267,16 @@ def _latin_road(text: Array, vocabulary: _Vocabulary, number: int) -> tuple[int,
                 stop += 1
             word = hash_of(text, at, stop)
             if not is_found and last_end and _is_among(vocabulary.after, word):
-                start, end, is_found, road_end = last_start, last_end, True, stop
+                start = last_start
+                end = last_end
+                is_found = True
+                road_end = stop
             elif _is_among(vocabulary.before, word):
                 is_announced = True
             elif not is_found and is_announced and stop - at >= 4:
-                start, end, is_found = at, stop, True
+                start = at
+                end = stop
+                is_found = True
             elif not is_found and stop - at > end - start:
                 start, end = at, stop
             is_ordinal = at > 0 and class_of(text[at - 1]) == NUMBER and stop - at == 2

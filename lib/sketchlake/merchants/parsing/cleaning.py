@@ -35,8 +35,12 @@ from sketchlake.text.symbols import (
 LONGEST = 200  # symbols of a text that are compared
 
 DASH = ord("-")  # it stays between ideographs, where maps set off a part of a place with it
-_ZERO, _NUMERAL, _WIDEST, _SHORT_RUN = ord("0"), 1, 4, 4
-_HIRAGANA, _TO_KATAKANA = range(0x3041, 0x3097), 0x60
+_ZERO = ord("0")
+_NUMERAL = 1
+_WIDEST = 4
+_SHORT_RUN = 4
+_HIRAGANA = range(0x3041, 0x3097)
+_TO_KATAKANA = 0x60
 _GREEK_AND_CYRILLIC = range(0x370, 0x530)
 _NUMERALS = {
     numeral: value for row in ("〇一二三四五六七八九十", "零壹贰叁肆五六柒捌玖十") for value, numeral in enumerate(row)
@@ -49,11 +53,13 @@ _FORMS = np.zeros((_LAST_CHARACTER + 1, 1 + _WIDEST), np.int32)
 
 def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
     """With spaces between words of letters and between numbers, or between all words."""
-    text, last = "", IDEOGRAPH
+    text = ""
+    last = IDEOGRAPH
     for place, symbol in enumerate(symbols.tolist()):
         is_spaced = every_word or IDEOGRAPH not in (last, class_of(symbol))
         text += " " * bool(place and is_spaced and starts is not None and starts[place])
-        text, last = text + (str(symbol - FIRST_NUMBER) if symbol >= FIRST_NUMBER else chr(symbol)), class_of(symbol)
+        text = text + (str(symbol - FIRST_NUMBER) if symbol >= FIRST_NUMBER else chr(symbol))
+        last = class_of(symbol)
     return text
 
 
@@ -203,7 +209,8 @@ def _clean(raw: Texts, forms: Array, long: Array, short: Array, plain: Array, cl
 @inlined
 def _join(plain: Array, length: int, long: Array, short: Array, out: Array, count: int) -> int:
     """Makes numbers of digits and numerals, abbreviates words, and leaves one space between them."""
-    first, at = count, 0
+    first = count
+    at = 0
     while at < length:
         symbol = plain[uint64(at)]
         end = at + 1
@@ -237,9 +244,11 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
 @inlined
 def _number(plain: Array, start: int) -> tuple[int, int]:
     """The value and the end of a run of digits, or of a short run of numerals: 十八, 二十一, 一〇一."""
-    value, at = 0, start
+    value = 0
+    at = start
     while _ZERO <= plain[at] <= _ZERO + 9:
-        value, at = (10 * value + plain[at] - _ZERO) % 10**12, at + 1
+        value = (10 * value + plain[at] - _ZERO) % 10**12
+        at = at + 1
     while plain[start] < SPACE and 0 < plain[at] < SPACE and at < start + _SHORT_RUN:
         digit = plain[at] - _NUMERAL
         if digit == 10:

@@ -19,7 +19,9 @@ from sketchlake.text.words import jieba_words, slot_of, word_table
 
 OTHER, SHORT_REGION, FULL_REGION, DISH, NOISE, BRAND, FACILITY = range(7)  # a later list wins
 PROMOTION, LEGAL_FORM = 1, 2  # the codes of two sorts of NOISE
-_LEAST_FREQUENCY, _LISTED_FREQUENCY, _REGION_FREQUENCY = 5, 20_000, 300
+_LEAST_FREQUENCY = 5
+_LISTED_FREQUENCY = 20_000
+_REGION_FREQUENCY = 300
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def dictionary(own: OwnWords) -> pa.Table:
 def _trades_by_ending(words: pa.ChunkedArray, listed: list[tuple[str, int, int]]) -> Array:
     """The dictionary has 人民医院 and 公安局 as single words, which would hide their trade."""
     trades = {word: code for word, kind, code in listed if kind in (DISH, FACILITY) and SIZES[code]}
-    found, is_long = np.zeros(len(words), np.int64), pc.greater(pc.utf8_length(words), 2).to_numpy()
+    found = np.zeros(len(words), np.int64)
+    is_long = pc.greater(pc.utf8_length(words), 2).to_numpy()
     for length in (1, 2):
         places = pc.index_in(pc.utf8_slice_codeunits(words, -length), pa.array(list(trades))).fill_null(-1).to_numpy()
         found = np.where(is_long & (places >= 0), np.array(list(trades.values()))[places], found)
@@ -95,12 +98,15 @@ def code_of(table: Array, slot: int) -> int:
 @inlined
 def region_at(table: Array, symbols: Array, start: int, stop: int) -> tuple[int, int]:
     """The end and the slot of the longest region's name that starts here, or the start and -1."""
-    key, end, found = 0, start, -1
+    key = 0
+    end = start
+    found = -1
     for place in range(start, stop):
         key = extend(key, symbols[place])
         slot = slot_of(table, key)
         if not table[slot].key:
             break
         if SHORT_REGION <= kind_of(table, slot) <= FULL_REGION:
-            end, found = place + 1, slot
+            end = place + 1
+            found = slot
     return end, found

@@ -26,7 +26,8 @@ SYMBOL_BITS = 21
 
 _SHOP = ord("店")
 _COMPANY_END = tuple(map(ord, "公司"))
-_FOOD, _COMPANY = TRADE_NUMBERS["food"], TRADE_NUMBERS["company"]
+_FOOD = TRADE_NUMBERS["food"]
+_COMPANY = TRADE_NUMBERS["company"]
 _ROAD_ENDS = tuple(map(ord, "路街道巷"))
 _DIRECTIONS = tuple(map(ord, "东南西北中"))
 _RAREST = 3e-4  # a word weighs no more for being rarer, so that weights mean the same in a small input and a large one
@@ -52,7 +53,8 @@ _OF_SYMBOLS = ("symbols", "starts", "roles", "is_facility", "trades", "weights")
 
 
 def parse_names(texts: Texts, lexicon: Array, common: Frequencies) -> Names:
-    size, count = len(texts.symbols), len(texts.offsets) - 1
+    size = len(texts.symbols)
+    count = len(texts.offsets) - 1
     each = (np.zeros(size, kind) for kind in (np.int32, np.bool_, np.int8, np.bool_, np.int8, np.float32))
     names = Names._make([np.zeros(count + 1, np.int64), *each, np.zeros(count, np.int32), np.zeros(count, np.int8)])
     _parse(texts, lexicon, common, room_for_words(LONGEST), np.empty(LONGEST + 1, np.int8), names)
@@ -113,7 +115,8 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
         start = 0
         is_past_place = has_trade = False
         while start < len(text):
-            end, slot = words.ends[start], words.slots[start]
+            end = words.ends[start]
+            slot = words.slots[start]
             is_past_place |= text[start] == DASH
             if roles[start] != DROPPED:
                 kind = kind_of(lexicon, slot)
@@ -125,9 +128,12 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
                 is_facility = is_trade and kind == kinds.FACILITY
                 is_facility &= roles[start] != BRANCH or ends_bracket or class_of(text[start]) == LETTER
                 is_set_off = is_past_place and roles[start] < NOISE and trade != _FOOD
-                weight, out.starts[at] = _weight(text, start, end, slot, lexicon, common), True
+                weight = _weight(text, start, end, slot, lexicon, common)
+                out.starts[at] = True
                 for place in range(start, end):
-                    out.symbols[at], out.roles[at], out.weights[at] = text[place], roles[start], weight
+                    out.symbols[at] = text[place]
+                    out.roles[at] = roles[start]
+                    out.weights[at] = weight
                     out.is_facility[at] = is_set_off or is_facility
                     at += class_of(text[place]) != MARK
                 is_company = end > 3 and roles[start] != BRANCH and (text[end - 2], text[end - 1]) == _COMPANY_END
@@ -178,12 +184,15 @@ def _assign_roles(
     region = brand = main = depth = start = tail = 0
     has_dish = is_past_break = is_listed = False
     while start < len(text):
-        end, slot, symbol = words.ends[start], words.slots[start], text[start]
+        end = words.ends[start]
+        slot = words.slots[start]
+        symbol = text[start]
         kind = kind_of(lexicon, slot)
         if kind == kinds.NOISE and code_of(lexicon, slot) and not (brand and end - start > 1):
             kind = kinds.OTHER  # a legal form or an offer follows the brand
         if symbol == OPEN and (main or slogan_end) and _has_promotion(start, _bracket_end(text, start), words, lexicon):
-            role, end = DROPPED, _bracket_end(text, start)
+            role = DROPPED
+            end = _bracket_end(text, start)
         elif start < slogan_end:
             role = DROPPED if class_of(symbol) == MARK else NOISE
         elif class_of(symbol) == MARK:
@@ -256,7 +265,9 @@ def is_road_name(text: Array, end: int) -> bool:
 @compiled
 def part(names: Names, roles: int) -> Texts:
     """The symbols whose role's bit is set."""
-    offsets, symbols, at = np.zeros(len(names.offsets), np.int64), np.empty(len(names.symbols) + 1, np.int32), 0
+    offsets = np.zeros(len(names.offsets), np.int64)
+    symbols = np.empty(len(names.symbols) + 1, np.int32)
+    at = 0
     for row in range(len(offsets) - 1):
         for place in range(uint64(names.offsets[row]), uint64(names.offsets[row + 1])):
             symbols[uint64(at)] = names.symbols[place]

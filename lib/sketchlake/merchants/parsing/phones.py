@@ -24,8 +24,10 @@ from sketchlake.merchants.parsing.plain_phones import MOST_DIGITS, MOST_NUMBERS
 LANDLINE, MOBILE, HOTLINE = range(3)
 KIND_NAMES = ("landline", "mobile", "hotline")
 # A line is one integer: its kind, its area code (0 if unknown) and the number within that area.
-AREA_SHIFT, KIND_SHIFT = 44, 60
-LOCAL_MASK, AREA_MASK = (1 << AREA_SHIFT) - 1, (1 << KIND_SHIFT - AREA_SHIFT) - 1
+AREA_SHIFT = 44
+KIND_SHIFT = 60
+LOCAL_MASK = (1 << AREA_SHIFT) - 1
+AREA_MASK = (1 << KIND_SHIFT - AREA_SHIFT) - 1
 
 _LEAST_DIGITS = 5
 _LONGEST_EXTENSION = 6
@@ -53,7 +55,8 @@ def _shape(head: str, length: int, country: str) -> _Shape | None:
     kind = phonenumbers.number_type(number)
     if kind == PhoneNumberType.UNKNOWN:
         return None
-    is_mobile, national = kind == PhoneNumberType.MOBILE, phonenumbers.national_significant_number(number)
+    is_mobile = kind == PhoneNumberType.MOBILE
+    national = phonenumbers.national_significant_number(number)
     area_length = 0 if is_mobile else phonenumbers.length_of_geographical_area_code(number)
     kind = MOBILE if is_mobile else HOTLINE if kind in _HOTLINES else LANDLINE
     return _Shape(number.country_code or 0, len(national), area_length, kind)
@@ -66,9 +69,12 @@ def _shape_of(digits: str, country: str) -> _Shape | None:
 
 def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]:
     """Each number's digits, shape and extension. Groups of digits join until they make a valid number."""
-    digits, shape, extension = "", None, ""
+    digits = ""
+    shape = None
+    extension = ""
     for gap, plus, run in _GROUPS.findall(field):
-        is_whole, is_joined = bool(shape) or len(digits) >= 7, bool(_JOINS.fullmatch(gap))
+        is_whole = bool(shape) or len(digits) >= 7
+        is_joined = bool(_JOINS.fullmatch(gap))
         # Some countries' numbers have many lengths, so a valid one may yet go on.
         goes_on = is_joined and not (plus or extension) and len(digits) < 9 and _shape_of(digits + run, country)
         may_extend = is_whole and not (goes_on or extension) and len(run) <= _LONGEST_EXTENSION
@@ -95,13 +101,19 @@ def phone_numbers(field: str, country: str) -> dict[int, str]:
     for digits, shape, extension in found[:MOST_NUMBERS]:
         if not _LEAST_DIGITS <= len(digits) <= MOST_DIGITS or _DUMMY.fullmatch(digits):
             continue
-        area, kind, local, text = 0, HOTLINE if len(digits) == _LEAST_DIGITS else LANDLINE, int(digits), digits
+        area = 0
+        kind = HOTLINE if len(digits) == _LEAST_DIGITS else LANDLINE
+        local = int(digits)
+        text = digits
         if shape:
-            national, kind = digits[-shape.length :], shape.kind
-            area, local = int(national[: shape.area_length] or 0), int(national[shape.area_length :])
+            national = digits[-shape.length :]
+            kind = shape.kind
+            area = int(national[: shape.area_length] or 0)
+            local = int(national[shape.area_length :])
             text = f"+{shape.country}{national}"
         if extension and kind == HOTLINE:  # a platform gives each shop its own extension
-            kind, local = LANDLINE, local + (zlib.crc32(extension.encode()) << 12)
+            kind = LANDLINE
+            local = local + (zlib.crc32(extension.encode()) << 12)
         lines.setdefault(_line(kind, area, local), f"{text} x{extension}" if extension else text)
     return lines
 

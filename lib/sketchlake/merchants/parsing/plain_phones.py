@@ -43,7 +43,8 @@ def _find_numbers(offsets: Array, data: Array, is_valid: Array) -> PlainNumbers:
     count = 0
     for row in np.flatnonzero(is_valid):
         first = count
-        at, end = offsets[row], offsets[row + 1]
+        at = offsets[row]
+        end = offsets[row + 1]
         while at < end:
             value, length, dashes, at = _read_number(data, at, end)
             is_plain = _LEAST_DIGITS <= length <= MOST_DIGITS and dashes <= 1 and not _may_be_a_dummy(value)
@@ -51,7 +52,10 @@ def _find_numbers(offsets: Array, data: Array, is_valid: Array) -> PlainNumbers:
                 is_other[row] = True
                 count = first
                 break
-            rows[count], values[count], lengths[count], has_dash[count] = row, value, length, dashes > 0
+            rows[count] = row
+            values[count] = value
+            lengths[count] = length
+            has_dash[count] = dashes > 0
             count += 1
             at += 1
     return PlainNumbers(rows[:count], values[:count], lengths[:count], has_dash[:count], is_other)

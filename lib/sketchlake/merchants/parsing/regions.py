@@ -31,7 +31,8 @@ def regions() -> tuple[dict[str, int], dict[str, int]]:
         data.locate(), convert_options=arrow_csv.ConvertOptions(include_columns=["year", *columns])
     )
     table = table.filter(pc.greater_equal(table["year"], _FIRST_YEAR))
-    definitions, short_names = defaultdict(set), set()
+    definitions = defaultdict(set)
+    short_names = set()
     for place, level in enumerate(_LEVELS):
         named = table.group_by(columns[3 * place : 3 * place + 3], use_threads=False).aggregate([]).drop_null()
         for name, short, code in zip(*named.to_pydict().values(), strict=True):

@@ -7,7 +7,9 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.disk_cache import cached_on_disk
 from sketchlake.arrays.processor import compiled
 
-_HAN, _KANA, _HANGUL = range(0x4E00, 0xA000), range(0x3041, 0x30FB), range(0xAC00, 0xD7A4)
+_HAN = range(0x4E00, 0xA000)
+_KANA = range(0x3041, 0x30FB)
+_HANGUL = range(0xAC00, 0xD7A4)
 _LONGEST_SYLLABLE = 8
 _SYMBOLS = 0x110000
 

@@ -80,5 +80,7 @@ def summary(offsets: Array, trades: Array) -> Summary:
             last = trade if trade else last
             families |= FAMILY_BITS[trade]
             size = max(size, SIZES[trade])
-        found.last[row], found.families[row], found.size[row] = last, families, size
+        found.last[row] = last
+        found.families[row] = families
+        found.size[row] = size
     return found
