@@ -109,7 +109,7 @@ def test_sketches_outlive_the_log(project):
     ]
     (project.folder / "logs/2.parquet").unlink()
     project("sketch", "--date", "2026-03-02", "--allow-shrink")
-    assert "No day of 2026-03-02 is sketched" in project("count", "all", "--date", "2026-03-02", status=2).err
+    assert "no sketches for 2026-03-02" in project("count", "all", "--date", "2026-03-02", status=2).err
 
 
 def test_a_corrected_day_of_the_same_size_is_replaced(project):

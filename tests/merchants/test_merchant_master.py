@@ -75,6 +75,15 @@ def test_each_field_comes_from_its_first_source_and_says_so(town, project):
     assert compared == {"sales": (False, {"own": 700, "map": 742}), "price": (True, {"own": 20, "map": 25})}
 
 
+def test_the_gates_of_one_site_are_no_chain(project):
+    gates = ["青禾花苑(东南1门)", "青禾花苑(西北门)", "青禾花苑（正门）", "青禾花苑"]
+    shops = ["茶悦坊奶茶(西直门)", "茶悦坊奶茶(东门店)"]
+    configure(project, map={})
+    write(project, map=[branch(number, name) for number, name in enumerate(gates + shops)])
+    project("merchants")
+    assert [row["brand"] for row in project("chains", "--json").rows] == ["茶悦坊奶茶"]
+
+
 def test_chains_and_parts(town, project):
     (chain,) = project("chains", "--json").rows
     assert (chain["brand"], chain["branches"], chain["share"]) == ("茶悦坊奶茶", 3, 3 / 9)

@@ -1,7 +1,8 @@
 """What a release stored keeps opening, is migrated by the first writer, and is built on.
 
 format-1.tar.gz has tiny inputs, and the warehouses that commit f9b50dd made of them: one with every table, and in
-`shaped/` one of a log with `where` and `columns`.
+`shaped/` one of a log with `where` and `columns`. format-2.tar.gz has the warehouse that release 0.2.0 made of the
+same inputs, with a saved list and an erased user.
 """
 
 import shutil
@@ -48,6 +49,26 @@ def test_a_stored_warehouse_of_format_1_opens_and_is_built_on(stored):
     stored("maintain", "--keep-days", 0)
     assert lake.count("site:a").users == 3
     assert links(stored) == before
+
+
+def test_a_stored_warehouse_of_format_2_opens_and_is_built_on(project):
+    with tarfile.open(ROOT / "tests/format-2.tar.gz") as archive:
+        archive.extractall(project.folder, filter="data")
+    lake = sketchlake.open(project.config)
+    stored_tables = {path.name for path in (project.folder / "warehouse").glob("[a-z]*")}
+    assert {table.table for table in lake.tables()} == stored_tables
+    expected = {"site:a AND NOT site:b": 1, "segment:kept": 3, "segment:listed": 2, "all 2+ TIMES": 1, "cluster:1": 3}
+    assert {text: lake.count(text).users for text in expected} == expected
+    assert lake.duplicates("1") == ["2"]
+    assert [row["id"] for row in project("duplicates", "--text", "one two", "--json").rows] == ["1", "2"]
+    assert lake.recommendations("a")[0].recommended == "b"
+    assert [place["name"] for place in lake.nearby([(59.9, 10.7)], 10)] == ["Kiosk"]
+    before = links(project)
+    assert lake.lookup("福源记饺子馆", at=(40.05, 116.3))[0].merchant_id == before["shops:1"]
+    project.write("logs/b.csv", "uid,ts,site\nnew,2026-03-02,a\ngone,2026-03-02,a\n")
+    project("run")
+    assert lake.count("site:a").users == 3
+    assert links(project) == before
 
 
 def test_a_newer_format_is_refused(stored):

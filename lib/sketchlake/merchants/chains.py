@@ -22,6 +22,8 @@ COLUMNS = {"brand_key": pa.int64(), "line_key": pa.int64(), "branch_sign": pa.in
 _NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
 _FIRST_IDEOGRAPH = 0x2E80
 _PLACE_LEVEL = 16  # cells of about 300 by 600 m
+# A map lists each gate of a large site as a place, such as 青禾花园(西北2门). The brackets look like a branch name.
+_GATE = r"[(（][东西南北正后侧大]{1,2}[0-9]*号?门[)）]$"
 _AFTER_BRAND = r"^\s*[【\[][^】\]]*[】\]]\s*|\s*(?:[(（【\[@|]|\s-\s).*$"
 
 
@@ -36,6 +38,7 @@ def describe(records: pa.RecordBatch, parsed: Parsed, parser: Parser) -> dict[st
     may_be_branch = trades.HAS_CHAINS[trades.summary(names.offsets, names.trades).last[:count]] | is_listed
     may_be_branch &= (names.brand_kinds[:count] != GENERIC) & ~has_facility
     may_be_branch &= parsed.category_families & trades.AMENITIES == 0
+    may_be_branch &= is_listed | ~as_mask(pc.match_substring_regex(records["name"], _GATE))
     sign = np.where(has_ideographs, _NO_SIGN, _IN_LETTERS)
     sign[has_branch | is_listed | is_given] = _NAMES_A_BRANCH
     brand *= may_be_branch

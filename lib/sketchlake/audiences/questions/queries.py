@@ -238,7 +238,7 @@ class Audiences:
             raise UserError(f"There are no sketches in {self._config.warehouse} yet. Run `sketchlake sketch`.")
         if not (days := store.days(within)):
             stored = describe_days(store.days(ALL_DAYS))
-            raise UserError(f"No day of {within} is sketched. There are sketches for {stored}.")
+            raise UserError(f"There are no sketches for {within}. There are sketches for {stored}.")
         for warning in hints.missing_days(within, days) if warns else []:
             log.warning("%s", warning)
         return store, days

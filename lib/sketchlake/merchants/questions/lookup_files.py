@@ -41,7 +41,7 @@ def read_shops(path: str | Path, columns: Mapping[str, str | None], datum: Datum
     tables = [pa.schema(dict.fromkeys(named, pa.string()) | dict.fromkeys(("lat", "lon"), pa.float64())).empty_table()]
     for batch in source.local_batches():
         if isinstance(batch, Malformed):
-            raise UserError(f"lookup: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Mend it.")
+            raise UserError(f"lookup: in {config.path}, a {batch.reason}: {batch.lines[0][:200]}. Correct it.")
         texts = {field: id_text([batch.columns[column]], source.untyped) for field, column in named.items()}
         lat, lon = _usable(point.read(batch), texts["name"]) if point else np.full((2, len(texts["name"])), np.nan)
         located = {"lat": pa.array(lat, from_pandas=True), "lon": pa.array(lon, from_pandas=True)}
@@ -54,7 +54,7 @@ def _usable(points: Points, names: pa.Array) -> tuple[Array, Array]:
     for reason, rows in points.faults.items():
         if reason not in (MISSING, AT_ZERO) and (name := next(iter(names.filter(rows).drop_null()), None)) is not None:
             raise UserError(
-                f"lookup: the location of {name.as_py()!r} cannot be used: {reason}. Mend it, or leave it empty."
+                f"lookup: the location of {name.as_py()!r} cannot be used: {reason}. Correct it, or leave it empty."
             )
     return points.lat, points.lon
 
