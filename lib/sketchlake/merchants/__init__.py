@@ -1,1 +1,1 @@
-"""Which merchant records are one shop: clean, parse, recall, score and resolve."""
+"""Finds the merchant records that describe the same shop. The steps are clean, parse, recall, score and resolve."""

@@ -36,7 +36,7 @@ def _taken(column: pa.Array, places: pa.Array) -> pa.Array:
 
 
 def _is_empty(column: pa.Array) -> bool:
-    """Whether all its values are null, or all are empty maps."""
+    """Whether all values of the column are null, or all are empty maps."""
     if isinstance(column, pa.MapArray) and not column.null_count:
         return not len(column.values)
     return column.null_count == len(column)

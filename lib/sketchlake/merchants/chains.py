@@ -18,7 +18,8 @@ from sketchlake.text.symbols import Texts, hash_of, hashes
 
 COLUMNS = {"brand_key": pa.int64(), "line_key": pa.int64(), "branch_sign": pa.int8()}
 
-# How clearly a name says that it is a branch. A name in letters rarely includes its branch, so it may be one anyway.
+# How clearly a name shows that the shop is a branch. Names in Latin letters rarely include a branch name, so such a
+# shop may be a branch even without one.
 _NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
 _FIRST_IDEOGRAPH = 0x2E80
 _PLACE_LEVEL = 16  # cells of about 300 by 600 m
@@ -28,7 +29,11 @@ _AFTER_BRAND = r"^\s*[【\[][^】\]]*[】\]]\s*|\s*(?:[(（【\[@|]|\s-\s).*$"
 
 
 def describe(records: pa.RecordBatch, parsed: Parsed, parser: Parser) -> dict[str, Array]:
-    """COLUMNS. A `brand_key` of 0 is in no chain, and a `line_key` of 0 goes with its brand's main line."""
+    """Computes COLUMNS for each record.
+
+    A record whose `brand_key` is 0 is in no chain. A record whose `line_key` is 0 joins the most common line of
+    business of its brand.
+    """
     names = parsed.names
     count = len(records)
     brand, line = (keys[:count] for keys in _keys(names))
@@ -49,7 +54,7 @@ def describe(records: pa.RecordBatch, parsed: Parsed, parser: Parser) -> dict[st
 
 @compiled
 def _contents(names: Names) -> Array:
-    """Three rows of flags: whether a name has a branch, a facility outside its branch, and any ideograph or number."""
+    """Three rows of flags: whether a name has a branch, a facility outside its branch, and an ideograph or number."""
     found = np.zeros((3, len(names.regions)), np.bool_)
     for row in range(len(names.regions)):
         has_branch = has_facility = has_ideographs = False
@@ -64,7 +69,10 @@ def _contents(names: Names) -> Array:
 
 
 def _keys(names: Names) -> tuple[Array, Array]:
-    """Hashes of the brand and of the first dish, which tells 老王面馆 from 老王烧烤. A listed brand needs no dish."""
+    """The hashes of the brand and of the first dish of each name.
+
+    The dish separates 老王面馆 (noodles) from 老王烧烤 (barbecue). It is ignored for a brand from the word list.
+    """
     return hashes(part(names, 1 << BRAND)), _first_dishes(*words_of(names, DISH)) * (names.brand_kinds != LISTED)
 
 
@@ -81,7 +89,7 @@ def _first_dishes(firsts: Array, dishes: Texts) -> Array:
 
 
 def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
-    """`chain_id` and `brand`, for merchants with COLUMNS. All the merchants of a `brand_key` must be among them."""
+    """Computes `chain_id` and `brand` from COLUMNS. The batch must have all merchants of each of its `brand_key`s."""
     brand, line, sign = (numbers(merchants[name]) for name in COLUMNS)
     brands = dense_ids(brand)[0]
     lines, firsts = dense_ids(scramble(brand) + line)
@@ -106,9 +114,10 @@ def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
-    """Whether each merchant is in a chain. Unrelated shops can share a name, so that is not enough.
+    """Whether each merchant is in a chain. A shared name is not enough, because unrelated shops can have one name.
 
-    A chain needs two places, and a third of its merchants must name a branch. With names in letters, three places do.
+    A chain needs two locations, and a third of its merchants must have a branch name. If the names are in Latin
+    letters, three locations are enough without any branch name.
     """
     codes = codes_of(merchants)
     places = np.where(codes >= 0, codes >> 2 * (geohash.LEVELS - _PLACE_LEVEL), hash_texts(merchants["address"]))
@@ -118,7 +127,7 @@ def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
 
 
 def _brand_names(chains: Array, merchants: pa.RecordBatch) -> pa.Array:
-    """The name of each merchant's chain: the most common given brand, or else the most common name without a branch."""
+    """The name of each merchant's chain: the most common `brand` field, or else the most common name without branch."""
     texts = pc.coalesce(merchants["brand"], pc.replace_substring_regex(merchants["name"], _AFTER_BRAND, ""))
     keys = hash_texts(texts)
     lengths = numbers(pc.utf8_length(texts))

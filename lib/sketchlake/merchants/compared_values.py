@@ -1,4 +1,4 @@
-"""What the values of a `compare` field mean, so that two spellings of one value do not differ."""
+"""Interprets the values of a `compare` field, so that two spellings of one value do not count as a difference."""
 
 import re
 import unicodedata
@@ -13,13 +13,16 @@ def _plain(value: str) -> str:
 
 
 def meaning(value: str) -> str:
-    """The same for `09:00~21:00; 满30减5` and `满30减5,9:00-21:00`, and for 20 and 20.0."""
+    """A standard form of the value. `09:00~21:00; wifi` equals `wifi,9:00-21:00`, and 20 equals 20.0."""
     text = re.sub(r"(?<![\d.:])0+(?=\d)|\.0+(?!\d)", "", re.sub(r"[~至到\u2013\u2014]", "-", _plain(value)))
     return ";".join(sorted(set(filter(None, re.split(r"[;,、|。]", text)))))
 
 
 def amount(value: str) -> tuple[float, float]:
-    """The least and the most that a value with one number stands for, or NaN. 月售700+ is 700 to 799."""
+    """The lowest and the highest amount that a value can mean. For example, `700+` means 700 to 799.
+
+    Both are NaN unless the value has exactly one number.
+    """
     found = _AMOUNT.fullmatch(_plain(value))
     if not found:
         return float("nan"), float("nan")

@@ -1,4 +1,7 @@
-"""People's decisions on pairs of records: which are in force, and whether a new one contradicts them."""
+"""People's decisions on pairs of records: which decisions apply now, and whether a new one contradicts them.
+
+A decision names each record by its *lineage*. That is a key which the record keeps when it is edited.
+"""
 
 import getpass
 from collections import defaultdict
@@ -20,7 +23,7 @@ Action = Literal["bind", "unbind", "undo"]
 
 
 class Known(NamedTuple):
-    """A record, as decisions name it."""
+    """A record, as a decision refers to it."""
 
     source: str
     id: str
@@ -78,7 +81,7 @@ class InForce:
             self.by_pair[decision.pair] = self._of[a][b] = self._of[b][a] = decision
 
     def _team(self, lineage: int) -> dict[int, tuple[Decision, ...]]:
-        """Those bound to it, each with the binds that lead there."""
+        """The lineages that are bound to this one, directly or through others. Each has the binds that connect it."""
         team: dict[int, tuple[Decision, ...]] = {lineage: ()}
         for member in (waiting := [lineage]):
             for other, decision in self._of.get(member, {}).items():
@@ -88,7 +91,7 @@ class InForce:
         return team
 
     def between(self, a: int, b: int) -> tuple[Action | None, tuple[Decision, ...]]:
-        """What the decisions say of two lineages, through any others, and which decisions say so."""
+        """Whether two lineages are bound or kept apart, also through others, and the decisions that cause this."""
         ours = self._team(a)
         if b in ours:
             return "bind", ours[b]
@@ -100,7 +103,7 @@ class InForce:
         return None, ()
 
     def named(self, *names: str | tuple[str, str]) -> tuple[Known, Known] | None:
-        """The records of the latest decision in force that was made under these names."""
+        """Finds the latest decision that still applies to these two `source:id` names, and returns its records."""
         wanted = {name if isinstance(name, str) else f"{name[0]}:{name[1]}" for name in names}
         for each in reversed(self.by_pair.values()):
             if wanted == {f"{each.source_a}:{each.id_a}", f"{each.source_b}:{each.id_b}"}:
@@ -108,7 +111,7 @@ class InForce:
         return None
 
     def add(self, decision: Decision) -> Decision | None:
-        """It, numbered, or None if it is in force already."""
+        """Applies the decision and returns it with its sequence number. Returns None if it already applies."""
         if len(decision.pair) < 2:
             raise UserError(f"{decision.records} is one record twice. Name two.")
         standing, (verdict, grounds) = (
@@ -129,7 +132,7 @@ class InForce:
         return numbered
 
     def decided(self) -> "Decided":
-        from sketchlake.merchants.matching.resolving import Decided  # imports Numba
+        from sketchlake.merchants.matching.resolving import Decided  # It imports Numba, which is slow.
 
         teams: dict[int, int] = {}
         for lineage in (lineage for lineage, own in self._of.items() if own):
@@ -151,7 +154,7 @@ def _in_force(table: Snapshot | None) -> InForce:
 
 
 def record(warehouse: str, decisions: Sequence[Decision]) -> list[Decision]:
-    """All of them in one commit, or none if any is refused. Returns those that were not in force already."""
+    """Stores all decisions in one commit, or none if any is refused. Returns those that did not apply already."""
     # These are slow to import, and questions do not need them.
     from sketchlake.warehouse.appending import append_onto
     from sketchlake.warehouse.locks import locked

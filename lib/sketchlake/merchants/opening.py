@@ -17,7 +17,10 @@ def open_merchants(name: str, config: MerchantSourceConfig) -> tuple[Source, Poi
 
 
 def kept_columns(section: MerchantsConfig, sources: dict[str, Source]) -> pa.Schema:
-    """Numbers, truth values and dates keep their type if all sources agree on it. Anything else is text."""
+    """The types of the `keep` columns.
+
+    Numbers, booleans and dates keep their type if it is the same in all sources. All other columns become text.
+    """
     kinds: dict[str, set[pa.DataType]] = {}
     for source, config in section.sources.items():
         for name, column in config.keep.items():

@@ -1,4 +1,4 @@
-"""Reads the rows of a merchant source. They get a key and WGS84 coordinates, and lose placeholders and junk."""
+"""Reads the rows of a merchant source. It adds keys and WGS84 coordinates, and removes placeholders and junk."""
 
 import itertools
 import string
@@ -63,12 +63,12 @@ class RecordReader:
     marker: Marker
 
     def read(self, batch: Batch, account: RowAccount) -> pa.RecordBatch:
-        """The usable rows as READ. The summary of the account counts the coordinates that could not be used."""
+        """The usable rows, with the columns of READ. `account.summary` counts the unusable coordinates."""
         config = self.config
         rows = len(batch.columns[self.config.name[0]])
         fields = _names([text_of(batch.columns[column], rows) for column in config.name])
         fields |= {name: text_of(batch.columns.get(getattr(config, name)), rows) for name in CONFIGURED}
-        if config.postcode:  # a spreadsheet may have made a number of it
+        if config.postcode:  # A spreadsheet may have stored the postcode as a number.
             fields["postcode"] = text_of(id_text([batch.columns[config.postcode]], self.untyped), rows)
         fields["phone"] = self._phones(batch, rows)
         if config.id:
@@ -89,7 +89,7 @@ class RecordReader:
             {why: int((own & usable).sum()) for why, own in found.faults.items()}
         )
         fields |= {"lat": pa.array(found.lat, from_pandas=True), "lon": pa.array(found.lon, from_pandas=True)}
-        # An id is made of the first format's fields alone, so that it lasts when a source is given more of them.
+        # A generated id uses only the fields of table format 1. So adding a newer field does not change the id.
         digest = digests(fields[name] for name in MATCHED if name not in ADDED)[0]
         if not config.id:
             ids = pc.utf8_replace_slice(id_texts(digest & KEY_BITS), 0, 1, "r")
@@ -105,7 +105,7 @@ class RecordReader:
         return records if usable.all() else records.filter(usable)
 
     def deduplicate(self, rows: pa.RecordBatch) -> tuple[Array, Outbox]:
-        """The numbers of the rows that count among READ rows of this source, and the account of the other rows."""
+        """Chooses one row for each id. Returns the chosen row numbers, and the messages that account for the others."""
         given = [rows[name] for name in MATCHED if name not in ADDED or self._is_given(name)]
         given += [pc.map_lookup(rows["compare"], name, "first") for name in self.config.compare]
         given += [pc.map_lookup(rows["kept"], name, "first") for name in self.config.keep]
@@ -123,7 +123,7 @@ class RecordReader:
         return bool(getattr(self.config, field)) if field in CONFIGURED else len(self.config.name) > 1
 
     def _phones(self, batch: Batch, rows: int) -> pa.Array:
-        """A spreadsheet may have made a number of a phone, and cut it short."""
+        """The phone fields as text. A number is dropped if a spreadsheet has rounded it, as in 1.38E+10."""
         if self.config.phone is None:
             return pa.nulls(rows, pa.string())
         column = plain(batch.columns[self.config.phone])
@@ -141,7 +141,7 @@ class RecordReader:
 
 
 def _names(columns: list[pa.Array]) -> dict[str, pa.Array]:
-    """The first name that each row has, and the others."""
+    """For each row, the first name that is not null, and the other names with one on each line."""
     name = pc.coalesce(*columns)
     others = pa.nulls(len(name), pa.string())
     for column in columns[1:]:

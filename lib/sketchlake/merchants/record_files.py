@@ -18,7 +18,11 @@ _KEYS = np.iinfo(np.int64)
 
 @dataclass(frozen=True)
 class RecordFiles:
-    """The job writes them in key order, so that few row groups are read. Any other order gives the same records."""
+    """The files of `merchant_records`.
+
+    The job writes the records in key order, so that a search reads few row groups. Any other order is slower, but gives
+    the same records.
+    """
 
     files: list[DataFile]
 
@@ -28,7 +32,7 @@ class RecordFiles:
         return cls(list(map(writer.data_file, sent.to_pylist())))
 
     def part(self, part: int, parts: int, columns: list[str]) -> pa.RecordBatch:
-        """The records that `part_of` sends there, in the order of their keys."""
+        """The records that `part_of` assigns to this part, in key order."""
         low, end = (-(-each * 2**31 // parts) << 32 for each in (part, part + 1))
         return self._within(np.array([low]), np.array([end - 1]), columns)
 

@@ -25,7 +25,7 @@ _NEXT_DOOR, _ELSEWHERE = 100, 500  # metres
 
 
 def new_records(rows: pa.RecordBatch, country: str) -> pa.RecordBatch:
-    """UNDESCRIBED records, which are all fresh."""
+    """Makes records with the columns of UNDESCRIBED. All of them are marked as fresh."""
     columns = columns_of(rows)
     flags = {"fresh": True, "is_replaced": False, "is_gone": False, "has_moved": False}
     columns |= {name: np.full(len(rows), value) for name, value in flags.items()}
@@ -47,11 +47,11 @@ def _description(records: pa.RecordBatch, parser: Parser) -> pa.RecordBatch:
 
 class Edits(NamedTuple):
     is_another_shop: Array  # name, place and phone have all changed at once
-    has_moved: Array  # the place has changed, and the name has not
+    has_moved: Array  # The location has changed, and the name has not.
 
 
 def edits(before: pa.RecordBatch, now: pa.RecordBatch) -> Edits:
-    """Compares two described versions of each record. The same shop keeps its place, its name or its phone."""
+    """Compares two versions of each record. It is the same shop if its location, name or phone is unchanged."""
 
     def overlap(*names: str) -> Array:
         words = [numbers(rows[name]) for name in names for rows in (before, now)]

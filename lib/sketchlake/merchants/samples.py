@@ -1,7 +1,7 @@
-"""Made-up merchants on two platforms, with the truth: for the demo, the tests, the benchmarks and the model's training.
+"""Generates merchants on two platforms, with the true matches. The demo, tests, benchmarks and training use them.
 
-Shops stand along roads and in malls, in cities of very different sizes. A third belong to chains, which share a name
-and often a hotline. Each platform writes a shop in its own way, and leaves out or gets wrong some of its fields.
+The shops are along roads and in malls, in cities of very different sizes. A third of them belong to chains, which share
+a name and often a hotline. Each platform writes a shop in its own way, with some missing or wrong fields.
 """
 
 import itertools
@@ -66,12 +66,12 @@ class _Shop:
     is_chain: bool
     road: _Road
     number: int
-    unit: str  # in the road's mall, if it is there
+    unit: str  # the shop's unit, if the shop is in the road's mall
     phones: list[str]
 
 
 def sample_merchants(records: int, seed: int = 1) -> dict[str, pa.Table]:
-    """About so many records in all, in WGS84. `shop` is the truth: a platform lists a shop once."""
+    """About this many records in total, in WGS84. `shop` is the true shop, which each platform lists at most once."""
     maker = _Maker(random.Random(seed), shops=int(records / 1.5) + 1)
     rows: dict[str, list[dict[str, Any]]] = {platform: [] for platform in PLATFORMS}
     tables: dict[str, list[pa.Table]] = {platform: [] for platform in PLATFORMS}
@@ -136,7 +136,7 @@ class _Maker:
         is_chain = pick.random() < 0.33
         road = pick.choice(self._roads)
         brand = pick.choices(self._chains, cum_weights=self._chain_odds)[0] if is_chain else self._brand()
-        if not is_chain and pick.random() < 0.06:  # unrelated shops of one name
+        if not is_chain and pick.random() < 0.06:  # unrelated shops with the same name
             brand = self._namesakes[int(len(self._namesakes) * pick.random() ** 2)]
         phones = [f"1{pick.choice(['35', '38', '39', '50', '58', '86'])}{pick.randrange(10**8):08}"]
         phones.append(f"{road.city[2]}-{pick.choice('68')}{pick.randrange(10**7):07}")

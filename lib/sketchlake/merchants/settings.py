@@ -20,11 +20,11 @@ from sketchlake.merchants.parsing.lexicon import OwnWords
 
 log = logging.getLogger(__name__)
 
-PARSING_VERSION = 3  # raise it when cleaning, parsing, blocks or features change, so that the next run is a full one
+PARSING_VERSION = 3  # Increase this when cleaning, parsing, blocks or features change. The next run is then a full run.
 
 
 def own_model_path(config: Config) -> str:
-    """Where `train` writes unless it is told otherwise."""
+    """The file to which `train` writes the model if `--out` is not given."""
     return required(config.merchants, "merchants").model or f"{config.warehouse}/merchant_model.json"
 
 
@@ -62,7 +62,7 @@ class Settings:
 
     @property
     def is_unique(self) -> Array:
-        """For each source, followed by False for a source that is not in the config."""
+        """Whether each source is `unique`. A last entry, False, is for sources that are not in the config."""
         return np.array([*(source.unique for source in self.section.sources.values()), False])
 
     @property
@@ -79,7 +79,7 @@ class Settings:
 
     @property
     def identity(self) -> str:
-        """All that stored blocks and scores depend on, beside the records and the frequencies."""
+        """A hash of all the settings that the stored blocks and scores depend on."""
         sources = sorted((name, source.unique) for name, source in self.section.sources.items())
         text = repr((PARSING_VERSION, self.section.country, self.words, sources, self.model.digest))
         return hashlib.sha256(text.encode()).hexdigest()[:32]

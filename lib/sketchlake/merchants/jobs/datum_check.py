@@ -19,7 +19,7 @@ from sketchlake.merchants.parsing.parser import degrees
 from sketchlake.merchants.settings import Settings
 
 LEAST_PAIRS = 50
-_ENOUGH_PAIRS = 2000  # for each task and pair of sources
+_ENOUGH_PAIRS = 2000  # Each task checks at most this many pairs of two sources.
 _SAME_SPOT, _FARTHEST_SHIFT = 120, 2500  # metres
 
 
@@ -31,7 +31,10 @@ def tally(
     features: Array,
     so_far: Counter[str],
 ) -> Counter[str]:
-    """For each source, other source and datum: the sure pairs that would meet if the first source had that datum."""
+    """Counts the certain matches between each two sources.
+
+    For each datum, it also counts how many of these matches would be at one spot if the first source had that datum.
+    """
     sources = list(settings.section.sources.values())
     if all(
         so_far[f"datum {first} {second}"] >= _ENOUGH_PAIRS for first, second in combinations(range(len(sources)), 2)

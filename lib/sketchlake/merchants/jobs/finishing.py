@@ -71,7 +71,7 @@ class Finishing:
             yield from split_by(channel, scramble(labels_of(rows[key], labels)), self.parts, rows)
 
     def finish(self, inbox: Inbox) -> Outbox:
-        everyone = inbox[_MEMBERS]  # with the closed records
+        everyone = inbox[_MEMBERS]  # This includes the closed records.
         pairs = inbox[PAIRS]
         is_gone, is_fresh = (np.append(as_mask(everyone[name]), True) for name in ("is_gone", "fresh"))
         a, b = find(everyone["key"], np.append(numbers(pairs["a"]), numbers(pairs["b"]))).reshape(2, -1)
@@ -119,7 +119,10 @@ class Finishing:
         yield from inbox.pass_on()
 
     def _standing(self, records: pa.RecordBatch, sources: Array, resolved: Resolved) -> Array:
-        """Decides who keeps the id when a merchant splits evenly: a place with parts, or the supplier of its name."""
+        """Decides which records keep the id when a merchant splits evenly.
+
+        A place that has parts ranks first. Next is the record that supplies the name.
+        """
         parts = np.bincount(resolved.parts.hosts, minlength=len(records))[resolved.groups]
         return (parts << 32) - ranks(self.settings, "name", sources, numbers(records["key"]))
 

@@ -108,7 +108,7 @@ class Intake:
         yield from self.writer.write([records])
 
     def _one_row_for_each_key(self, read: pa.RecordBatch) -> tuple[Array, list[Message]]:
-        """The numbers of the rows that count, in key order, and the messages that account for the other rows."""
+        """Chooses one row for each key. Returns their numbers in key order, and messages that count the other rows."""
         keys = numbers(read["key"])
         order = np.argsort(keys)
         is_repeat = np.diff(keys[order]) == 0
@@ -141,7 +141,7 @@ class Intake:
         return changed(fresh, is_replaced=is_replaced, has_moved=has_moved)
 
     def learn(self, surveyed: Messages) -> Parser:
-        """A parser with new frequencies. The size of the sample and `MOST_COMMON_PHONES` limit their number."""
+        """Returns a parser with new frequencies. The sample's size and `MOST_COMMON_PHONES` limit their number."""
         phones = surveyed[_PHONES].gather(self.parts, functools.partial(_common_phones, self.parts))
         learn = functools.partial(_learn, self.settings, self.rows)
         return parser_of(self.settings, (surveyed[_SAMPLE] + phones).gather(1, learn).collect(FREQUENCIES))

@@ -147,7 +147,7 @@ def _find_firsts(order: Array, groups: Array, has_value: Array, found: Array) ->
 
 
 def _take(column: pa.Array, rows: Array) -> pa.Array:
-    """With null for the row -1."""
+    """Like `take`, but the row -1 gives null."""
     if column.null_count == len(column):
         return pa.nulls(len(rows), column.type)
     return column.take(pa.array(rows, mask=rows < 0))

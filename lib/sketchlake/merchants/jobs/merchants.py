@@ -40,13 +40,13 @@ log = logging.getLogger(__name__)
 Rows = list[dict[str, Any]]
 
 MOST_RECORDS = 200_000_000
-# Small parts stay in the processor's cache. But the messages grow with the square of the number of parts.
+# Small parts fit in the processor's cache. But the number of messages grows with the square of the number of parts.
 _LEAST_PART_BYTES = 12 << 20
 _MOST_PART_BYTES = 48 << 20
 _PREFERRED_PARTS = 32
-_MOST_CROWDING = 10  # A block or a cell that is so many times too full makes the run a full run.
+_MOST_CROWDING = 10  # A block or a cell with this many times its limit of records causes a full run.
 _CHANGES = ("new", "changed", "removed")
-# The drift is the number of changes since the last full run. Past both limits, the frequencies are out of date.
+# The drift is the number of changes since the last full run. Above both limits, the frequencies are counted again.
 _MOST_DRIFT = 0.2  # a share of the records
 _LEAST_DRIFT = 1000
 # The order of the commits. The ids become permanent when the registry is committed. If a run dies before that, the next
@@ -208,7 +208,8 @@ class _Job:
         if drift > max(_MOST_DRIFT * intake.rows, _LEAST_DRIFT):
             log.info("Much has changed since the last full run, so this is a full run too.")
             return None
-        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)  # A thinner sample misses larger blocks.
+        # A sample with a lower rate misses larger blocks.
+        most_crowding = max(_MOST_CROWDING, self._counts["records"] / SAMPLED)
         stages = pairing.Pairing(self.settings, parser, self.parts, BloomFilter.of(stored), most_crowding)
         found = self._recall(stages, stored)
         if found.candidates.totals()["outgrown"]:

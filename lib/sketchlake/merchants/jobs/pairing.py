@@ -48,7 +48,8 @@ class Pairing:
     parser: Parser
     parts: int
     fresh_blocks: BloomFilter | None = None  # the blocks of the fresh records, or None if all records are fresh
-    most_crowding: float = np.inf  # a block or a cell that is fuller has outgrown the frequencies of the last full run
+    # If a block or a cell is more crowded than this, the frequencies of the last full run are out of date.
+    most_crowding: float = np.inf
 
     def _part_of_area(self, codes: Array) -> Array:
         return part_of(scramble(codes >> 2 * (geohash.LEVELS - _AREA_LEVEL)), self.parts)
@@ -144,7 +145,7 @@ class Pairing:
 
 
 def _is_far_from_borders(lat: Array, lon: Array, reach: Array) -> Array:
-    """Whether all that is within a record's reach surely lies in its own area. It is quicker than finding its cells."""
+    """Whether each record's whole reach is certainly inside its own area. This is quicker than finding its cells."""
     height = 180 / 2**_AREA_LEVEL
     margin = np.degrees((reach + 1) / sphere.EARTH_RADIUS)
     is_inside = np.abs(lat - height * np.rint(lat / height)) > margin

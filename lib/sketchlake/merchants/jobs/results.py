@@ -64,7 +64,7 @@ class Results:
     records: pa.RecordBatch
     sources: Array
     resolved: Resolved
-    ids: Array  # of each group
+    ids: Array  # the merchant id of each group
 
     def __post_init__(self) -> None:
         groups = self.resolved.groups

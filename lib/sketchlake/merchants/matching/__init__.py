@@ -1,1 +1,1 @@
-"""Which records to compare, how alike they are, and which make one merchant. Nothing here needs Spark."""
+"""Decides which records to compare, how similar they are, and which are one merchant. Nothing here needs Spark."""

@@ -101,7 +101,7 @@ class Blocks:
         return self._members[self._firsts[blocks]]
 
     def pairs(self) -> Iterator[Array]:
-        """Runs of candidates. Each run has four rows: the lesser key, the greater key, the routes and the home."""
+        """Yields the candidates in batches. A batch has four rows: the smaller key, the larger key, routes and home."""
         largest = self.sizes.max(initial=0)
         at = 0
         while at < len(self._order):
@@ -112,7 +112,7 @@ class Blocks:
 
 @compiled(error_model="numpy")
 def _search(members: Array, order: Array, offsets: Array, at: int, largest: int, out: Array) -> tuple[int, int]:
-    """Goes on from this place in `order` until `out` is full. Returns the next place and the number of pairs."""
+    """Continues from position `at` of `order` until `out` is full. Returns the next position and the count of pairs."""
     own = np.empty(largest, members.dtype)
     points = np.zeros((largest, 3))
     count = 0
@@ -169,7 +169,8 @@ def _is_candidate(a: Any, b: Any, square: float) -> bool:
         least_address = 0.4 if (name >= 0.9) & is_unlocated else 0.6
         by_address = (brand >= 0.6) & (overlap(a.address, b.address, 0, 0) >= least_address)
         by_name_alone = is_unlocated & (brand >= 0.7) & (name >= 0.8)
-        if_not_near = by_address if a.fields & b.fields & HAS_ADDRESS else by_name_alone  # coordinates may be wrong
+        # The coordinates may be wrong, so distant records can still be candidates.
+        if_not_near = by_address if a.fields & b.fields & HAS_ADDRESS else by_name_alone
         is_alike = (brand >= 0.5) & (name >= 0.5) if square <= _SAME_TOWN else if_not_near
     may_match = (a.side == 0) | (a.side != b.side)
     return is_alike & (may_match | may_be_part) & (a.fresh | b.fresh) & (a.key != b.key)

@@ -31,12 +31,12 @@ HAS_ADDRESS = 2
 HAS_PHONE = 4
 IS_HOST = 8
 
-# Metres, and a geohash level. A record gets the first reach whose cell does not hold too many records.
+# Each entry is a reach in metres and a geohash level. A record gets the first reach whose cell is not crowded.
 REACHES = ((300, 15), (150, 16), (75, 17), (37, 18), (18, 19))
 CROWDED_CELL = 250
 CROWDED_BLOCK = 60
 CROWDED_PHONE = 10
-SPLITS = 3  # how often a crowded block is split
+SPLITS = 3  # the most times that a crowded block is split
 SIGNATURES = ("brand_1", "brand_2", "name_1", "name_2", "address_1")  # 64 bits each
 
 COLUMNS = {
@@ -122,7 +122,7 @@ def fullest_cell(located: pa.RecordBatch) -> int:
 
 @inlined
 def overlap(a: int, b: int, more_a: int, more_b: int) -> float:
-    """The share of the bits of the smaller signature that the other signature has too. Each has two words."""
+    """The share of the bits of the smaller signature that the other one has too. Each signature is two integers."""
     fewer = min(ones(a) + ones(more_a), ones(b) + ones(more_b))
     return (ones(a & b) + ones(more_a & more_b)) / max(fewer, 1)
 
@@ -135,7 +135,7 @@ def overlaps(a: Array, b: Array, more_a: Array, more_b: Array) -> Array:
 def describe(
     records: pa.RecordBatch, parsed: Parsed, common: Frequencies, even_alone: bool = False
 ) -> dict[str, pa.Array | Array]:
-    """COLUMNS. A name alone is not enough to match, so such a record is in no block, unless `even_alone` is set."""
+    """Computes COLUMNS. A record with only a name cannot match, so it gets no blocks unless `even_alone` is set."""
     codes = codes_of(records)
     fields = fields_of(codes, parsed)
     return {
@@ -201,7 +201,10 @@ def _reaches(codes: Array, common: Frequencies) -> Array:
 
 @compiled
 def _signatures(parsed: Parsed) -> Array:
-    """The SIGNATURES of each record. Each ideograph, number, pair of those, and run of three letters sets a bit."""
+    """The SIGNATURES of each record.
+
+    Each ideograph or number sets one bit. So does each pair of them, and each sequence of three letters.
+    """
     names = parsed.names
     addresses = parsed.addresses
     bits = np.zeros((len(addresses.regions), len(SIGNATURES)), np.int64)
@@ -280,7 +283,7 @@ def _blocks(
                 out[count] = block
                 count += 1
                 continue
-            # A crowded block of a name is split by each kind of place. Any other is split by the name's rarest token.
+            # A crowded name block is split by area, road and branch. Other blocks are split by the rarest token.
             is_by_name = block & (BY_BRAND | BY_TOKENS) != 0
             details = extend(brand, (branch or address) if is_by_name else address)
             for split in places if is_by_name else (rarest, 0, 0):
@@ -313,7 +316,7 @@ def _name_blocks(brand: int, tokens: Array, weights: Array, out: Array) -> tuple
 
 @inlined
 def _uncrowded(block: int, details: int, key: int, common: Frequencies) -> int:
-    """A block that is still crowded is split by these details. If nothing tells its records apart, chance does."""
+    """Splits a block that is still crowded by `details`. If that is not enough, the block is split at random."""
     if _crowding(block, common) <= 1:
         return block
     block = _finer(block, details)
@@ -323,7 +326,7 @@ def _uncrowded(block: int, details: int, key: int, common: Frequencies) -> int:
 
 @inlined
 def _crowding(block: int, common: Frequencies) -> float:
-    """Over 1 if the block has too many records."""
+    """The size of the block divided by its limit. It is above 1 if the block has too many records."""
     records = frequency(common, block & ~ROUTE_MASK)
     return records / (CROWDED_PHONE if block & BY_PHONE else CROWDED_BLOCK) if records else 0.0
 

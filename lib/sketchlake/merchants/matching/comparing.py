@@ -96,13 +96,13 @@ class Comparer:
         return passes
 
     def runs(self, pairs: Array) -> Iterator[tuple[Array, Array]]:
-        """These pairs and their features, in runs that fit in the processor's cache. There is always one run."""
+        """Yields the pairs and their features in batches that fit in the processor's cache. There is at least one."""
         for start in range(0, len(pairs) or 1, _PAIRS_AT_ONCE):
             run = pairs[start : start + _PAIRS_AT_ONCE]
             yield run, self.features(run)
 
     def features(self, pairs: Array) -> Array:
-        """A row for each of these pairs."""
+        """A row of features for each of these pairs."""
         names = self._a[pairs], self._b[pairs]
         rows = self._parsed.owners[names[0]], self._parsed.owners[names[1]]
         features = np.full((len(pairs), len(FEATURES)), np.nan, np.float32)
@@ -136,7 +136,7 @@ class Comparer:
         out["part_is_stop"] = self._families[np.where(is_first_host, names[1], names[0])] & _STOP > 0
         out["host_has_trade"] = self._families[np.where(is_first_host, *names)] > 0
         listed_as = self._parsed.category_families[np.where(is_first_host, *rows)]
-        # In Chinese maps each ward has its hospital's category, so only a building's or a mall's counts there.
+        # Chinese maps give each ward its hospital's category. So for Chinese names, only buildings and malls count.
         out["host_is_listed_as_one"] = np.where(out["letters"] > 0, listed_as, listed_as & _BUILDINGS) > 0
         out["host_has_lesser_key"] = is_first_host == (self._keys[rows[0]] < self._keys[rows[1]])
         if self._categories is not None:
@@ -163,14 +163,17 @@ class Comparer:
 
 
 def _products(count_a: Array, count_b: Array) -> tuple[Array, Array, Array]:
-    """Every pair of items from pairs of lists with these lengths: the number of the lists, and the two places."""
+    """Pairs each item of one list with each item of another, for many pairs of lists with these lengths.
+
+    Returns, for each pair of items, the index of its pair of lists and the positions of the two items.
+    """
     sizes = count_a * count_b
     pairs = np.repeat(np.arange(len(sizes)), sizes)
     return pairs, *np.divmod(positions(sizes), count_b[pairs])
 
 
 def _pairs_of_names(name_owners: Array, records: int, a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """Each pair of names of each pair of records: that pair's number, and the two names' rows."""
+    """Pairs each name of one record with each name of the other. Returns the record pair and the two names' rows."""
     if len(name_owners) == records:
         return np.arange(len(a)), a, b
     order, offsets = group(name_owners, records)

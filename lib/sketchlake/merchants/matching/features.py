@@ -1,14 +1,19 @@
-"""What the scorers see of a pair. It is the same in either order, and NaN where a record lacks the field.
+"""The features of a pair, which are the inputs of the scorers.
 
-"Left" is the weight of what the other record lacks. "Less" and "more" are the lesser and the greater of the two
-records' values. The "host" is the record that is more likely to hold the other, which is the "part".
+They are the same in either order of the two records. A feature is NaN if a record lacks its field. The names of the
+features use these words:
+
+"Covered" is the share of a text that the other record has too. "Left" is the weight of the text that is left over,
+because the other record lacks it. Each record has its own value, and "less" and "more" are the smaller and the larger
+of the two. The "host" is the record that is more likely to contain the other record, which is the "part".
 """
 
 import numpy as np
 
 from sketchlake.arrays.buffers import Array
 
-# What the trees that match records may use, each with the way that it may move a score: 1, -1, or 0 for either.
+# The features of the trees that match records. With 1, a higher value can only raise the score. With -1, it can only
+# lower the score. With 0, it can do both.
 OF_MATCHES = {
     "two_sources": 1,
     "name_shared": 1,
@@ -22,15 +27,15 @@ OF_MATCHES = {
     "brand_left_more": -1,
     "dish_left_less": -1,
     "dish_left_more": -1,
-    "head_left_less": -1,  # before the first symbol that both have
+    "head_left_less": -1,  # before the first shared symbol
     "head_left_more": -1,
-    "tail_left_less": -1,  # after the last
+    "tail_left_less": -1,  # after the last shared symbol
     "tail_left_more": -1,
     "marks_left_less": -1,  # numbers, single letters and directions
     "marks_left_more": -1,
-    "trade_left_less": -1,  # words for a trade that the other's name and category do not have
+    "trade_left_less": -1,  # words for a trade that the other record's name and category do not have
     "trade_left_more": -1,
-    "words_left": -1,  # of both, past the first symbol that they share, and other than words for a trade
+    "words_left": -1,  # words of both names after the first shared symbol, except words for a trade
     "inside_left_less": -1,  # after a shared word for a place that has parts
     "inside_left_more": -1,
     "facility_left_less": -1,
@@ -51,9 +56,9 @@ OF_MATCHES = {
     "branch_edit": 1,
     "branch_substring": 1,
     "dish_edit": 1,
-    "same_trade": 1,  # by the names
+    "same_trade": 1,  # judged by the names only
     "same_category": 1,  # 1 for the same text, 0.5 for the same trade, and 0 for different trades
-    "one_amenity": -1,  # whether only one's category is a stop, a car park or the like
+    "one_amenity": -1,  # whether only one of the two categories is an amenity, such as a bus stop or a car park
     "size_gap": -1,
     "address_covered_less": 1,
     "address_covered_more": 1,
@@ -97,5 +102,5 @@ _PAIR = np.dtype([(name, np.float32) for name in FEATURES])
 
 
 def by_name(features: Array) -> Array:
-    """A view of a matrix of features, in which a column is `view["distance"]` and a kernel's cell `pair.distance`."""
+    """A view of a feature matrix with named columns: `view["distance"]`, or `pair.distance` inside a kernel."""
     return features.view(_PAIR)[:, 0]

@@ -1,4 +1,4 @@
-"""Fits a model to labelled pairs: from nothing, or on top of another."""
+"""Trains a model on labelled pairs. `fit` makes a new model, and `adapt` adds trees to an existing one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from sketchlake.merchants.matching.model import (
 from sketchlake.merchants.matching.trees import Trees, fit_trees
 from sketchlake.merchants.parsing.trades import HOLDS_OTHERS
 
-_SURE = 2.0  # a logit
+_SURE = 2.0  # A model is sure of a pair if the logit is at least this far from 0.
 UNLABELLED = -1  # such a pair can still be a rival
 
 _FIRST_ROUNDS = 80
@@ -38,9 +38,9 @@ class Examples:
     labels: Array
     keys: tuple[Array, Array]
     sources: tuple[Array, Array]
-    is_unique: Array  # of each source
+    is_unique: Array  # whether each source is `unique`
     weight: float = 1
-    part_labels: Array | None = None  # whether the record that seems the host holds the other
+    part_labels: Array | None = None  # whether the supposed host really contains the other record
 
     def where(self, rows: Array) -> "Examples":
         return replace(
@@ -53,7 +53,7 @@ class Examples:
         )
 
     def scored(self, model: Model) -> tuple[Array, pa.RecordBatch]:
-        """Which pairs are plausible, and those as SCORED."""
+        """Returns which pairs are plausible, and those pairs with the columns of SCORED."""
         is_plausible = model.logits(self.features) > PLAUSIBLE
         a, b = (keys[is_plausible] for keys in self.keys)
         return is_plausible, model.scored(self.features[is_plausible], a, b)
@@ -106,14 +106,15 @@ def fit(sets: Sequence[Examples]) -> Model:
 
 
 def adapt(base: Model, own: Examples) -> Model:
-    """Trees that correct the base's first step, so that a few labels cannot unlearn what it knows.
+    """Adds trees that correct the first step of `base`.
 
-    Unlabelled pairs that the base is sure of keep its answer, and together weigh as much as the labelled ones.
+    A few labels must not undo what `base` has learned. So each unlabelled pair that `base` is sure of is used too, with
+    the answer of `base` as its label. Together these pairs weigh at most as much as the labelled pairs.
     """
     assert base.first
     is_plausible, context = own.context(base)
     logits = base.logits(own.features)
-    logits[is_plausible] += base.rival_logits(context)  # what rivals explain needs no mending
+    logits[is_plausible] += base.rival_logits(context)  # The new trees need not correct what the second step corrects.
     is_labelled = own.labels != UNLABELLED
     is_anchor = ~is_labelled & (np.abs(logits) >= _SURE)
     labels = np.where(is_labelled, own.labels, logits > 0)

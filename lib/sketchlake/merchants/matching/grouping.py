@@ -12,12 +12,12 @@ from sketchlake.arrays.keys import group
 from sketchlake.arrays.processor import compiled, inlined
 from sketchlake.merchants.matching.blocks import HAS_ADDRESS, HAS_POINT
 
-MOST_RECORDS = 200  # in a merchant that the scores alone have made
+MOST_RECORDS = 200  # The scores alone never put more records in one merchant.
 JOINED, TAKEN, CONFLICT, UNBOUND = range(4)
 
 
 class Links(NamedTuple):
-    """Pairs of rows, as each row's list of the others."""
+    """Pairs of rows, stored as an adjacency list."""
 
     offsets: Array
     others: Array
@@ -29,8 +29,8 @@ class Links(NamedTuple):
 
 
 class _Groups(NamedTuple):
-    roots: Array  # of each row
-    rings: Array  # the next row of the same group
+    roots: Array  # for each row, the row that represents its group
+    rings: Array  # the next row of the same group, as a circular list
     sizes: Array
 
 
@@ -54,7 +54,7 @@ def _unite(groups: _Groups, a: int, b: int) -> None:
 
 @inlined
 def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array) -> tuple[int, int]:
-    """Among the pairs between two groups that share one of the `fields`: the linked ones, and all of them."""
+    """Counts the pairs between two groups whose rows share one of the `fields`. Returns (linked pairs, all pairs)."""
     linked = comparable = 0
     row = a
     for _ in range(groups.sizes[groups.roots[a]]):
@@ -73,11 +73,13 @@ def _links_between(groups: _Groups, links: Links, a: int, b: int, fields: Array)
 def group_records(
     a: Array, b: Array, is_held: Array, fields: Array, unique_bits: Array, bound_to: Array, apart: Links, alike: Links
 ) -> tuple[Array, Array]:
-    """Each row's group, as one of its rows, and what became of each matching pair. The pairs come best first.
+    """Returns the representative row of each row's group, and the outcome of each pair. The best pair comes first.
 
-    Two groups join if no `unique` source is in both, no person has kept them `apart`, and all their records that
-    can be compared are `alike`. People's binds join groups whatever the scores, so likeness is asked of the groups
-    that the scores alone have made. Nor is it asked of a pair that `is_held` together after a move.
+    A pair joins two groups if three conditions are met. No `unique` source is in both groups. No person has kept the
+    groups `apart`. All their records that can be compared are `alike`.
+
+    A person's bind joins groups whatever the scores are. So the third condition is tested on the groups that the scores
+    alone have made. It is not tested for a pair that `is_held` together after a shop has moved.
     """
     rows = len(fields)
     scored = _singles(rows)

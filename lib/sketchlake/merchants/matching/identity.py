@@ -43,7 +43,7 @@ class Identified(NamedTuple):
 
 
 def best_of_each(groups: Array, *ranks: Array) -> Array:
-    """The place of the least rank in each group. The first rank counts most."""
+    """The position of the item with the lowest rank in each group. Later `ranks` only break ties."""
     is_alone = np.bincount(groups)[groups] == 1
     rivals = np.flatnonzero(~is_alone)
     rivals = rivals[np.lexsort([each[rivals] for each in (*ranks[::-1], groups)])]
@@ -51,7 +51,7 @@ def best_of_each(groups: Array, *ranks: Array) -> Array:
 
 
 def one_to_one(rows: Array, vanished: Array, logits: Array, keys: Array) -> Array:
-    """The places of the pairs that are the best for both their records."""
+    """The positions of the pairs that are the best pair of both their records."""
     ranks = -logits, keys[rows], vanished
     return np.intersect1d(best_of_each(dense_ids(rows)[0], *ranks), best_of_each(dense_ids(vanished)[0], *ranks))
 
@@ -65,7 +65,7 @@ class Registry:
         self._columns = {name: np.append(numbers(rows[name]), 0) for name in rows.schema.names}
         self._own = find(rows["key"], records["key"])
         self._is_unchanged = (self._own >= 0) & (self._columns["digest"][self._own] == numbers(records["digest"]))
-        self._own[as_mask(records["is_replaced"]) & ~self._is_unchanged] = -1  # the id now names another shop
+        self._own[as_mask(records["is_replaced"]) & ~self._is_unchanged] = -1  # The id now belongs to another shop.
         self.is_new = (self._own < 0) | (self._columns["state"][self._own] != CURRENT)
 
     @property
@@ -74,7 +74,7 @@ class Registry:
         return self._columns["merchant"][self._own] * ~self.is_new
 
     def lineages(self, heirs: Heirs) -> Array:
-        """The key under which people's decisions know each record."""
+        """The lineage of each record, which is the key by which decisions refer to it."""
         keys = numbers(self._records["key"])
         known = self._columns["lineage"]
         is_replaced = (self._own < 0) & is_among(self._rows["key"], keys)
@@ -104,7 +104,8 @@ class Registry:
 
         old = self._columns
         is_left = np.append(find(keys, self._rows["key"]) < 0, False)
-        moved = np.append(group[won], -1)[find(merchant[won], old["merchant"][is_left])]  # their merchant's group now
+        # The group that now has the merchant id of each such row.
+        moved = np.append(group[won], -1)[find(merchant[won], old["merchant"][is_left])]
         left = {name: values[is_left] for name, values in old.items()}
         before, left["state"] = left["merchant"], np.maximum(left["state"], CLOSED)
         for name, values in (("merchant", ids), ("born", births), ("anchor", anchors)):
@@ -152,7 +153,7 @@ class Registry:
 
 
 def id_texts(merchants: Array, letter: str = "m") -> pa.Array:
-    """The letter and 16 hexadecimal digits, or null for 0."""
+    """Writes each id as the letter followed by 16 hexadecimal digits. The id 0 becomes null."""
     offsets = np.arange(len(merchants) + 1, dtype=np.int32) * _ID_LENGTH
     characters = _id_characters(numbers(merchants), ord(letter))
     is_valid = np.packbits(merchants != 0, bitorder="little")

@@ -35,32 +35,32 @@ _PLAIN_PART = 0.95
 # Two nearby records with similar names are usually one shop if they come from two sources. Within one list they are
 # usually two shops. So each of these settings has trees of its own.
 SETTINGS = ("one list", "one list in letters", "two sources", "two sources in letters")
-# The inputs of the second step, each with the way that it may move a score.
+# The inputs of the second step. The numbers have the same meaning as in `OF_MATCHES`.
 CONTEXT = {"logit": 1, "rival_lead_more": -1, "rival_lead_less": -1, "best_rival": -1, "one_to_one": 0}
 CONTEXT |= {"distance_m": 0, "brand_score": 0, "letters": 0, "two_sources": 0}
 TWO_SOURCES = list(CONTEXT).index("two_sources")
 
 _STEPS = ("first", "second", "parts", *SETTINGS)
 
-# A pair of keys after the first step.
+# The columns of a pair after the first step.
 SCORED = {"a": pa.int64(), "b": pa.int64(), "logit": pa.float32()}
 SCORED |= {f"{name}_score": pa.float32() for name in FIELD_SCORES}
 SCORED |= {"distance_m": pa.float32(), "letters": pa.bool_(), "reason_bits": pa.int32(), "part_score": pa.float32()}
 
 
 def settings_of(features: Array) -> Array:
-    """Each pair's place in SETTINGS."""
+    """The index of each pair's setting in SETTINGS."""
     of = by_name(features)
     return 2 * (of["two_sources"] > 0) + (of["letters"] > 0)
 
 
 class OutdatedModelError(UserError):
-    """An earlier release trained it, on other features."""
+    """An earlier release trained the model, with other features."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """Without trees it is the weighted rules."""
+    """A scorer. A model without trees uses the weighted rules."""
 
     first: Trees | None = None
     second: Trees | None = None
@@ -105,7 +105,7 @@ class Model:
         return logits + brand_logits(features)
 
     def part_scores(self, features: Array) -> Array:
-        """From 0 to 1, and negative if the record with the lesser key is the host."""
+        """How likely one record is a part of the other, from 0 to 1. It is negative if the host has the smaller key."""
         of = by_name(features)
         scores = np.zeros(len(features), np.float32)
         if self.parts:
@@ -117,7 +117,7 @@ class Model:
         return np.where(of["host_has_lesser_key"] > 0, -scores, scores)
 
     def scored(self, features: Array, a: Array, b: Array, least: float = PLAUSIBLE) -> pa.RecordBatch:
-        """SCORED, for the pairs of these keys that may be one or are likely a place and its part."""
+        """The columns of SCORED for the pairs that may match, or that are probably a place and its part."""
         logits = self.logits(features)
         parts = self.part_scores(features)
         kept = np.flatnonzero((logits > least) | (np.abs(parts) >= LIKELY_PART))
@@ -132,13 +132,16 @@ class Model:
         return self.second.logits(context) * context[:, TWO_SOURCES] if self.second else np.zeros(len(context))
 
     def scores(self, context: Array) -> Array:
-        """From 0 to 1."""
+        """The final score of each pair, from 0 to 1."""
         logits = context[:, 0] + self.rival_logits(context)
         return 1 / (1 + np.exp(-logits.astype(np.float64)))
 
 
 def context_of(pairs: pa.RecordBatch, source_a: Array, source_b: Array, is_unique: Array) -> Array:
-    """CONTEXT, from all the plausible pairs of their records. A rival is another match in the same source."""
+    """The CONTEXT of each pair. `pairs` must include all plausible pairs of these records.
+
+    A rival of the pair (a, b) is another plausible match of `a` in the source of `b`, or of `b` in the source of `a`.
+    """
     logits = numbers(pairs["logit"], np.float32)
     seats = dense_ids(np.concatenate([numbers(pairs["a"]) + source_b, numbers(pairs["b"]) + source_a]))[0]
     both = np.tile(logits, 2)

@@ -1,4 +1,7 @@
-"""A shop that moves is at two places until every platform has followed it. Its records stay one merchant meanwhile."""
+"""Keeps the records of a shop in one merchant after the shop has moved.
+
+The platforms do not all update the location on the same day, so for some time the records are at two places.
+"""
 
 from dataclasses import dataclass
 
@@ -13,12 +16,13 @@ from sketchlake.merchants.parsing.phones import HOTLINE, KIND_SHIFT, LOCAL_MASK
 @dataclass(frozen=True)
 class Moves:
     records: pa.RecordBatch
-    former_merchants: Array  # of each record, or 0
+    former_merchants: Array  # the merchant of each record in the last run, or 0
 
     def held(self, matched: Array) -> Array:
-        """Pairs of rows: a record that has moved, and another of its former merchant.
+        """The pairs of rows to keep together. Each is a moved record and another record of its former merchant.
 
-        They must share a phone. If one has none, the moved record must be among no `matched` rows at its new place.
+        The two must share a phone number. If one of them has no number, the pair is kept only if the moved record is
+        not in `matched`. A match would mean that it belongs to a merchant at its new location.
         """
         has_moved = as_mask(self.records["has_moved"]) & (self.former_merchants != 0)
         if not has_moved.any():

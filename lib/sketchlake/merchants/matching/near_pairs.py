@@ -31,7 +31,7 @@ NEIGHBOURS = {
 }
 
 _NEXT_DOOR = sphere.chord(100) ** 2
-_ON_ITS_GROUNDS = sphere.chord(200) ** 2  # how far a part may be from its host
+_ON_ITS_GROUNDS = sphere.chord(200) ** 2  # the greatest distance of a part from its host
 _LEAST_BRAND, _LEAST_NAME = 0.3, 0.4  # the overlap of two signatures
 _PAIRS_AT_ONCE = 1 << 20
 _RUN = 32  # records that are tested together, without a branch
@@ -79,7 +79,7 @@ def in_geohash_order(neighbours: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]
 def near_pairs(neighbours: pa.RecordBatch, codes: Array) -> Array:
     """Two rows of row numbers. The records are NEIGHBOURS with the column `is_own`, in geohash order."""
     lat, lon = degrees(neighbours)
-    stored = (numbers(neighbours[name].fill_null(0)) for name in _Columns._fields[3:])  # format 1 has no `sound`
+    stored = (numbers(neighbours[name].fill_null(0)) for name in _Columns._fields[3:])  # Table format 1 has no `sound`.
     records = _Columns(*(np.append(values, [0] * _RUN) for values in (*sphere.vectors(lat, lon).T, *stored)))
     is_fresh = as_mask(neighbours["fresh"])
     is_own = as_mask(neighbours["is_own"])

@@ -65,11 +65,11 @@ def with_near_pairs(in_blocks: Candidates, neighbours: pa.RecordBatch) -> tuple[
 
 @compiled
 def _united(keys: Array, later_rows: Array, routes: Array, order: Array, offsets: Array) -> tuple[Array, Candidates]:
-    """`order` and `offsets` list the pairs by their earlier row."""
+    """Merges repeated pairs, and combines their routes. `order` and `offsets` group the pairs by their earlier row."""
     a = np.empty(len(order), np.int32)
     b = np.empty(len(order), np.int32)
     all_routes = np.zeros(len(order), np.int8)
-    last_pair = np.full(len(keys), -1, np.int32)  # of each row as the later row
+    last_pair = np.full(len(keys), -1, np.int32)  # for each row, the last pair in which it was the later row
     is_paired = np.zeros(len(keys), np.bool_)
     count = 0
     for row in range(len(keys)):

@@ -16,21 +16,21 @@ from sketchlake.merchants.matching.moves import Moves
 from sketchlake.merchants.matching.recall import pair_keys
 from sketchlake.merchants.matching.rules import NEVER_A_MATCH, NOT_ONE_PLACE, REASON
 
-_ALIKE = -2.5  # the least first logit between any two records of a merchant
-_OVERRULED = 0.6  # a pair that a rule keeps apart scores at most this share of the threshold
-# A merchant needs review if two of its records are so far apart, one source lists it so often, or a pair that holds it
-# together scores within this share of the way from the threshold to 1.
+_ALIKE = -2.5  # Any two records of a merchant need at least this logit in the first step.
+_OVERRULED = 0.6  # If a reason prevents a match, the pair scores at most this share of the threshold.
+# A merchant needs review if a pair is more than _WIDE metres apart, or if it has _LARGE records of one source. It also
+# needs review if a pair's score is in the lowest _WEAK share of the range from the threshold to 1.
 _WIDE = 400
 _LARGE = 4
 _WEAK = 0.3
 
 
 class Decided(NamedTuple):
-    """The decisions that are in force. A *team* is a set of lineages that people have bound together."""
+    """The decisions that apply now. A *team* is a set of lineages that people have bound together."""
 
     lineages: Array
     teams: Array
-    apart: tuple[Array, Array]  # teams
+    apart: tuple[Array, Array]  # the pairs of teams that people have kept apart
 
     def team_of(self, lineages: Array) -> tuple[Array, Array]:
         """The team of each lineage, and whether any decision is about the lineage."""
@@ -39,7 +39,7 @@ class Decided(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """Groups, each with the one that it is most likely a part of."""
+    """The groups that are parts, each with the group that it is most likely a part of."""
 
     parts: Array
     hosts: Array
@@ -47,7 +47,7 @@ class Parts(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    groups: Array  # each record's, counted from 0
+    groups: Array  # the group of each record, counted from 0
     pairs: pa.RecordBatch  # those that match or need review, with `row_a`, `row_b`, `score`, `is_match`, `is_doubtful`
     parts: Parts
 
@@ -55,7 +55,7 @@ class Resolved(NamedTuple):
 @dataclass(frozen=True)
 class Resolver:
     model: Model
-    is_unique: Array  # of each source
+    is_unique: Array  # whether each source is `unique`
     match: float
     review: float
 
@@ -77,7 +77,7 @@ class Resolver:
         decided: Decided,
         moves: Moves | None = None,
     ) -> Resolved:
-        """The pairs must be all the scored ones of these records."""
+        """Groups the records. `scored` must have all scored pairs of these records."""
         keys = numbers(records["key"])
         ends = find(keys, np.append(numbers(scored["a"]), numbers(scored["b"]))).reshape(2, -1).astype(np.int64)
         may_match = self.may_match(scored, *sources[ends])
@@ -161,7 +161,10 @@ def _teams(decided: Decided, keys: Array, lineages: Array) -> tuple[Array, Array
 
 
 def _parts(scored: pa.RecordBatch, groups: Array) -> Parts:
-    """`groups` has a row for each side of the pairs. Between two groups, only the likelier direction is kept."""
+    """Finds the host of each part. `groups` has a row for each side of the pairs.
+
+    If each of two groups seems to be a part of the other, only the more likely direction is kept.
+    """
     signed = numbers(scored["part_score"], np.float32)
     rows = np.flatnonzero((np.abs(signed) >= LIKELY_PART) & (groups[0] != groups[1]))
     parts, hosts = np.where(signed[rows] > 0, groups[:, rows], groups[::-1, rows]).astype(np.int64)

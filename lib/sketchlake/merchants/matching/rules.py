@@ -1,4 +1,4 @@
-"""A score for each field and the reasons that a person reads, and the weighted rules as a scorer."""
+"""The score of each field, the reasons that are shown to people, and the scorer that uses weighted rules."""
 
 import numpy as np
 import pyarrow as pa
@@ -58,14 +58,14 @@ NOT_ONE_PLACE = sum(
 NEVER_A_MATCH = NOT_ONE_PLACE | REASON["nothing puts them at one place"] | REASON["their source tells them apart"]
 
 _NAME_WEIGHTS = {"brand": 0.6, "dish": 0.25, "branch": 0.15}
-_SAME_SPOT, _ELSEWHERE = 40, 1000  # metres at which the distance's score is 1, and 0
-_NEXT_DOOR, _SAME_STREET, _GROUNDS = 50, 200, 500  # metres; a place's parts lie on its grounds
-_TWO_IDEOGRAPHS = 1.3  # their least weight
-_EVEN_ODDS, _STEEPNESS = 0.76, 20  # of the weighted sum, as a logit
+_SAME_SPOT, _ELSEWHERE = 40, 1000  # The distance score is 1 up to the first distance, and 0 from the second.
+_NEXT_DOOR, _SAME_STREET, _GROUNDS = 50, 200, 500  # metres; a part is within _GROUNDS of its host
+_TWO_IDEOGRAPHS = 1.3  # a weight that about two ideographs reach
+_EVEN_ODDS, _STEEPNESS = 0.76, 20  # They turn the weighted sum into a logit, which is 0 at _EVEN_ODDS.
 
 
 def _weighted(*scores_and_weights: tuple[Array, Array | float]) -> Array:
-    """The weight of a missing score goes to the others."""
+    """A weighted average that ignores missing scores."""
     total = sum(np.nan_to_num(score) * weight for score, weight in scores_and_weights)
     return np.asarray(total / sum(~np.isnan(score) * weight for score, weight in scores_and_weights))
 
@@ -90,7 +90,10 @@ def field_scores(features: Array) -> dict[str, Array]:
 
 
 def _place(scores: dict[str, Array]) -> Array:
-    """Either an address or coordinates may be wrong, so the better counts. A branch's name tells of the address."""
+    """The higher of the address score and the distance score, because either field may be wrong.
+
+    A branch name often names the location, so it raises or lowers the address score.
+    """
     address = np.clip(scores["address"] + 0.2 * np.nan_to_num(scores["branch"] - 0.5), 0, 1)
     return np.fmax(address, scores["distance"])
 
@@ -115,7 +118,10 @@ def weighted_logits(features: Array) -> Array:
 
 
 def brand_logits(features: Array) -> Array:
-    """What the sources' own `brand` fields add to either scorer. No labelled set has them, so these are set by hand."""
+    """What the sources' own `brand` fields add to the logit of either scorer.
+
+    No labelled data set has this field, so the weights are fixed constants.
+    """
     of = by_name(features)
     if np.isnan(of["same_brand_field"]).all():
         return np.zeros(len(features), np.float32)
@@ -131,7 +137,10 @@ def _is_at_one_address(of: Array, scores: dict[str, Array]) -> Array:
 
 
 def _is_named_as_part(of: Array) -> Array:
-    """Whether one name is the other's and more: a facility, another trade, or whatever follows a word such as 医院."""
+    """Whether one name is the other name with more words.
+
+    The added words are a facility, another trade, or anything after a word such as 医院 ("hospital").
+    """
     is_in_ideographs = of["letters"] == 0
     has_parts = of["host_size"] > 0
     has_other_category = ~np.isnan(of["one_amenity"]) & ~(of["same_category"] > 0)
@@ -158,16 +167,19 @@ def _have_other_trades(of: Array) -> Array:
 
 
 def _are_siblings(of: Array) -> Array:
-    """Each name has a facility of its own, or each is an office or the like with a name of its own."""
+    """Whether the records are two parts of one place: different facilities, or offices with different names."""
     are_offices = (of["part_size"] == 1) & (of["brand_left_less"] > _TWO_IDEOGRAPHS) & (of["letters"] == 0)
     return ((of["facility_left_less"] > 0.3) & (of["host_size"] > 0)) | (are_offices & ~(of["phone"] > 0))
 
 
 def _are_told_apart(of: Array, scores: dict[str, Array]) -> Array:
-    """Whether one list gives them different words or different house numbers. Two lists may differ so for one place."""
+    """Whether one list gives the two records different words or different house numbers.
+
+    This applies only within one list. Two lists often differ in this way for the same place.
+    """
     has_other_phone = ~(of["phone"] > 0)
     are_siblings = (of["inside_left_less"] > 0.3) & (of["letters"] == 0)
-    is_organisation = of["host_size"] + of["part_size"] > 0  # whose offices are named after it
+    is_organisation = of["host_size"] + of["part_size"] > 0  # Its offices are named after it.
     end_otherwise = (of["tail_left_less"] > 0.6) & (of["same_trade"] != 1) | (of["same_trade"] == 0)
     are_worded_otherwise = (end_otherwise | (of["words_left"] > _TWO_IDEOGRAPHS * np.where(is_organisation, 1, 2))) & (
         of["letters"] == 0
@@ -177,7 +189,11 @@ def _are_told_apart(of: Array, scores: dict[str, Array]) -> Array:
 
 
 def may_be_a_part(features: Array) -> Array:
-    """Nearness is enough only if the host's category says that it is large. Else a name or a door must fit."""
+    """Whether one record may be a part of the other.
+
+    Being near is enough only if the host's category shows that it is large. Otherwise the part must contain the host's
+    name, or have the same road and house number.
+    """
     of = by_name(features)
     is_named = (of["host_in_name"] >= 0.95) | ((of["host_in_address"] >= 0.8) & ~(of["vague_addresses"] > 0))
     is_at_its_door = (of["same_road"] == 1) & (of["house_number_gap"] == 0) & (of["part_size"] < HOLDS_OTHERS)
@@ -204,7 +220,7 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
         & ((of["house_number_gap"] > 0) | (of["same_road"] == 0))
     )
     is_on_another_road = (of["same_road"] == 0) & (of["house_number_gap"] > 0) & (of["distance"] > 2 * _NEXT_DOOR)
-    # Chinese platforms often give one shop the numbers of two roads, so there this tells nothing.
+    # This applies only to names in letters. Chinese platforms often give one shop addresses on two different roads.
     is_other_branch |= (
         is_on_another_road
         & (of["letters"] > 0)
@@ -216,7 +232,7 @@ def reason_bits(features: Array, scores: dict[str, Array]) -> Array:
     has_same_address_and_phone = (scores["address"] >= 0.9) & (of["phone"] > 0)
     # Only an unshared phone number together with the same house number outweighs the coordinates.
     is_at_one_door = (of["phone"] >= 1) & (of["house_number_gap"] == 0) & (scores["address"] >= 0.8)
-    # A name such as "public toilet" tells nothing, so only a short distance does.
+    # A generic name such as "public toilet" is no evidence, so two such records must be very close.
     is_near = of["distance"] <= np.where(
         of["generic_names"] < 2, np.inf, np.where(of["two_sources"], _SAME_STREET, _NEXT_DOOR)
     )

@@ -17,8 +17,9 @@ SAMPLED = 200_000  # records
 MOST_COMMON_PHONES = 1_000_000
 LEAST_COMMON_PHONE = 4  # records
 
-_PRIOR_NAMES = 1000  # a word's share is taken among so many more names, so that a tiny input leaves it at its prior
-_OWN_RECORDS = 3  # of one shop, which do not make its words common
+# This many names are added to the denominator of a word's share, so that no word is common in a tiny input.
+_PRIOR_NAMES = 1000
+_OWN_RECORDS = 3  # One shop can have this many records, so they are not counted for its words.
 _LEAST_SAMPLED = 4  # members that a block needs in the sample to count as common
 
 
@@ -28,13 +29,13 @@ def counted(keys: Array) -> tuple[Array, Array]:
 
 
 def common_phones(keys: Array) -> tuple[Array, Array]:
-    """Of `blocks.contact_keys`."""
+    """The common keys among these `blocks.contact_keys`, and the count of each."""
     keys, counts = counted(keys)
     return keys[counts >= LEAST_COMMON_PHONE], counts[counts >= LEAST_COMMON_PHONE]
 
 
 def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Array, Array]) -> Parser:
-    """A parser with the frequencies: shares of names for words, and numbers of records for the rest."""
+    """Returns a parser with frequencies. A word's frequency is its share of the names. Other keys count records."""
     keys, counts = counted(_word_keys(Parser(words).names(sample["name"])))
     shares = (counts - _OWN_RECORDS) / (len(sample) + _PRIOR_NAMES)
     known = [(keys[shares > 1e-4], shares[shares > 1e-4]), phones]
@@ -54,7 +55,7 @@ def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Arr
     parsed = parser().parse(sample)
     count_up(blocks.cell_keys(codes[codes >= 0]).ravel(), blocks.CROWDED_CELL)
     has_fields = blocks.fields_of(codes, parsed) > 0
-    for _ in range(blocks.SPLITS):  # each round splits the blocks that the last one found crowded
+    for _ in range(blocks.SPLITS):  # Each round splits the blocks that the previous round found crowded.
         found = unlist(blocks.block_lists(numbers(sample["key"]), codes, has_fields, parsed, parser().common))[1]
         is_by_phone = found & blocks.BY_PHONE > 0
         count_up(found[is_by_phone] & ~blocks.ROUTE_MASK, blocks.CROWDED_PHONE)
@@ -63,7 +64,7 @@ def learn(words: OwnWords, sample: pa.RecordBatch, total: int, phones: tuple[Arr
 
 
 def learn_all(words: OwnWords, records: pa.RecordBatch) -> Parser:
-    """From records that one process holds."""
+    """Like `learn`, when one process holds all the records."""
     sample = records.filter(is_sampled(numbers(records["key"]), len(records)))
     return learn(words, sample, len(records), common_phones(blocks.contact_keys(records)))
 

@@ -1,4 +1,4 @@
-"""The features that take a loop over two records' symbols: of their names, their addresses and their phones."""
+"""The features that need a loop over the symbols of two records: those of names, addresses and phone numbers."""
 
 from typing import Any, NamedTuple
 
@@ -35,13 +35,14 @@ _SCREENED_BRAND = 0.3
 _SCREENED_NAME = 0.5
 _DIRECTIONS = tuple(map(ord, "东南西北甲乙丙"))
 _ORDINALS = tuple(map(ord, "中总分"))
-_OWN_CONTACT, _USELESS_CONTACT = 3, 12  # records that share a number or a website
-_LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # weights
+# A phone number or a website counts fully if at most 3 records share it. From 12 records, it is ignored.
+_OWN_CONTACT, _USELESS_CONTACT = 3, 12
+_LEAST_LETTER, _LEAST_IDEOGRAPH = 0.15, 0.7  # the lowest weight of a symbol that only one name has
 _PAIRS_AHEAD = 3
-_MOST_DISHES = 4  # of a name, that are compared
-_CONTAINED = 0.85  # of a name's weight
+_MOST_DISHES = 4  # Only this many dishes of a name are compared.
+_CONTAINED = 0.85  # A name is contained in a text if the text has this share of its weight.
 
-# What is added up over one record of a pair: weights of its name, and counts of symbols.
+# The sums that are computed for each record of a pair: weights of its name, and counts of symbols.
 _WEIGHTS = "all covered left brand brand_covered brand_left dish_left branch branch_covered in_address"
 _WEIGHTS += " head_left tail_left words_left trade_left inside_left facility_left first_credit last_credit"
 _COUNTS = "marks_left numbers_left numbers_shared sibling letters town_left"
@@ -52,7 +53,7 @@ class Room(NamedTuple):
     credits: Array
     in_address: Array
     runs: Array
-    sums: Array  # of each record, and then zeros to start from
+    sums: Array  # one row for each record of the pair, and a row of zeros to reset them
 
     @classmethod
     def new(cls) -> "Room":
@@ -67,7 +68,7 @@ def _span(offsets: Array, row: int, shift: int) -> Span:
 
 @inlined
 def _ahead(a: Array, b: Array, pair: int, steps: int) -> tuple[int, int]:
-    """A later pair. The two records of a pair may be far apart in memory, so the kernels ask for them early."""
+    """The index of a later pair. Records may be far apart in memory, so the kernels prefetch them."""
     later = uint64(min(pair + steps, len(a) - 1))
     return a[later], b[later]
 
@@ -171,7 +172,11 @@ def dish_similarities(firsts: Array, dishes: Texts, a: Array, b: Array, room: Ro
 
 @kernel
 def screen(parsed: Parsed, text: Text, common: Frequencies, a: Array, b: Array, room: Room, passes: Array) -> None:
-    """For pairs of names: whether one may be a part of the other, they have enough in common, or share a contact."""
+    """Sets which pairs of names are worth scoring.
+
+    A pair passes if one record may be a part of the other, if the names have enough in common, or if the records share
+    a phone number or a website.
+    """
     for pair in range(len(a)):
         _prefetch_names(parsed, text, a, b, pair)
         rows = (parsed.owners[a[pair]], parsed.owners[b[pair]])
@@ -223,9 +228,9 @@ def _has_letters(text: Text, span: Span) -> bool:
 def compare(
     parsed: Parsed, text: Text, common: Frequencies, families: Array, a: Array, b: Array, room: Room, out: Array
 ) -> None:
-    """For pairs of names. `families` has the trades of each name and its record's category.
+    """Computes the features of pairs of names. `families` has the trades of each name and of its record's category.
 
-    It sets `host_has_lesser_key` as if the record of `a` had the lesser.
+    It sets `host_has_lesser_key` as if the record of `a` had the smaller key. The caller corrects this.
     """
     shift = len(parsed.names.symbols)
     address_offsets = parsed.addresses.offsets
@@ -258,9 +263,13 @@ def compare(
 
 @inlined
 def _sum_name(names: Names, span: Span, credits: Array, in_address: Array, families: int, own: Any) -> None:
-    """Fills `own`. A part of the name that is in the other record's address, such as a mall, does not count as left."""
+    """Fills `own` with the sums of one name.
+
+    Text that is in the other record's address, such as the name of a mall, does not count as left over.
+    """
     first, end = span
-    has_begun = is_inside = False  # whether a shared symbol has come, and a shared word for a place with parts
+    # whether a shared symbol has occurred, and whether a shared word for a place with parts has occurred
+    has_begun = is_inside = False
     word_left = 0.0
     for at in range(first, end):
         place = uint64(at)
@@ -287,7 +296,8 @@ def _sum_name(names: Names, span: Span, credits: Array, in_address: Array, famil
             continue
 
         ends_word = at + 1 == end or names.starts[uint64(at + 1)]
-        # In a list of hospitals the names of departments are common words, and yet they tell the records apart.
+        # Common words get a minimum weight here. Departments are common words in a list of hospitals, but they still
+        # show that two records differ.
         full_weight = max(weight, _LEAST_LETTER if is_letter else _LEAST_IDEOGRAPH)
         unshared = full_weight * (1 - credit)
         is_mark = credit < 0.6 and (_is_mark(symbol) or (is_letter and names.starts[place] and ends_word))
@@ -352,7 +362,10 @@ def _of_names(one: Any, other: Any, longest: int, length: int, pair: Any) -> Non
 
 @inlined
 def _of_host(one: Any, other: Any, size: int, other_size: int, pair: Any) -> None:
-    """The host is the record that the other one names. Otherwise it is the larger place, or the shorter name."""
+    """Decides which record is the host, and sets the features that depend on this.
+
+    The host is the record whose name the other record contains. Otherwise it is the larger place, or the shorter name.
+    """
     is_named = max(one.covered, one.in_address) >= _CONTAINED * one.all
     is_other_named = max(other.covered, other.in_address) >= _CONTAINED * other.all
     lead = 4 * (is_named - is_other_named) + size - other_size
@@ -401,7 +414,10 @@ def _of_addresses(addresses: Addresses, text: Text, shift: int, rows: tuple[int,
 
 @inlined
 def _sum_address(addresses: Addresses, row: int, credits: Array, own: Any) -> None:
-    """A town may be any word of letters beside the road, or the ideographs that come before the first number."""
+    """Fills `own` with the sums of one address.
+
+    A town can be any word of letters outside the road, or the ideographs that come before the first number.
+    """
     first = addresses.offsets[row]
     end = addresses.offsets[row + 1]
     road_start, road_end = first + addresses.road_spans[row, 0], first + addresses.road_spans[row, 1]
@@ -440,9 +456,10 @@ def _websites(sites: Array, rows: tuple[int, int], common: Frequencies) -> float
 
 @inlined
 def _phones(offsets: Array, lines: Array, rows: tuple[int, int], common: Frequencies) -> float:
-    """The best pair: 1 for a number of their own, less as more records share it, -0.5 for one digit off, and else -1.
+    """The score of the best pair of phone numbers.
 
-    A hotline, or a number that very many records share, is ignored.
+    An equal number scores 1, or less if more records share it. A difference in one digit scores -0.5, and any other
+    number scores -1. A hotline, or a number that very many records share, is ignored.
     """
     best = -np.inf
     for i in range(offsets[rows[0]], offsets[rows[0] + 1]):

@@ -16,9 +16,10 @@ _ROWS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Trees:
-    """Complete trees, a row each, with their nodes in level order. A value over its threshold goes right.
+    """Complete binary trees. Each row is one tree, with its nodes in level order.
 
-    A column is a feature's place, doubled, and 1 more if a missing value goes right.
+    A value above the node's threshold goes right. `columns` has twice the feature's index, plus 1 if a missing value
+    goes right.
     """
 
     columns: Array
@@ -48,7 +49,7 @@ class Trees:
 def fit_trees(
     features: Array, labels: Array, weights: Array, ways: list[int], base: Array, rounds: int, **options: Any
 ) -> Trees:
-    """Trees that add to the base's logits. Each feature may move them only its way: 1, -1, or 0 for either."""
+    """Trains trees that add to the logits in `base`. `ways` has LightGBM's monotone constraint for each feature."""
     import lightgbm
 
     settings = {
@@ -79,7 +80,7 @@ def _completed(root: dict[str, Any]) -> list[list[float]]:
     for _ in range(DEPTH):
         for node in level:
             threshold = float(np.clip(node.get("threshold", 0), -1e30, 1e30))
-            # Where it saw no missing value, LightGBM takes one for 0.
+            # If a feature had no missing value in training, LightGBM treats a missing value as 0.
             goes_left = node["default_left"] if node.get("missing_type") == "NaN" else threshold >= 0
             columns.append(2 * node.get("split_feature", 0) + (not goes_left))
             thresholds.append(float(f"{threshold:.6g}"))

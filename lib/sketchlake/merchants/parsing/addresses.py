@@ -1,4 +1,4 @@
-"""An address as region, road, number and landmark."""
+"""Splits an address into region, road, house number and landmark."""
 
 import functools
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _DIRECTIONS = tuple(map(ord, "东南西北中段"))
 _STREET, _WAY, _TOWN, _DISTRICT, _NUMBER_SIGN, _GREAT = map(ord, "街道镇区号大")
 _DEVELOPMENT, _TOWNSHIP, _METRES, _CHOME, _NEAR = map(ord, "发乡米丁近")
 _BETWEEN_BLOCK_NUMBERS = tuple(map(ord, " 丁目番地ーノ"))
-_NO_HOUSE = (*_ROAD_ENDS, _CHOME)  # after a number: 南二街 is a road too
+_NO_HOUSE = (*_ROAD_ENDS, _CHOME)  # A number before one of these is no house number. For example, 南二街 is a road.
 _LONGEST_TOWN = 6
 _MOST_REGIONS = 4
 _ROAD_WORDS_AFTER = "rd st ave blvd dr ln pl sq ter cres hwy pkwy way walk close row quay link str weg allee gasse ch"
@@ -44,25 +44,28 @@ _NEAR_WORDS = "near opposite opp behind beside"
 
 
 class Addresses(NamedTuple):
-    """The symbols of addresses after their regions, without marks. What is not road or number is landmark."""
+    """Parsed addresses. Their symbols leave out the regions and all marks.
+
+    The landmark is the text that is neither the road nor the house number.
+    """
 
     offsets: Array
     symbols: Array
     starts: Array  # whether a word starts at the symbol
-    regions: Array  # a code for each address, or 0
-    road_spans: Array  # a start and an end, counted within the address
-    roads: Array  # a hash of the road's own name, which is the same with any town before it, or 0
+    regions: Array  # the region code of each address, or 0
+    road_spans: Array  # where the road starts and ends, counted within the address
+    roads: Array  # a hash of the road's name without any town in front of it, or 0
     numbers: Array  # the house number, or -1
     districts: Array  # a hash of the last region's name, or 0
-    towns: Array  # a hash of the town's name after the regions, or 0
-    region_starts: Array  # a row of its first regions, each as its first two symbols in one number
-    is_vague: Array  # whether it names only a road, or what the place is near
+    towns: Array  # a hash of the name of the town that follows the regions, or 0
+    region_starts: Array  # a row for each address: the first two symbols of each region, packed into one number
+    is_vague: Array  # whether the address names only a road, or only something nearby
 
 
 class _Vocabulary(NamedTuple):
-    """Sorted hashes of words of letters."""
+    """Sorted hashes of the words that help to parse an address in Latin letters."""
 
-    after: Array  # the road's own name
+    after: Array  # words that follow the name of a road, such as "rd"
     before: Array
     near: Array
 
@@ -154,7 +157,7 @@ def _is_distance(text: Array, place: int) -> bool:
 
 @inlined
 def _is_vague(text: Array, road_end: int, near_words: Array) -> bool:
-    """Of an address without a house number: nothing follows its road, or it says "near" or a distance."""
+    """Whether an address without a house number ends with its road, says "near", or gives a distance."""
     word = 0
     for place in range(len(text)):
         is_letter = class_of(text[place]) == LETTER
@@ -168,7 +171,10 @@ def _is_vague(text: Array, road_end: int, near_words: Array) -> bool:
 
 @inlined
 def _block(text: Array) -> tuple[int, int, int, int]:
-    """As Japan and Korea number blocks: in 神南1丁目2番3号 and 神南1-2-3, the road is 神南1, and the number 2003."""
+    """Reads a Japanese or Korean block address. Returns the road's start, end and hash, and the house number.
+
+    In both 神南1丁目2番3号 and 神南1-2-3, the road is 神南1 and the number is 2003.
+    """
     for first in range(2, len(text)):
         name_end = first - (text[first - 1] == SPACE)
         if class_of(text[first]) != NUMBER or name_end < 2 or class_of(text[name_end - 1]) != IDEOGRAPH:
@@ -187,11 +193,14 @@ def _block(text: Array) -> tuple[int, int, int, int]:
 
 @inlined
 def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int, int]:
-    """A code, district and town, and where the rest starts. Only the front is read, so no road is taken for one."""
+    """Returns the region code, the hashes of the district and the town, and where the rest of the address starts.
+
+    Only the start of the address is read, so that a road that is named after a region does not count as a region.
+    """
     code = district = town = count = at = 0
     while at < len(text) and class_of(text[at]) != LETTER:
         end, slot = region_at(lexicon, text, at, len(text))
-        # A short name may be a road's or a landmark's, as in 上海大厦, unless another region follows it.
+        # A short name counts only if another region follows it. Otherwise it may name a road or a building (上海大厦).
         is_sure = kind_of(lexicon, slot) == FULL_REGION or region_at(lexicon, text, end, len(text))[1] >= 0
         if class_of(text[at]) == MARK and text[at] != UNIT:
             end = at + 1
@@ -212,7 +221,10 @@ def _regions(text: Array, lexicon: Array, starts: Array) -> tuple[int, int, int,
 
 @inlined
 def _town_end(text: Array, start: int) -> int:
-    """Past a name that ends in 街道, 镇, 乡 or 开发区, which no package lists."""
+    """The end of a town's name, or `start` if there is none.
+
+    No package lists the towns, so they are recognised by the endings 街道, 镇, 乡 and 开发区.
+    """
     for at in range(start + 1, min(start + _LONGEST_TOWN + 1, len(text))):
         symbol = text[at]
         before = text[at - 1]
@@ -227,7 +239,10 @@ def _town_end(text: Array, start: int) -> int:
 
 @inlined
 def _chinese_road(text: Array) -> tuple[int, int, int, int]:
-    """The first road that has a number, or else the first: its start, end and hash, and the number's place."""
+    """Returns the road's start, end and hash, and the position of the house number or -1.
+
+    The road is the first one that has a house number. If none has a number, it is the first road.
+    """
     start = end = road = 0
     for at in range(1, len(text)):
         after = at + 1
@@ -254,7 +269,11 @@ def _chinese_road(text: Array) -> tuple[int, int, int, int]:
 
 @kernel
 def _latin_road(text: Array, vocabulary: _Vocabulary, number: int) -> tuple[int, int, int, int]:
-    """The word before "rd" or after "rue" and the like, or else the longest. The number is no unit's."""
+    """Like `_chinese_road`, for an address in Latin letters.
+
+    The road is the word before a word such as "rd", or after a word such as "rue". Otherwise it is the longest word. A
+    unit number, such as #12, is not taken as the house number.
+    """
     start = end = road_end = at = last_start = last_end = 0
     first_number = -1
     is_unit = is_found = is_announced = False
@@ -283,7 +302,8 @@ def _latin_road(text: Array, vocabulary: _Vocabulary, number: int) -> tuple[int,
             last_start, last_end = at - is_ordinal, stop
         elif class_of(text[at]) == NUMBER and not is_unit and first_number < 0:
             is_ordinal = stop + 1 < len(text) and class_of(text[stop]) == class_of(text[stop + 1]) == LETTER
-            if is_found and at == road_end + 1 and text[road_end] == SPACE:  # as in Tampines Ave 8, if no other comes
+            # The 8 of "Tampines Ave 8" is the house number only if the address has no other number.
+            if is_found and at == road_end + 1 and text[road_end] == SPACE:
                 number = at
             elif not is_ordinal:
                 first_number = at

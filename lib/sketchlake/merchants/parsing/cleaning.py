@@ -1,6 +1,7 @@
-"""Text as it is compared: simplified, half width, lower case, without accents or decoration, and with digits.
+"""Converts text to the form in which it is compared.
 
-Greek and Cyrillic letters become Latin ones, and hiragana becomes katakana. A whole number is one symbol,
+That form has simplified Chinese, half-width characters, lower case and digits. It has no accents and no decorative
+symbols. Greek and Cyrillic letters become Latin letters, and hiragana becomes katakana. A whole number is one symbol,
 so 15 never matches a part of 150.
 """
 
@@ -32,9 +33,9 @@ from sketchlake.text.symbols import (
     hashes,
 )
 
-LONGEST = 200  # symbols of a text that are compared
+LONGEST = 200  # Only this many symbols of a text are compared.
 
-DASH = ord("-")  # it stays between ideographs, where maps set off a part of a place with it
+DASH = ord("-")  # It is kept between ideographs, because maps use it to separate a place from its part.
 _ZERO = ord("0")
 _NUMERAL = 1
 _WIDEST = 4
@@ -52,7 +53,10 @@ _FORMS = np.zeros((_LAST_CHARACTER + 1, 1 + _WIDEST), np.int32)
 
 
 def readable(symbols: Array, starts: Array | None = None, every_word: bool = False) -> str:
-    """With spaces between words of letters and between numbers, or between all words."""
+    """Turns symbols back into text.
+
+    A space separates words of letters and numbers. With `every_word`, a space also separates words of ideographs.
+    """
     text = ""
     last = IDEOGRAPH
     for place, symbol in enumerate(symbols.tolist()):
@@ -142,7 +146,7 @@ def _simplifier() -> opencc.OpenCC:
 
 
 def _form(character: str) -> list[int]:
-    """Character by character, so that a word is cleaned alike in any company."""
+    """The cleaned form of one character. It does not depend on the neighbours, so a word is always cleaned the same."""
     is_hangul = "\uac00" <= character <= "\ud7a3"
     if unicodedata.category(character) in ("So", "Sk") and not "\u3200" <= character <= "\u33ff":
         return [] if character in "`\u00b4" else [SPACE]  # ™ is decoration, not "tm"
@@ -171,7 +175,7 @@ def _form(character: str) -> list[int]:
 
 @functools.cache
 def _abbreviations() -> tuple[Array, Array]:
-    """The words' hashes in order, and their short forms, filled up with zeros."""
+    """The sorted hashes of the long words, and the abbreviation of each word, padded with zeros."""
     long, short = (
         clean(pa.array(words), abbreviates=False)
         for words in zip(*(pair.split(":") for pair in word_list("abbreviations")), strict=True)
@@ -183,7 +187,7 @@ def _abbreviations() -> tuple[Array, Array]:
 
 @inlined
 def place_of(ordered: Array, key: int) -> int:
-    """Where a key is among ordered ones, if it is. There must be one at least."""
+    """Binary search in a sorted array that is not empty. The caller must check that the key is at the result."""
     low, high = 0, len(ordered) - 1
     while low < high:
         middle = (low + high) // 2
@@ -198,7 +202,7 @@ def _clean(raw: Texts, forms: Array, long: Array, short: Array, plain: Array, cl
         length = 0
         for place in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             character = uint64(characters[place])
-            for part in range(_WIDEST):  # a fixed length is copied without a loop
+            for part in range(_WIDEST):  # The compiler unrolls a loop of fixed length.
                 plain[uint64(length + part)] = forms[character, 1 + part]
             length += forms[character, 0] - 1
         plain[length] = 0
@@ -208,7 +212,7 @@ def _clean(raw: Texts, forms: Array, long: Array, short: Array, plain: Array, cl
 
 @inlined
 def _join(plain: Array, length: int, long: Array, short: Array, out: Array, count: int) -> int:
-    """Makes numbers of digits and numerals, abbreviates words, and leaves one space between them."""
+    """Turns digits and Chinese numerals into numbers, abbreviates words, and removes repeated spaces."""
     first = count
     at = 0
     while at < length:
@@ -243,7 +247,7 @@ def _join(plain: Array, length: int, long: Array, short: Array, out: Array, coun
 
 @inlined
 def _number(plain: Array, start: int) -> tuple[int, int]:
-    """The value and the end of a run of digits, or of a short run of numerals: 十八, 二十一, 一〇一."""
+    """Reads digits, or a few Chinese numerals such as 十八, 二十一 or 一〇一. Returns their value and their end."""
     value = 0
     at = start
     while _ZERO <= plain[at] <= _ZERO + 9:

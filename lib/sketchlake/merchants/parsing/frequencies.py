@@ -1,6 +1,6 @@
-"""How common a word, phone, block or cell is among all records. The table holds only the common ones.
+"""A table of how common each word, phone number, block or cell is among all records. It has only the common keys.
 
-Most keys that are looked up are not common. A small filter of bits says so without a read of the large table.
+Most keys that are looked up are not in the table. A small Bloom filter rejects them without reading the large table.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from sketchlake.arrays.processor import compiled, inlined
 class Frequencies(NamedTuple):
     keys: Array  # a hash table, with 0 in an empty slot
     values: Array
-    filter: Array  # bytes, in which each key has set one bit
+    filter: Array  # the Bloom filter, in which each key has set one bit
 
     def entries(self) -> tuple[Array, Array]:
         return self.keys[self.keys != 0], self.values[self.keys != 0]
@@ -45,7 +45,7 @@ def _slot(keys: Array, key: int) -> int:
 
 @inlined
 def frequency(table: Frequencies, key: int) -> float:
-    """0 for a key that is not common."""
+    """The frequency of the key, or 0 if the key is not common."""
     if table.filter[uint64(key >> 35 & len(table.filter) - 1)] >> (key >> 32 & 7) & 1:
         return table.values[uint64(_slot(table.keys, key))]
     return float32(0)

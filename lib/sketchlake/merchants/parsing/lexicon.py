@@ -1,4 +1,7 @@
-"""The words that names and addresses are cut into: jieba's, the regions' and the word lists'."""
+"""The dictionary for splitting names and addresses into words.
+
+It combines the words of the library jieba, the names of regions, and the word lists.
+"""
 
 import re
 from dataclasses import dataclass
@@ -17,8 +20,9 @@ from sketchlake.merchants.parsing.trades import SIZES, TRADE_NUMBERS
 from sketchlake.text.symbols import extend
 from sketchlake.text.words import jieba_words, slot_of, word_table
 
-OTHER, SHORT_REGION, FULL_REGION, DISH, NOISE, BRAND, FACILITY = range(7)  # a later list wins
-PROMOTION, LEGAL_FORM = 1, 2  # the codes of two sorts of NOISE
+# If a word is in several lists, the last list decides its kind.
+OTHER, SHORT_REGION, FULL_REGION, DISH, NOISE, BRAND, FACILITY = range(7)
+PROMOTION, LEGAL_FORM = 1, 2  # the codes of two special kinds of NOISE
 _LEAST_FREQUENCY = 5
 _LISTED_FREQUENCY = 20_000
 _REGION_FREQUENCY = 300
@@ -32,7 +36,7 @@ class OwnWords:
 
 
 def dictionary(own: OwnWords) -> pa.Table:
-    """Each word with its frequency, kind and code, which is a region's, a trade's or a sort of noise."""
+    """Each word with its frequency, kind and code. The code names a region, a trade or a special kind of noise."""
     known = jieba_words()
     known = known.filter(pc.greater_equal(known["frequency"], _LEAST_FREQUENCY))
     full, short = regions()
@@ -50,7 +54,10 @@ def dictionary(own: OwnWords) -> pa.Table:
 
 
 def _trades_by_ending(words: pa.ChunkedArray, listed: list[tuple[str, int, int]]) -> Array:
-    """The dictionary has 人民医院 and 公安局 as single words, which would hide their trade."""
+    """The trade that the ending of each word names, or 0.
+
+    jieba has 人民医院 ("People's Hospital") as one word. Without this step, the trade 医院 would not be found in it.
+    """
     trades = {word: code for word, kind, code in listed if kind in (DISH, FACILITY) and SIZES[code]}
     found = np.zeros(len(words), np.int64)
     is_long = pc.greater(pc.utf8_length(words), 2).to_numpy()
@@ -97,7 +104,7 @@ def code_of(table: Array, slot: int) -> int:
 
 @inlined
 def region_at(table: Array, symbols: Array, start: int, stop: int) -> tuple[int, int]:
-    """The end and the slot of the longest region's name that starts here, or the start and -1."""
+    """Finds the longest name of a region at `start`. Returns its end and its slot, or `start` and -1."""
     key = 0
     end = start
     found = -1

@@ -18,7 +18,9 @@ from sketchlake.text.symbols import BREAK, CLOSE, IDEOGRAPH, LETTER, MARK, OPEN,
 from sketchlake.text.words import TOTAL_FREQUENCY, Words, cut, prefetch_words, room_for_words
 
 REGION, BRAND, DISH, NOISE, BRANCH, DROPPED = range(6)
-LATER = 1  # extends a word's key, to count only its uses after the first word of a name, where brands are rare
+# Added to a word's hash, it gives the key that counts the word only after the first word of a name. Brands are rare in
+# that position.
+LATER = 1
 
 GENERIC, OWN, LISTED = range(3)  # a name has no brand (such as a car park), a brand, or a brand from the word list
 
@@ -30,22 +32,23 @@ _FOOD = TRADE_NUMBERS["food"]
 _COMPANY = TRADE_NUMBERS["company"]
 _ROAD_ENDS = tuple(map(ord, "路街道巷"))
 _DIRECTIONS = tuple(map(ord, "东南西北中"))
-_RAREST = 3e-4  # a word weighs no more for being rarer, so that weights mean the same in a small input and a large one
-_PRIORS = (0.0, 0.01, 0.01, 0.02, 0.2, 0.0, 0.02)  # the least share of names with a word of each kind
+_RAREST = 3e-4  # All rarer words get the same weight, so that weights mean the same in small and large inputs.
+# For each kind of word: it counts as being in at least this share of the names.
+_PRIORS = (0.0, 0.01, 0.01, 0.02, 0.2, 0.0, 0.02)
 _DISH_SHARE = 0.003
 
 
 class Names(NamedTuple):
-    """The symbols of names, without marks."""
+    """Parsed names. Their symbols leave out all marks."""
 
     offsets: Array
     symbols: Array
     starts: Array  # whether a word starts at the symbol
     roles: Array
-    is_facility: Array  # such as a car park, a gate or a ward
-    trades: Array  # a trade's number at the last symbol of a word that names one, outside the branch
-    weights: Array  # a rare ideograph has 1, and a rare word of letters 2 in all
-    regions: Array  # a code for each name
+    is_facility: Array  # whether the symbol belongs to a facility, such as a car park, a gate or a ward
+    trades: Array  # the trade's number at the last symbol of each word for a trade, except in the branch
+    weights: Array  # A rare ideograph weighs 1. The letters of a rare word weigh 2 together.
+    regions: Array  # the region code of each name
     brand_kinds: Array  # GENERIC, OWN or LISTED for each name
 
 
@@ -62,7 +65,11 @@ def parse_names(texts: Texts, lexicon: Array, common: Frequencies) -> Names:
 
 
 def mark_own_regions(names: Names, region_starts: Array) -> None:
-    """In 建水红运酒店, 建水 is a region if the address is in 建水县. Alone it could be a brand, as 永和 is."""
+    """Marks the start of a name as a region if the record's own address is in that region.
+
+    In 建水红运酒店, 建水 is a region if the address is in 建水县. The name alone cannot decide this,
+    because some brands, such as 永和, are also names of regions.
+    """
     firsts = names.offsets[: len(region_starts)]
     rows = np.flatnonzero((np.diff(names.offsets)[: len(firsts)] > 4) & (region_starts[:, 0] != 0))
     starts = names.symbols[firsts[rows]].astype(np.int64) << SYMBOL_BITS | names.symbols[firsts[rows] + 1]
@@ -72,13 +79,13 @@ def mark_own_regions(names: Names, region_starts: Array) -> None:
 
 
 def with_latin_spellings(names: Names, rows: Array) -> Names:
-    """With one more name for each of these rows: its words in Latin letters, each with its role and its weight."""
+    """Appends the Latin spelling of each of these names. Each word keeps its role and its weight."""
     if not len(rows):
         return names
     lengths = np.diff(names.offsets)[rows]
     places = np.repeat(names.offsets[rows], lengths) + positions(lengths)
     letters = latin_letters().take(names.symbols[places], axis=0, mode="clip").astype(np.int32)
-    letters[:, 0] = np.where(letters[:, 0], letters[:, 0], names.symbols[places])  # a number stays
+    letters[:, 0] = np.where(letters[:, 0], letters[:, 0], names.symbols[places])  # A number is not changed.
     sizes = np.count_nonzero(letters, axis=1)
     more = {field: np.repeat(getattr(names, field)[places], sizes) for field in _OF_SYMBOLS}
     more["symbols"] = letters[letters > 0]
@@ -86,7 +93,7 @@ def with_latin_spellings(names: Names, rows: Array) -> Names:
     more["weights"] /= np.repeat(sizes, sizes)
     ends = offsets_of(sizes)[offsets_of(lengths)[1:]]
     starts = np.append(0, ends[:-1])
-    # One who spells a brand in letters writes it as one word, however a dictionary would cut it.
+    # In Latin letters, people write a brand as one word, even if the dictionary splits it.
     more["starts"][1:] &= (more["roles"][1:] != BRAND) | (more["roles"][:-1] != BRAND)
     more["starts"][starts[starts < ends]] = True
     is_kept = positions(ends - starts) < LONGEST
@@ -103,7 +110,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
         text = texts.symbols[texts.offsets[row] : texts.offsets[row + 1]]
         prefetch_words(lexicon, texts.symbols, texts.offsets[row + 1], texts.offsets[min(row + 2, len(out.regions))])
         cut(lexicon, text, words)
-        # A bracket in front is a slogan if the rest has a brand, and else it is the brand.
+        # Brackets at the start hold a slogan if the rest of the name has a brand. Otherwise they hold the brand.
         slogan_end = _bracket_end(text, np.int64(0)) if len(text) and text[0] == OPEN else 0
         for attempt in range(1 + (slogan_end > 0)):
             found = _assign_roles(text, slogan_end * (1 - attempt), words, lexicon, common, roles)
@@ -124,7 +131,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
                 is_word = end - start > 1 or roles[start] == DISH or ends_bracket
                 is_trade = is_word and kind in (kinds.OTHER, kinds.DISH, kinds.FACILITY)
                 trade = code_of(lexicon, slot) if is_trade and roles[start] != BRANCH else 0
-                # In (东门) a gate is meant, and in (东门店) a branch.
+                # (东门) means the east gate, which is a facility. But (东门店) means the East Gate branch.
                 is_facility = is_trade and kind == kinds.FACILITY
                 is_facility &= roles[start] != BRANCH or ends_bracket or class_of(text[start]) == LETTER
                 is_set_off = is_past_place and roles[start] < NOISE and trade != _FOOD
@@ -146,7 +153,7 @@ def _parse(texts: Texts, lexicon: Array, common: Frequencies, words: Words, role
 
 @inlined
 def _bracket_end(text: Array, start: int) -> int:
-    """Past the bracket that closes the one at the start, or the start if none does."""
+    """The position after the next closing bracket, or `start` if there is none."""
     for place in range(start, len(text)):
         if text[place] == CLOSE:
             return place + 1
@@ -166,7 +173,7 @@ def _has_promotion(start: int, stop: int, words: Words, lexicon: Array) -> bool:
 @inlined
 def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common: Frequencies) -> float:
     share = max(frequency(common, hash_of(text, start, end)), _PRIORS[kind_of(lexicon, slot)], _RAREST)
-    if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # a name has about four words
+    if slot >= 0 and kind_of(lexicon, slot) == kinds.OTHER:  # The factor is 4 because a name has about four words.
         share = max(share, min(4 * np.exp(lexicon[slot].log_frequency) / TOTAL_FREQUENCY, 0.005))
     rarity = np.log(min(share, 0.5)) / np.log(_RAREST) if share > _RAREST else 1.0
     length = end - start
@@ -177,7 +184,7 @@ def _weight(text: Array, start: int, end: int, slot: int, lexicon: Array, common
 def _assign_roles(
     text: Array, slogan_end: int, words: Words, lexicon: Array, common: Frequencies, roles: Array
 ) -> tuple[int, int]:
-    """A role at the start of each word. Returns the region's code, and the kind of brand."""
+    """Writes the role of each word into `roles`. Returns the region code and the kind of brand."""
     has_ideographs = False
     for symbol in text:
         has_ideographs |= class_of(symbol) == IDEOGRAPH
@@ -189,7 +196,7 @@ def _assign_roles(
         symbol = text[start]
         kind = kind_of(lexicon, slot)
         if kind == kinds.NOISE and code_of(lexicon, slot) and not (brand and end - start > 1):
-            kind = kinds.OTHER  # a legal form or an offer follows the brand
+            kind = kinds.OTHER  # A word counts as a legal form or an offer only after the brand.
         if symbol == OPEN and (main or slogan_end) and _has_promotion(start, _bracket_end(text, start), words, lexicon):
             role = DROPPED
             end = _bracket_end(text, start)
@@ -242,7 +249,10 @@ def _role_in_main(text: Array, start: int, end: int, kind: int, brand: int, has_
 
 @inlined
 def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, roles: Array) -> None:
-    """In 海底捞火锅西二旗店, what follows the last known word is a branch, since it ends in 店."""
+    """Finds a branch that has no brackets. It follows the last known word, and ends in 店 ("shop").
+
+    In 海底捞火锅西二旗店, the branch is 西二旗.
+    """
     last = len(text) - 1
     if tail and last - tail >= 2 and text[last] == _SHOP and roles[last] != DROPPED:
         start = tail
@@ -256,7 +266,7 @@ def _find_bare_branch(text: Array, tail: int, words: Words, lexicon: Array, role
 
 @inlined
 def is_road_name(text: Array, end: int) -> bool:
-    """Whether the region's name that ends here only names a road, as in 陕西南路."""
+    """Whether the region name that ends at `end` is only the start of a road's name, as in 陕西南路."""
     end += end < len(text) and text[end] in _DIRECTIONS
     end += end < len(text) and (class_of(text[end]) > IDEOGRAPH or text[end] == ord("大"))
     return end < len(text) and text[end] in _ROAD_ENDS
@@ -264,7 +274,7 @@ def is_road_name(text: Array, end: int) -> bool:
 
 @compiled
 def part(names: Names, roles: int) -> Texts:
-    """The symbols whose role's bit is set."""
+    """The symbols of each name that have one of these roles. `roles` has a bit for each role."""
     offsets = np.zeros(len(names.offsets), np.int64)
     symbols = np.empty(len(names.symbols) + 1, np.int32)
     at = 0
@@ -278,7 +288,7 @@ def part(names: Names, roles: int) -> Texts:
 
 @compiled
 def words_of(names: Names, role: int) -> tuple[Array, Texts]:
-    """Where the words of each name begin among the words with this role, and those words."""
+    """Returns the index of each name's first word, and the words themselves. Only words with this role count."""
     firsts = np.zeros(len(names.offsets), np.int64)
     offsets = np.empty(len(names.symbols) + 1, np.int64)
     symbols = np.empty(len(names.symbols) + 1, np.int32)

@@ -1,4 +1,4 @@
-"""A batch of records, parsed."""
+"""Parses all text fields of a batch of records."""
 
 import functools
 from dataclasses import dataclass, field
@@ -22,18 +22,19 @@ _MANY_TEXTS = 10_000
 
 
 class Parsed(NamedTuple):
-    names: Names  # each record's own, and then their other names
-    owners: Array  # each name's record
+    names: Names  # the main name of each record, followed by all other names
+    owners: Array  # the record of each name
     addresses: Addresses
     line_offsets: Array
     lines: Array
     sites: Array
     category_families: Array
-    sizes: Array  # of each record's trade, by its category if that names one, and else by its name
+    # the `Trade.size` of each record: from its category if that names a trade, and otherwise from its name
+    sizes: Array
 
 
 def degrees(records: pa.RecordBatch) -> tuple[Array, Array]:
-    """NaN where they are missing."""
+    """The latitudes and the longitudes, with NaN where they are missing."""
     lat, lon = (numbers(records[name].to_numpy(zero_copy_only=False), np.float64) for name in ("lat", "lon"))
     return lat, lon
 
@@ -71,7 +72,7 @@ class Parser:
         if texts.null_count == len(texts):
             return trades.summary(np.zeros(len(texts) + 1, np.int64), np.empty(0, np.int8))
         distinct = texts.fill_null("").dictionary_encode()
-        # After a comma or in brackets, the words of a name would be its branch.
+        # Punctuation is removed, because the parser of names reads words after a comma or in brackets as a branch.
         words = self.names(pc.replace_substring_regex(distinct.dictionary, r"[^\pL\pN]+", " "))
         rows = numbers(distinct.indices)
         return trades.Summary(*(values[rows] for values in trades.summary(words.offsets, words.trades)))

@@ -1,7 +1,7 @@
 """Finds the numbers in a phone field.
 
-A call of `phonenumbers` takes 30 microseconds. So it is asked only once for all numbers that have the same length and
-the same first digits.
+A call to the library `phonenumbers` takes 30 microseconds. So the library is called only once for all numbers that have
+the same length and the same first digits.
 """
 
 import functools
@@ -23,7 +23,7 @@ from sketchlake.merchants.parsing.plain_phones import MOST_DIGITS, MOST_NUMBERS
 
 LANDLINE, MOBILE, HOTLINE = range(3)
 KIND_NAMES = ("landline", "mobile", "hotline")
-# A line is one integer: its kind, its area code (0 if unknown) and the number within that area.
+# A *line* is a phone number packed into one integer: its kind, its area code (0 if unknown) and its local number.
 AREA_SHIFT = 44
 KIND_SHIFT = 60
 LOCAL_MASK = (1 << AREA_SHIFT) - 1
@@ -40,14 +40,17 @@ _HOTLINES = (PhoneNumberType.TOLL_FREE, PhoneNumberType.SHARED_COST, PhoneNumber
 
 class _Shape(NamedTuple):
     country: int
-    length: int  # of the national number
+    length: int  # the number of digits without the country code
     area_length: int
     kind: int
 
 
 @functools.lru_cache(1 << 17)
 def _shape(head: str, length: int, country: str) -> _Shape | None:
-    """The shape of the numbers with this head and length, or None if invalid. The last 7 digits do not matter."""
+    """The shape of the numbers with these first digits and this length, or None if they are invalid.
+
+    The last 7 digits of a number do not affect its shape.
+    """
     try:
         number = phonenumbers.parse((head + "2345678")[:length], country)
     except phonenumbers.NumberParseException:
@@ -68,14 +71,14 @@ def _shape_of(digits: str, country: str) -> _Shape | None:
 
 
 def _split(field: str, country: str) -> Iterator[tuple[str, _Shape | None, str]]:
-    """Each number's digits, shape and extension. Groups of digits join until they make a valid number."""
+    """Yields the digits, shape and extension of each number. Groups of digits are joined until they are valid."""
     digits = ""
     shape = None
     extension = ""
     for gap, plus, run in _GROUPS.findall(field):
         is_whole = bool(shape) or len(digits) >= 7
         is_joined = bool(_JOINS.fullmatch(gap))
-        # Some countries' numbers have many lengths, so a valid one may yet go on.
+        # In some countries numbers have different lengths, so more digits can follow a number that is already valid.
         goes_on = is_joined and not (plus or extension) and len(digits) < 9 and _shape_of(digits + run, country)
         may_extend = is_whole and not (goes_on or extension) and len(run) <= _LONGEST_EXTENSION
         if may_extend and _EXTENDS.fullmatch(gap) and (shape or not _shape_of(digits + run, country)):
@@ -95,7 +98,7 @@ def _line(kind: Any, area: Any, local: Any) -> Any:
 
 
 def phone_numbers(field: str, country: str) -> dict[int, str]:
-    """Each line, with its text: as E.164 if the number is whole, and else as its digits."""
+    """Maps each line of the field to its text. The text is in E.164 form, or only the digits of a partial number."""
     found = list(_split(unicodedata.normalize("NFKC", field[:200]), country))
     lines: dict[int, str] = {}
     for digits, shape, extension in found[:MOST_NUMBERS]:
@@ -111,7 +114,8 @@ def phone_numbers(field: str, country: str) -> dict[int, str]:
             area = int(national[: shape.area_length] or 0)
             local = int(national[shape.area_length :])
             text = f"+{shape.country}{national}"
-        if extension and kind == HOTLINE:  # a platform gives each shop its own extension
+        # A platform's hotline has an extension for each shop, so such a number identifies the shop.
+        if extension and kind == HOTLINE:
             kind = LANDLINE
             local = local + (zlib.crc32(extension.encode()) << 12)
         lines.setdefault(_line(kind, area, local), f"{text} x{extension}" if extension else text)
@@ -148,7 +152,7 @@ def parse_phones(fields: pa.Array, country: str, with_texts: bool = True) -> dic
 
 
 def _parse_each(fields: pa.Array, rows: Array, country: str) -> tuple[Array, Array, pa.Array]:
-    """The row, the line and the text of each number in these rows."""
+    """Parses these rows in Python. Returns the row, the line and the text of each number."""
     given = fields.take(rows).to_pylist()
     parsed = {field: phone_numbers(field, country) for field in set(given)}
     found = [parsed[field] for field in given]

@@ -12,7 +12,7 @@ from numba import int64, uint64
 from sketchlake.arrays.buffers import Array, as_mask, unpack
 from sketchlake.arrays.processor import compiled, inlined
 
-MOST_NUMBERS = 8  # in a field
+MOST_NUMBERS = 8  # the most numbers that are read from one field
 MOST_DIGITS = 17
 
 _LEAST_DIGITS = 7
@@ -23,7 +23,7 @@ _ZERO, _DASH, _PLUS = b"0-+"
 class PlainNumbers(NamedTuple):
     rows: Array
     values: Array
-    lengths: Array  # in digits, with leading zeros
+    lengths: Array  # the number of digits, including leading zeros
     has_dash: Array
     is_other_field: Array  # for each row, whether its field is neither plain nor null
 
@@ -80,7 +80,7 @@ def _read_number(data: Array, at: int, end: int) -> tuple[int, int, int, int]:
 
 @inlined
 def _may_be_a_dummy(value: int) -> bool:
-    """True for every number such as 13800000000 or 12345678, and for a few real numbers."""
+    """True for every placeholder such as 13800000000 or 12345678. It is also true for a few real numbers."""
     found = value % 10**7 in (0, 1111111)
     for _ in range(4):
         found |= value % 10**7 == 1234567
@@ -90,7 +90,7 @@ def _may_be_a_dummy(value: int) -> bool:
 
 @compiled
 def rows_with_repeats(rows: Array, lines: Array) -> Array:
-    """The rows that have one line twice. The lines of a row must come together."""
+    """The rows that have the same line twice. The lines of each row must be consecutive."""
     is_repeat = np.zeros(len(rows), np.bool_)
     for place in range(len(rows)):
         earlier = place - 1
@@ -101,7 +101,7 @@ def rows_with_repeats(rows: Array, lines: Array) -> Array:
 
 
 def texts(country_codes: Array, values: Array, lengths: Array) -> pa.Array:
-    """The last `lengths` digits of each value, after a plus sign and the country code unless that code is 0."""
+    """Writes the last `lengths` digits of each value. A country code other than 0 is put in front, with a plus sign."""
     offsets, data = _texts(country_codes, values, lengths)
     return pa.Array.from_buffers(pa.string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 

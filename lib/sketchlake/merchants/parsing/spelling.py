@@ -1,4 +1,4 @@
-"""Names in Chinese characters, kana and Hangul as they are spelt in Latin letters, and letters that sound alike."""
+"""Spells Chinese characters, kana and Hangul in Latin letters, and finds symbols that have the same sound."""
 
 import numpy as np
 from anyascii import anyascii
@@ -13,14 +13,17 @@ _HANGUL = range(0xAC00, 0xD7A4)
 _LONGEST_SYLLABLE = 8
 _SYMBOLS = 0x110000
 
-# Each letter's stand-in, among those that systems of transliteration choose differently.
+# Systems of transliteration use different letters for one sound, such as c, g and k. This table merges them.
 LIKE_LETTERS = np.arange(128, dtype=np.uint8)
 LIKE_LETTERS[list(b"cgqybdwr")] = list(b"kkkiptvl")
 
 
 @cached_on_disk
 def latin_letters() -> Array:
-    """A row for each symbol up to the last of Hangul, filled up with zeros. The row after it is empty."""
+    """The Latin spelling of each symbol up to the end of Hangul, as a row padded with zeros.
+
+    One more row follows, which is empty. It is used for all higher symbols.
+    """
     spellings = np.zeros(_HANGUL.stop + 1, f"S{_LONGEST_SYLLABLE}")
     for script in (range(ord("a"), ord("z") + 1), _KANA, _HAN, _HANGUL):
         spellings[script] = anyascii("\n".join(map(chr, script))).lower().split("\n")
@@ -29,7 +32,7 @@ def latin_letters() -> Array:
 
 
 def sounds(symbols: Array) -> Array:
-    """For each Han character a number that its homophones share, and for any other symbol itself."""
+    """Replaces each Chinese character with a number for its sound. Other symbols stay unchanged."""
     return _looked_up(_sounds(), symbols)
 
 

@@ -1,4 +1,4 @@
-"""What kind of place a record is, by the words of its name and of its category."""
+"""The trade of a record, which is its kind of business. It comes from the words of the name and the category."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from sketchlake.arrays.processor import compiled
 
 
 class Trade(NamedTuple):
-    family: str  # one place may be listed under any trade of its family
-    size: int = 0  # 1 if it has parts named after it, and from 2 if other businesses stand in it
+    family: str  # Sources may list one place under different trades of one family.
+    size: int = 0  # 1 if such a place has parts that are named after it, and 2 or more if it contains other businesses
     has_chains: bool = True
 
 
@@ -30,7 +30,7 @@ TRADES = {
     "fuel": Trade("fuel"),
     "car": Trade("car"),
     "service": Trade("service"),
-    "company": Trade("company"),  # of a name that gives no other
+    "company": Trade("company"),  # for a company whose name has no other trade
     "government": Trade("government", 1, has_chains=False),
     "worship": Trade("worship", 1, has_chains=False),
     "sport": Trade("leisure"),
@@ -49,23 +49,23 @@ TRADES = {
     "toilet": Trade("toilet", has_chains=False),
 }
 TRADE_NUMBERS = {name: number for number, name in enumerate(TRADES)}
-HOLDS_OTHERS = 2  # the least such size
+HOLDS_OTHERS = 2  # the smallest size of a place that contains other businesses
 
 _FAMILIES = list(dict.fromkeys(trade.family for trade in TRADES.values()))
-# By a trade's number. The first trade is in no family.
+# These arrays are indexed by the trade's number. The first trade has no family bit.
 FAMILY_BITS = np.array([1 << _FAMILIES.index(trade.family) >> 1 for trade in TRADES.values()], np.int32)
 SIZES = np.array([trade.size for trade in TRADES.values()], np.int8)
 HAS_CHAINS = np.array([trade.has_chains for trade in TRADES.values()])
-# They serve a place, and often bear its very name.
+# Amenities belong to another place, and often have exactly the same name as that place.
 AMENITIES = int(sum(FAMILY_BITS[TRADE_NUMBERS[name]] for name in ("stop", "parking", "toilet")))
 
 
 class Summary(NamedTuple):
-    """Of each text."""
+    """The trades of each text."""
 
-    last: Array  # the number of its last trade, which in a name says what the place is
+    last: Array  # the number of the last trade; in a name, this trade says what the place is
     families: Array
-    size: Array  # of its largest trade
+    size: Array  # the size of the largest trade
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""A website as one number: a hash of its host in the upper half, and one of its path in the lower."""
+"""Turns a website into one number. The upper half is a hash of the host, and the lower half is a hash of the path."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ _PARTS = (
 
 
 def site_keys(websites: pa.Array) -> Array:
-    """0 where there is none. The scheme, `www` and a campaign's parameters make no difference."""
+    """The key of each website, or 0 if there is none. The scheme, `www` and `utm_` parameters are ignored."""
     if websites.null_count == len(websites):
         return np.zeros(len(websites), np.int64)
     parts = pc.extract_regex(pc.utf8_lower(websites), _PARTS)

@@ -25,7 +25,7 @@ RecordName = str | tuple[str, str]
 
 _REGISTERED = ["key", "state", "merchant", "lineage"]
 _MOST_REGISTRY_SCANS = 2
-_MANY_KEYS = 100  # they are spread over so many row groups that a scan on every core is quicker
+_MANY_KEYS = 100  # This many keys are spread over so many row groups that a scan on all cores is quicker.
 
 
 def _sorted_current(registry: pa.RecordBatch) -> dict[str, Array]:
@@ -61,7 +61,7 @@ class Catalog:
 
     def registered(self, keys: Array, column: str, is_frequent: bool = False) -> Array:
         """Each record's `merchant` or `lineage`, or 0 if the record is not current."""
-        # One command needs only a few scans. A process that goes on asking sorts the registry once, and keeps it.
+        # One command needs only a few scans. A process that asks more often sorts the registry once, and keeps it.
         self._registry_searches += 1
         if self._registry_searches <= _MOST_REGISTRY_SCANS and not is_frequent:
             current = _sorted_current(self._registry_rows(keys))

@@ -93,7 +93,7 @@ class MerchantQueries(Catalog):
         return next(iter(decisions.record(self.config.warehouse, [Decision.of(action, a, b, who, note)])), None)
 
     def history(self, merchant_id: str) -> list[Event]:
-        """Oldest first."""
+        """The events of this merchant id, oldest first."""
         events = sorted(
             self.table(tables.MERCHANT_HISTORY).select({"merchant_id": merchant_id}), key=lambda row: row["at"]
         )

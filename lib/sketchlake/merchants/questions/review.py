@@ -21,7 +21,9 @@ from sketchlake.merchants.tables import MERCHANT_PAIRS
 
 _SHOWN = ["score", "source_a", "id_a", "source_b", "id_b", "distance_m", "reasons"]
 _NO_ANSWERS = (None, "?", "-", "skip", "unsure")
-_REPEAT_COST = 0.05  # in score, each time that the number of earlier pairs with the same reasons doubles
+# This is added to a pair's distance from the threshold each time that the number of earlier pairs with the same reasons
+# doubles.
+_REPEAT_COST = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _in_area(catalog: Catalog, pairs: pa.RecordBatch, area: str) -> pa.RecordBat
 
 
 def _doubtful_rows(pairs: pa.RecordBatch) -> Array:
-    """The first format has no `is_doubtful`."""
+    """The rows of the doubtful pairs. Table format 1 has no column `is_doubtful`."""
     return np.flatnonzero(as_mask(pc.equal(pairs["decision"], "review")) | as_mask(pairs["is_doubtful"]))
 
 

@@ -11,7 +11,7 @@ from sketchlake.sheets import csv_lines, workbook
 
 Run = list[list[object]]
 
-_MOST_ROWS = (1 << 20) - 1  # of a worksheet, under its header
+_MOST_ROWS = (1 << 20) - 1  # the limit of a worksheet, without the header
 _WIDTHS = {"name": 32, "address": 36, "reasons": 40, "record": 24, "merchant": 20, "phone": 16, "phones": 20}
 
 

@@ -38,7 +38,7 @@ def _check_known(catalog: Catalog) -> None:
 
 
 def chains(catalog: Catalog, pattern: str, area: str | None, limit: int) -> list[Chain]:
-    """Largest first."""
+    """The chains, largest first."""
     _check_known(catalog)
     columns = ["chain_id", "brand", *(["lat", "lon"] if area is not None else [])]
     merchants = in_area(catalog.table(tables.MERCHANTS).read(columns), area)

@@ -27,7 +27,7 @@ from sketchlake.merchants.settings import Settings, own_model_path
 from sketchlake.merchants.tables import MERCHANT_RECORDS
 from sketchlake.warehouse.reader import open_table
 
-_LEAST_PAIRS = 20  # fewer cannot fill two leaves of a tree
+_LEAST_PAIRS = 20  # Fewer pairs cannot fill two leaves of a tree.
 _FOLDS = 4
 _OTHER_RECORDS = 3000  # unlabelled records, whose pairs teach the new trees which scores not to change
 
@@ -94,7 +94,8 @@ def _own_examples(config: Config, settings: Settings, path: str | Path | None) -
         records = whole(catalog.records.read().sort_by("key"))
         parser = catalog.parser
         records = records.filter(~as_mask(records["is_gone"]))
-        records = described(records, parser) if records["sound"].null_count else records  # from the first format
+        # Records of table format 1 must be described again.
+        records = described(records, parser) if records["sound"].null_count else records
         labels = _with_decisions(labels, catalog, numbers(records["key"]))
     else:
         records, parser = local.learn_and_describe(settings, local.read_sources(settings))
@@ -112,7 +113,7 @@ def _answers(settings: Settings, own: Examples) -> Array:
 
 
 def _left_out(settings: Settings, own: Examples) -> Array:
-    """Each pair's answer from a model that was trained without its label."""
+    """The answer for each pair from a model that was trained without the pair's label."""
     folds = scramble(pair_keys(*own.keys)) % _FOLDS
     answers = np.zeros(len(own.labels), bool)
     for fold in range(_FOLDS):
