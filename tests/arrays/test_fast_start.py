@@ -29,7 +29,7 @@ def printed(script, folder):
     return run.stdout.splitlines()
 
 
-def test_a_cached_kernel_runs_without_the_compiler(tmp_path):
+def test_a_cached_kernel_runs_without_the_compiler_unless_it_is_damaged_or_outdated(tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
     script = """
 import sys, numpy as np, kernels
@@ -41,6 +41,12 @@ except ValueError as error:
 """
     assert printed(script, tmp_path) == ["True True", "negative"]
     assert printed(script, tmp_path) == ["True False", "negative"]
+    for index in tmp_path.rglob("*.nbi"):
+        index.write_bytes(b"")
+    assert printed(script, tmp_path) == ["True True", "negative"]
+    assert printed(script, tmp_path) == ["True False", "negative"]
+    upgrade = "from sketchlake.arrays import kernel_cache; kernel_cache._hash_of_all_kernels = lambda: 'other'"
+    assert printed(upgrade + script, tmp_path) == ["True True", "negative"]
 
 
 def test_pandas_is_imported_only_for_what_needs_it(tmp_path):

@@ -75,6 +75,7 @@ def test_an_item_that_most_users_have_brings_no_task_most_of_the_log(new_project
 
     monkeypatch.setenv("SKETCHLAKE_ENGINE", "embedded")
     monkeypatch.setattr(Inbox, "__getitem__", noting_histories)
+    monkeypatch.setattr("sketchlake.recommendations.jobs.items._LEAST_DOMINANT_EVENTS", 0)
     tables = []
     for parts in (1, 20):
         monkeypatch.setattr("sketchlake.recommendations.jobs.recommend.parts_for", lambda *_, parts=parts: parts)

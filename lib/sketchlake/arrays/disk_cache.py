@@ -31,7 +31,7 @@ def cached_on_disk(make: Maker) -> Maker:
     @functools.cache
     @functools.wraps(make)
     def load(*arguments: Hashable) -> Array:
-        folder = Path(os.environ.get("NUMBA_CACHE_DIR") or _PACKAGE / "__pycache__")
+        folder = _folder()
         name = f"{make.__module__}.{make.__name__}"
         version = hashlib.sha256(repr((arguments, _installed())).encode()).hexdigest()[:32]
         path = folder / f"{name}-{version}.npy"
@@ -49,6 +49,13 @@ def cached_on_disk(make: Maker) -> Maker:
     return cast(Maker, load)
 
 
+def _folder() -> Path:
+    """The same places as Numba chooses for its own cache."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(chosen)
+    return _PACKAGE / "__pycache__" if os.access(_PACKAGE, os.W_OK) else Path("~/.cache/numba").expanduser()
+
+
 @functools.cache
 def _installed() -> list[object]:
     """Identifies Python, the version of each installed package, and the files that tables are made from."""
@@ -60,7 +67,7 @@ def _installed() -> list[object]:
 
 def _save(table: Array, path: Path) -> None:
     """Other processes see the whole file or none."""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
         draft = Path(drafts) / path.name
         np.save(draft, table)

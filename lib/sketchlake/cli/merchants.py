@@ -220,7 +220,7 @@ def review(
     who: Who = None,
     as_json: Json = False,
 ) -> None:
-    """List the uncertain pairs and merges, most useful first, or write them to a spreadsheet for review."""
+    """List the doubtful pairs and merges, most useful first, or write them to a spreadsheet for review."""
     from sketchlake.merchants import decisions
     from sketchlake.merchants.questions import review as sheets
 

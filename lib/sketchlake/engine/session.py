@@ -90,8 +90,9 @@ def _configured_spark() -> str | None:
 def _memory_bytes() -> int:
     """The memory of the machine, or the container's limit if that is less."""
     memory = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # versions 2 and 1 of Linux's control groups
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path("/sys/fs/cgroup", limit).read_text()))
     return memory
 
 

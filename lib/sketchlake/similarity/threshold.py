@@ -169,7 +169,7 @@ class ThresholdJoin:
         return entries(parts).gather(parts, functools.partial(buckets.find_candidates, self.parts)).keep()
 
     def _verify(self, sets: Messages, routed: Messages, sample_keys: Array) -> Messages:
-        """The candidates that compare_tile the criterion, and the crowded sets, which are left to a later step.
+        """The candidates that meet the criterion, and the crowded sets, which are left to a later step.
 
         A candidate is compared in the part of its first set. So only the second sets move, and the first stay where
         they were kept. `routed` must be kept.
@@ -213,7 +213,7 @@ class ThresholdJoin:
         a = find(keys, pairs["a"])
         b = find(keys, pairs["b"])
         is_due = (a >= 0) & (b >= 0)
-        is_due[is_due] = ~(is_crowded[a[is_due]] & is_crowded[b[is_due]])  # Two crowded sets compare_tile in a tile.
+        is_due[is_due] = ~(is_crowded[a[is_due]] & is_crowded[b[is_due]])  # Two crowded sets are compared in a tile.
         yield from self._send(sets, compare.verify(sets, a[is_due], b[is_due], self.criterion))
 
     def _describe_crowd(self, sets: pa.RecordBatch, part: int) -> Outbox:

@@ -13,7 +13,7 @@ from numba import int64, types, uint64
 from numba.extending import intrinsic
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.processor import kernel, leading_zeros, load_word, ones
+from sketchlake.arrays.processor import kernel, leading_zeros, load_word, trailing_zeros
 
 BASE = 9
 _STEP = 64  # bytes that are classified at once
@@ -41,7 +41,9 @@ def read_words(data: Array, at: int, end: int, table: Array, hashes: Array, coun
         starts = letters & ~(letters << one)
         ends = separators & letters << one
         while ends:
-            hashes[count] = _hash_word(data, at + _lowest_bit(starts), at + _lowest_bit(ends), table)
+            hashes[count] = _hash_word(
+                data, at + trailing_zeros(int64(starts)), at + trailing_zeros(int64(ends)), table
+            )
             count += one
             starts &= starts - one
             ends &= ends - one
@@ -49,11 +51,6 @@ def read_words(data: Array, at: int, end: int, table: Array, hashes: Array, coun
         if stops or not separators:
             break
     return at, count
-
-
-@kernel
-def _lowest_bit(mask: int) -> int:
-    return int64(ones(~mask & mask - uint64(1)))
 
 
 @kernel

@@ -16,7 +16,7 @@ from sketchlake.arrays.keys import distinct_rows, find, is_among, numbers
 from sketchlake.articles.comparison import Comparison
 from sketchlake.articles.jobs.signing import MEMBERS
 from sketchlake.articles.jobs.texts import StoredTexts, digests_of, read_rows
-from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
+from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
 from sketchlake.errors import UserError
 from sketchlake.similarity import compare
@@ -136,6 +136,6 @@ def _compare(comparison: Comparison, files: list[DataFile], join: ThresholdJoin,
     pairs = inbox[_PAIRS]
     a = find(sets["key"], pairs["a"])
     b = find(sets["key"], pairs["b"])
-    is_found = (a >= 0) & (b >= 0)
-    yield from count(missing=(~is_found).sum())
-    yield from join.send_pairs(sets, compare.verify(sets, a[is_found], b[is_found], join.criterion))
+    if (a < 0).any() or (b < 0).any():
+        raise UserError("The stored texts changed while the job was reading them. Nothing was replaced. Run it again.")
+    yield from join.send_pairs(sets, compare.verify(sets, a, b, join.criterion))

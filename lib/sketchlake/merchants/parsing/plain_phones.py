@@ -71,7 +71,8 @@ def _read_number(data: Array, at: int, end: int) -> tuple[int, int, int, int]:
             value = 10 * value + int64(byte - _ZERO)
             length += 1
         elif byte == _DASH and length:
-            dashes += 1
+            # After 9 digits, a dash may start an extension. Counting it twice leaves the field to the full parser.
+            dashes += 1 if length < 9 else 2
         else:
             break
         at += 1

@@ -14,8 +14,13 @@ from sketchlake.recommendations.jobs.visits import HISTORIES, NAMES, of_rows
 
 ITEMS = Channel("items", key=pa.int64(), name=pa.string(), users=pa.int64(), popularity=pa.int64())  # by key
 _COUNTED = Channel("counted", key=pa.int64(), users=pa.int64(), popularity=pa.int64(), events=pa.int64())
-_DOMINANT = Channel("dominant", **ITEMS.columns)
+_DOMINANT = Channel("dominant", **ITEMS.columns, events=pa.int64())
 _POPULAR = Channel("popular", **ITEMS.columns)
+
+# Every task sends a row for each pair of a dominant item and another item. In a dense log most items would count as
+# dominant, and those rows would be far more than the histories. So only a few very heavy items are dominant.
+_LEAST_DOMINANT_EVENTS = 3_000_000
+_MOST_DOMINANT = 64
 
 
 class Catalogue(NamedTuple):
@@ -29,11 +34,16 @@ class Catalogue(NamedTuple):
     def of(cls, histories: Messages, now: int, half_life: float, length: int, events: int, parts: int) -> "Catalogue":
         """`length` is the number of popular items, and `events` the number of events in the log."""
         counted = histories.map(HISTORIES, functools.partial(_count_items, now, half_life, parts), 1 << 20)
-        describe = functools.partial(_describe, length, events / parts)
+        describe = functools.partial(_describe, length, max(events / parts, _LEAST_DOMINANT_EVENTS))
         items = (counted + histories[NAMES]).gather(parts, describe).keep()
         totals = items.totals()
         popular, dominant = items.collect(_POPULAR, _DOMINANT)
+        dominant = ITEMS.batch(_heaviest(dominant))
         return cls(items[ITEMS], totals["items"], _first(popular, length), max(totals["popularity"], 1), dominant)
+
+
+def _heaviest(items: pa.RecordBatch) -> pa.RecordBatch:
+    return items.sort_by([("events", "descending"), ("key", "ascending")])[:_MOST_DOMINANT]
 
 
 def _first(items: pa.RecordBatch, length: int) -> pa.RecordBatch:
@@ -64,7 +74,9 @@ def _describe(length: int, most_events: float, inbox: Inbox) -> Outbox:
         for name in ("users", "popularity", "events")
     }
     items = ITEMS.batch(columns_of(names) | totals)
-    yield from _DOMINANT.to(0, items.filter(totals["events"] > most_events))
+    yield from _DOMINANT.to(
+        0, _heaviest(_DOMINANT.batch(columns_of(names) | totals).filter(totals["events"] > most_events))
+    )
     items = items.filter(totals["users"] > 0)
     yield from ITEMS.to(inbox.part, items)
     yield from _POPULAR.to(0, _first(items, length))

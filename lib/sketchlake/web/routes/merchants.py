@@ -24,7 +24,7 @@ class Deciding(BaseModel):
 
 @router.get("/review")
 def review(lake: Opened, limit: Limit = 50, area: str | None = None) -> list[dict[str, Any]]:
-    """The uncertain pairs and merges, most useful first."""
+    """The doubtful pairs and merges, most useful first."""
     return [vars(doubt) | doubt.records() for doubt in lake.review(limit, area)]
 
 
