@@ -66,6 +66,7 @@ def run(options: Namespace, name: str, script: str, config: Path, source: Path, 
             shutil.rmtree(earlier, ignore_errors=True)
         folder.mkdir()
         warm(source)
+        read = megabytes(source)
         settings = {
             "spark.pyspark.python": sys.executable,
             "spark.driver.host": "127.0.0.1",
@@ -82,7 +83,7 @@ def run(options: Namespace, name: str, script: str, config: Path, source: Path, 
         tasks = [line["Task Metrics"] for line in lines if line["Event"] == "SparkListenerTaskEnd"]
         shuffled = sum(task["Shuffle Write Metrics"]["Shuffle Bytes Written"] for task in tasks) / 1e6
         in_tasks = sum(task["Executor Run Time"] for task in tasks) / 1000
-        figure = f"{used.seconds:.1f} s, {in_tasks:.0f} s in tasks; {megabytes(source):.0f} MB read"
+        figure = f"{used.seconds:.1f} s, {in_tasks:.0f} s in tasks; {read:.0f} MB read"
         figure += f", {shuffled:.0f} MB shuffled, {megabytes(warehouse):.0f} MB stored"
         report(f"{name}, {workers} worker(s){'' if direct_senders else ', shuffled'}", figure)
     shutil.rmtree(warehouse)
