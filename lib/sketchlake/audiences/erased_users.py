@@ -35,7 +35,12 @@ _MOST_COMBINATIONS = 20_000  # For an id of several columns, this many combinati
 
 
 def theta_hashes(ids: pa.Array) -> Array:
-    return (hash_texts(ids).view(np.uint64) >> np.uint64(1)).view(np.int64)
+    return as_theta_hashes(hash_texts(ids))
+
+
+def as_theta_hashes(id_hashes: Array) -> Array:
+    """A theta sketch keeps the top 63 bits of an id's hash."""
+    return (id_hashes.view(np.uint64) >> np.uint64(1)).view(np.int64)
 
 
 def keys_of(ids: pa.Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sketchlake.arrays.buffers import Array, whole
+from sketchlake.arrays.buffers import Array, Mask, whole
 from sketchlake.arrays.threads import in_threads
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile, Footer
@@ -100,14 +100,19 @@ def find_rows(
     return [table for tables in in_threads(search, pieces) for table in tables]
 
 
+def locate_rows(group_sizes: Sequence[int], rows: Array) -> tuple[Mask, Array]:
+    """Which row groups hold any of these rows, and each row's position when only those groups are read."""
+    sizes = np.array(group_sizes)
+    group_of_row = np.cumsum(sizes).searchsorted(rows, "right")
+    is_read = np.bincount(group_of_row, minlength=len(sizes)) > 0
+    return is_read, rows - np.cumsum(sizes * ~is_read)[group_of_row]
+
+
 def _take(file: DataFile, groups: range, rows: Array, columns: Sequence[str]) -> pa.Table:
     """Reads only the row groups that hold these rows, which are counted from the start of the first group."""
     footer = _footer(file)
-    sizes = np.array([footer.groups[group].num_rows for group in groups])
-    group_of_row = np.cumsum(sizes).searchsorted(rows, "right")
-    is_read = np.bincount(group_of_row, minlength=len(sizes)) > 0
+    is_read, places = locate_rows([footer.groups[group].num_rows for group in groups], rows)
     (read,) = file.read_groups(footer, [np.compress(is_read, groups).tolist()], columns)
-    places = rows - np.cumsum(sizes * ~is_read)[group_of_row]
     if places[-1] - places[0] + 1 == len(places):  # a slice copies nothing
         return read.slice(places[0], len(places))
     return read.take(places)

@@ -16,7 +16,7 @@ from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.warehouse.files import DataFile
-from sketchlake.warehouse.row_groups import count_rows, read_groups
+from sketchlake.warehouse.row_groups import count_rows, locate_rows, read_groups
 
 _PIECE_BYTES = 1 << 20  # so that a piece's tokens stay in the processor's cache
 _JOINED_BYTES = 2 << 20  # of the chosen rows that are sent on together
@@ -58,10 +58,7 @@ def read_rows(file: DataFile, rows: Array, columns: Sequence[str]) -> Iterator[p
     """The rows with these numbers, which must be sorted. A row group that has none of them is not read."""
     if not len(rows):
         return
-    sizes = np.array(count_rows(file))
-    groups = np.cumsum(sizes).searchsorted(rows, "right")
-    is_read = np.bincount(groups, minlength=len(sizes)) > 0
-    places = rows - np.cumsum(sizes * ~is_read)[groups]  # among the rows that are read
+    is_read, places = locate_rows(count_rows(file), rows)
 
     def chosen() -> Iterator[pa.Table]:
         start = 0

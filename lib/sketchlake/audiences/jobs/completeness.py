@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, Mask
 from sketchlake.arrays.keys import find, numbers, unique
-from sketchlake.audiences.erased_users import theta_hashes
+from sketchlake.audiences.erased_users import as_theta_hashes, theta_hashes
 from sketchlake.audiences.events import EventParser, Events, open_events
 from sketchlake.audiences.store import SketchStore
 from sketchlake.config import required
@@ -59,7 +59,7 @@ class Completeness:
             totals[day] += len(rows)
             if day in self.thetas:
                 keys = events.hashes.keys if len(rows) == len(events.users) else events.hashes.keys.take(rows)
-                hashes = (keys.view(np.uint64) >> np.uint64(1)).view(np.int64)
+                hashes = as_theta_hashes(keys)
                 sampled = unique(hashes.take(np.flatnonzero(hashes < self.thetas[day])))
                 yield from _SEEN.to(day % self.parts, {"day": np.full(len(sampled), day, np.int32), "hash": sampled})
         yield from count(**{f"events on {day}": total for day, total in totals.items() if day in self.thetas})
