@@ -10,7 +10,7 @@ import pytest
 
 from sketchlake.engine.channels import Channel, Inbox, count
 from sketchlake.engine.embedded import EmbeddedEngine
-from sketchlake.engine.messages import Messages
+from sketchlake.engine.messages import Messages, Shared
 from sketchlake.engine.progress import Steps
 from sketchlake.engine.seam import EngineRequest, Workload, task_number
 from sketchlake.engine.session import open_engine
@@ -60,6 +60,21 @@ def test_messages_reach_their_parts_and_every_part_has_a_task(engine, parts, is_
     expected += [1000 * (part % parts) + 10 * part + sender for part in range(5) for sender in range(3)]
     assert sorted(found["number"].to_pylist()) == sorted(expected)
     assert sent.totals() == {"tasks": 3}
+
+
+def test_every_task_reads_all_shared_messages_beside_its_own(engine):
+    def send(inbox):
+        yield from MOVING.to(inbox.part + 1, {"number": [1 << inbox.part]})
+        yield from SEEN.to(0, {"number": [10 << inbox.part]})
+        yield from STAYING.to(1 - inbox.part, {"number": [100 << inbox.part]})
+
+    def receive(inbox):
+        batches = [inbox[STAYING], inbox[SEEN], *inbox.stream(MOVING, 1)]
+        return SEEN.to(0, {"number": [sum(number for batch in batches for number in batch["number"].to_pylist())]})
+
+    sent = Messages(engine).gather(2, send)
+    (found,) = sent[STAYING].gather(3, receive, Shared(sent[MOVING, SEEN], MOVING)).collect(SEEN)
+    assert found["number"].to_pylist() == [233, 133, 33]
 
 
 def test_a_shuffle_gives_each_part_a_task_of_sparks_own(spark):

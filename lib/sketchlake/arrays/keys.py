@@ -6,9 +6,10 @@ from numba import int64, uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of, unpack
 from sketchlake.arrays.murmur import SEED, avalanche, murmur
-from sketchlake.arrays.processor import compiled, prefetch
+from sketchlake.arrays.processor import compiled, inlined, kernel, prefetch
 
 _AHEAD = 16  # how many items ahead memory is prefetched
+_SPARE_SLOTS = 8  # at most, for each key of a hash table
 
 
 def numbers(values: pa.Array | Array, dtype: type[np.generic] = np.int64) -> Array:
@@ -47,19 +48,44 @@ def _scramble(keys: Array, salt: int) -> Array:
 
 def part_of(keys: Array, parts: int) -> Array:
     """The part that each key belongs to. Its high bits decide."""
-    return ((keys >> 32 & 0x7FFFFFFF) * parts >> 31).astype(np.int32)
+    homes = np.empty(len(keys), np.int32)
+    _choose_parts(numbers(keys), parts, homes)
+    return homes
+
+
+@compiled
+def _choose_parts(keys: Array, parts: int, homes: Array) -> None:
+    for i in range(len(keys)):
+        homes[i] = (keys[i] >> 32 & 0x7FFFFFFF) * parts >> 31
+
+
+class KeyNumbers:
+    """Numbers the distinct keys in order of appearance, in a hash table."""
+
+    def __init__(self, keys: pa.Array | Array, lookups: int = 0) -> None:
+        """A search is quicker in an emptier table, so the table is larger if many `lookups` are expected."""
+        keys = numbers(keys)
+        least_slots = len(keys) * 3 // 2 + min(lookups, _SPARE_SLOTS * len(keys)) + 1
+        # NumPy allocates, because it asks the system for huge pages and Numba does not.
+        self._slots = np.zeros(1 << least_slots.bit_length(), np.int32)
+        self._shift = 64 - (len(self._slots) - 1).bit_length()
+        self._distinct = np.empty_like(keys)
+        self.ids = np.empty(len(keys), np.int32)  # each key's number
+        firsts = np.empty(len(keys), np.int32)
+        count = _number(keys, self._slots, self._shift, self.ids, firsts, self._distinct)
+        self.firsts = firsts[:count]  # each number's first place
+
+    def find(self, sought: pa.Array | Array) -> Array:
+        """Each sought key's number, or -1 if it has none."""
+        ids = np.empty(len(sought), np.int32)
+        _look_up(numbers(sought), self._slots, self._shift, self._distinct, ids)
+        return ids
 
 
 def dense_ids(keys: pa.Array | Array) -> tuple[Array, Array]:
     """Numbers the distinct keys in order of appearance. Returns each key's number, and each number's first place."""
-    keys = numbers(keys)
-    # NumPy allocates, because it asks the system for huge pages and Numba does not.
-    slots = np.zeros(1 << (len(keys) * 3 // 2 + 1).bit_length(), np.int32)
-    ids = np.empty(len(keys), np.int32)
-    firsts = np.empty(len(keys), np.int32)
-    shift = 64 - (len(slots) - 1).bit_length()
-    count = _number(keys, slots, shift, ids, firsts, np.empty_like(keys))
-    return ids, firsts[:count]
+    numbered = KeyNumbers(keys)
+    return numbered.ids, numbered.firsts
 
 
 @compiled
@@ -67,18 +93,26 @@ def _first_slot(key: int, shift: int) -> int:
     return uint64(key) * uint64(0x9E3779B97F4A7C15) >> uint64(shift)
 
 
-@compiled
+@inlined
+def _slot_of(keys: Array, i: int, slots: Array, shift: int, distinct: Array) -> int:
+    """The slot that holds keys[i], or the empty one in which it belongs.
+
+    `slots` is a hash table with linear probing. A slot holds a key's number plus 1, or 0 if it is empty.
+    """
+    if i + 2 * _AHEAD < len(keys):
+        prefetch(slots, _first_slot(keys[i + 2 * _AHEAD], shift))
+        prefetch(distinct, slots[_first_slot(keys[i + _AHEAD], shift)] - 1)
+    slot = _first_slot(keys[i], shift)
+    while slots[slot] and distinct[uint64(slots[slot] - 1)] != keys[i]:
+        slot = (slot + uint64(1)) & uint64(len(slots) - 1)
+    return slot
+
+
+@kernel
 def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, distinct: Array) -> int:
-    """`slots` is a hash table with linear probing. A slot holds a key's number plus 1, or 0 if it is empty."""
     count = 0
-    mask = uint64(len(slots) - 1)
     for i in range(len(keys)):
-        if i + 2 * _AHEAD < len(keys):
-            prefetch(slots, _first_slot(keys[i + 2 * _AHEAD], shift))
-            prefetch(distinct, slots[_first_slot(keys[i + _AHEAD], shift)] - 1)
-        slot = _first_slot(keys[i], shift)
-        while slots[slot] and distinct[uint64(slots[slot] - 1)] != keys[i]:
-            slot = (slot + uint64(1)) & mask
+        slot = _slot_of(keys, i, slots, shift, distinct)
         if not slots[slot]:
             distinct[count] = keys[i]
             firsts[count] = i
@@ -88,15 +122,19 @@ def _number(keys: Array, slots: Array, shift: int, ids: Array, firsts: Array, di
     return count
 
 
+@kernel
+def _look_up(keys: Array, slots: Array, shift: int, distinct: Array, ids: Array) -> None:
+    for i in range(len(keys)):
+        ids[i] = slots[_slot_of(keys, i, slots, shift, distinct)] - 1
+
+
 def find(distinct: pa.Array | Array, sought: pa.Array | Array) -> Array:
     """Each sought key's place among the distinct keys, or -1 if it is not there."""
-    places = dense_ids(np.concatenate([numbers(distinct), numbers(sought)]))[0][len(distinct) :]
-    places[places >= len(distinct)] = -1
-    return places
+    return KeyNumbers(distinct, lookups=len(sought)).find(sought)
 
 
 def is_among(keys: pa.Array | Array, sought: pa.Array | Array) -> Array:
-    return find(unique(keys), sought) >= 0
+    return find(keys, sought) >= 0
 
 
 class KeySet:
@@ -173,6 +211,13 @@ def owners(offsets: Array) -> Array:
 def positions(sizes: Array) -> Array:
     """For each item of consecutive lists of these sizes, its place in its list."""
     return np.arange(sizes.sum()) - np.repeat(offsets_of(sizes)[:-1], sizes)
+
+
+def spans(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """Takes some of consecutive lists. Returns their new offsets, and the places that their items had."""
+    sizes = offsets[chosen + 1] - offsets[chosen]
+    taken = offsets_of(sizes)
+    return taken, np.arange(taken[-1]) + np.repeat(offsets[chosen] - taken[:-1], sizes)
 
 
 def lists(offsets: Array, items: pa.Array | Array) -> pa.Array:

@@ -73,12 +73,13 @@ class Messages:
         """Run the tasks now and store their messages. Use it for messages that are read more than once."""
         return Messages(self.engine, (), self._kept + _filled(self.engine.keep(self._pending)))
 
-    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Stream | None = None) -> Messages:
+    def gather(self, parts: int, task: Callable[[Inbox], Outbox], streamed: Stream | Shared | None = None) -> Messages:
         """Run one task for each part. A task receives the messages whose part number, modulo `parts`, is its own.
 
         The `streamed` rows arrive batch by batch, so they need not fit in the task's memory.
         """
-        sent = self + streamed.messages[streamed.channel] if streamed else self
+        sent = self + streamed.messages[streamed.channel] if isinstance(streamed, Stream) else self
+        shared = streamed.messages.keep()._stored() if isinstance(streamed, Shared) else []
         channel = streamed.channel if streamed else None
         shuffled = tuple(stage for stage in sent._pending if self.engine.shuffles(len(stage.inputs)))
         others = tuple(stage for stage in sent._pending if not self.engine.shuffles(len(stage.inputs)))
@@ -86,7 +87,7 @@ class Messages:
         if self.engine.shuffles(len(scattered)):
             shuffled += (_reading(scattered),)
             scattered = []
-        deliveries = [_Delivery(part, parts, addressed[part], scattered) for part in range(parts)]
+        deliveries = [_Delivery(part, parts, addressed[part], scattered, shared) for part in range(parts)]
         work = functools.partial(_receive, task, channel)
         return Messages(self.engine, (Stage(work, deliveries, None, shuffled, channel.name if channel else None),))
 
@@ -100,11 +101,11 @@ class Messages:
     def collect(self, *channels: Channel) -> list[pa.RecordBatch]:
         """Bring channels to the driver. Use it only for channels whose size does not grow with the input."""
         chosen = self[channels]
-        shares = chosen._shares()
-        if self.engine.shuffles(len(shares)):
-            sent = self.engine.collect([_reading(shares), *chosen._pending])
+        stores = chosen._stored()
+        if self.engine.shuffles(len(stores)):
+            sent = self.engine.collect([_reading(stores), *chosen._pending])
         else:
-            sent = [*_read(shares), *self.engine.collect(chosen._pending)]
+            sent = [*_read(stores), *self.engine.collect(chosen._pending)]
         inbox = Inbox(0, sent)
         return [inbox[channel] for channel in channels]
 
@@ -115,8 +116,8 @@ class Messages:
             totals.update(each.totals)
         return totals
 
-    def _shares(self) -> list[_Share]:
-        return [_Share(each.store, list(each.destinations)) for each in self._kept]
+    def _stored(self) -> list[_Stored]:
+        return [_Stored(each.store, list(each.destinations)) for each in self._kept]
 
 
 @dataclass(frozen=True)
@@ -136,14 +137,22 @@ class Stream:
             return task(Inbox(0, messages, channel).stream(channel, rows))
 
         chosen = self.messages[channel]
-        stages = [*chosen._pending, *([_reading(chosen._shares(), self.most_tasks)] if chosen._kept else [])]
+        stages = [*chosen._pending, *([_reading(chosen._stored(), self.most_tasks)] if chosen._kept else [])]
         return Messages(chosen.engine, tuple(_followed_by(run, stage) for stage in stages))
 
     def gather(self, parts: int, task: Callable[[Inbox], Outbox]) -> Messages:
         return Messages(self.messages.engine).gather(parts, task, self)
 
 
-class _Share(NamedTuple):
+@dataclass(frozen=True)
+class Shared:
+    """Messages that are stored once, and that every task of a `gather` reads, whatever part they were sent to."""
+
+    messages: Messages
+    channel: Channel  # This one arrives batch by batch.
+
+
+class _Stored(NamedTuple):
     """Some channels of one task's stored messages."""
 
     store: Store
@@ -155,8 +164,9 @@ class _Delivery(NamedTuple):
 
     part: int
     parts: int
-    addressed: list[_Share]  # Every message of these is for this part.
-    scattered: list[_Share]  # These hold messages for several parts.
+    addressed: list[_Stored]  # Every message of these is for this part.
+    scattered: list[_Stored]  # These hold messages for several parts.
+    shared: list[_Stored]  # Every task reads all the messages of these.
 
 
 def _filled(kept: Iterable[Kept]) -> tuple[Kept, ...]:
@@ -173,40 +183,43 @@ def _followed_by(change: Callable[[Outbox], Outbox], stage: Stage) -> Stage:
     return replace(stage, work=both)
 
 
-def _split_by_receivers(kept: Sequence[Kept], parts: int) -> tuple[list[list[_Share]], list[_Share]]:
+def _split_by_receivers(kept: Sequence[Kept], parts: int) -> tuple[list[list[_Stored]], list[_Stored]]:
     """Split the stored channels into those that a single part needs, by part, and those that several parts need.
 
     The first kind is never shuffled, because its task can read it directly.
     """
-    addressed: list[list[_Share]] = [[] for _ in range(parts)]
-    scattered: list[_Share] = []
+    addressed: list[list[_Stored]] = [[] for _ in range(parts)]
+    scattered: list[_Stored] = []
     for each in kept:
         by_part: dict[int | None, list[ChannelId]] = {}
         for channel, part in each.destinations.items():
             by_part.setdefault(None if part is None else part % parts, []).append(channel)
         for part, channels in by_part.items():
-            (scattered if part is None else addressed[part]).append(_Share(each.store, channels))
+            (scattered if part is None else addressed[part]).append(_Stored(each.store, channels))
     return addressed, scattered
 
 
-def _read(shares: Iterable[_Share], part: int = 0, parts: int = 1) -> Outbox:
-    return chain.from_iterable(store.read(channels, part, parts) for store, channels in shares if channels)
+def _read(stores: Iterable[_Stored], part: int = 0, parts: int = 1) -> Outbox:
+    return chain.from_iterable(store.read(channels, part, parts) for store, channels in stores if channels)
 
 
-def _reading(shares: list[_Share], most_tasks: int | None = None) -> Stage:
-    tasks = min(len(shares), most_tasks or len(shares))
-    runs = [shares[len(shares) * task // tasks : len(shares) * (task + 1) // tasks] for task in range(tasks)]
+def _reading(stores: list[_Stored], most_tasks: int | None = None) -> Stage:
+    tasks = min(len(stores), most_tasks or len(stores))
+    runs = [stores[len(stores) * task // tasks : len(stores) * (task + 1) // tasks] for task in range(tasks)]
     return Stage(lambda own, _: _read(own), runs)
 
 
 def _receive(
     task: Callable[[Inbox], Outbox], streamed: Channel | None, delivery: _Delivery, shuffled: Iterable[Message]
 ) -> Outbox:
+    def chosen(stores: list[_Stored], is_streamed: bool) -> Iterator[_Stored]:
+        for store, channels in stores:
+            yield _Stored(
+                store, [sent for sent in channels if bool(streamed and streamed.matches(sent)) == is_streamed]
+            )
+
     def stored(is_streamed: bool) -> Outbox:
-        shares = (
-            _Share(store, [sent for sent in channels if bool(streamed and streamed.matches(sent)) == is_streamed])
-            for store, channels in delivery.addressed + delivery.scattered
-        )
-        return _read(shares, delivery.part, delivery.parts)
+        yield from _read(chosen(delivery.addressed + delivery.scattered, is_streamed), delivery.part, delivery.parts)
+        yield from _read(chosen(delivery.shared, is_streamed))
 
     return task(Inbox(delivery.part, chain(stored(False), shuffled, stored(True)), streamed))
