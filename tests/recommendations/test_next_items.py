@@ -60,7 +60,7 @@ def test_pairs_weigh_what_a_plain_loop_gives(reach):
                 expected[histories.items[a], histories.items[b]] += share * 2 ** (
                     (histories.times[min(a, b)] - 10**7) / 3.6e6
                 )
-    found = PairCounter(histories, 20).count(
+    found = PairCounter(histories.offsets, histories.items, histories.is_latest, np.ones(20, bool)).count(
         np.arange(20), np.array([7]), 4, reach, recency(histories.times, 10**7, 1), 2
     )
     for item in range(20):

@@ -6,7 +6,7 @@ import pytest
 
 import sketchlake
 from oracles import shared_counts
-from sketchlake.engine.channels import Inbox
+from sketchlake.recommendations.histories import PairCounter
 
 SECTION = '[recommend]\nitem = "sku"\ntop = 4\nmethod = "jaccard"'
 
@@ -67,17 +67,15 @@ def test_an_item_that_most_users_have_brings_no_task_most_of_the_log(new_project
     events += [{"uid": -1, "sku": 999, "ts": datetime(2026, 3, 1)}] * 400  # dominant too, and without a pair
     received = []
 
-    def noting_histories(inbox, channel, read=Inbox.__getitem__):
-        rows = read(inbox, channel)
-        if channel.name in ("sent histories", "lists"):
-            received.append(len(rows))
-        return rows
+    def noting_histories(offsets, *more):
+        received.append(len(offsets) - 1)
+        return PairCounter(offsets, *more)
 
     monkeypatch.setenv("SKETCHLAKE_ENGINE", "embedded")
-    monkeypatch.setattr(Inbox, "__getitem__", noting_histories)
+    monkeypatch.setattr("sketchlake.recommendations.jobs.own_items.PairCounter", noting_histories)
     monkeypatch.setattr("sketchlake.recommendations.jobs.items._LEAST_DOMINANT_EVENTS", 0)
     tables = []
-    for parts in (1, 20):
+    for parts in (1, 4, 20):  # Four tasks read all the histories, and twenty are sent their own.
         monkeypatch.setattr("sketchlake.recommendations.jobs.recommend.parts_for", lambda *_, parts=parts: parts)
         received.clear()
         project = new_project(f"in {parts}")
@@ -85,7 +83,7 @@ def test_an_item_that_most_users_have_brings_no_task_most_of_the_log(new_project
         project.configure(dimensions="[]", more=f'[recommend]\nitem = "sku"\nmethod = "{method}"')
         project("recommend")
         tables.append([project.table(name) for name in ("recommendations", "recommendation_reserves")])
-    assert tables[0] == tables[1]
+    assert tables[0] == tables[1] == tables[2]
     assert sum(row["item"] == "0" for row in tables[1][0]) == 10
     assert len(received) == 20
     assert max(received) < 0.2 * len(baskets)

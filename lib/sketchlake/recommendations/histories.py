@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from sketchlake.arrays.buffers import Array, offsets_of
+from sketchlake.arrays.buffers import Array, Mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners, scramble
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.processor import compiled, prefetch
 
 # Weights are integers, so that no sum depends on the order of its terms, and so on the partitioning.
 _EVENT_UNIT = 1 << 20
 _STEP_UNIT = 1 << 10
 PAIR_UNIT = _EVENT_UNIT * _STEP_UNIT  # the weight of two new events that follow each other
 HOUR = 3_600_000  # times are in milliseconds
+_JACCARD_UNIT = 2.0**62  # In this unit, different similarities are different integers.
+_AHEAD = 8  # how many events ahead memory is prefetched
 
 
 class Reach(NamedTuple):
@@ -85,9 +87,9 @@ class _Index(NamedTuple):
     """The histories by item and by user, with the weights that a pair is made from."""
 
     item_offsets: Array
-    events: Array  # sorted by item
-    users: Array  # of each event, as the next three
-    items: Array
+    events: Array  # those of the items that may be asked about, sorted by item
+    users: Array  # of these events
+    items: Array  # of every event, as the next two
     weights: Array
     is_latest: Array
     user_offsets: Array
@@ -111,28 +113,42 @@ class _Sums(NamedTuple):
 
 
 class PairCounter:
-    """Its methods take the events' `weights`. The items of the histories must be numbers from 0."""
+    """Counts the pairs of the items for which `is_asked` is true. Its methods take the events' `weights`.
 
-    def __init__(self, histories: Histories, items: int) -> None:
-        self._histories = histories
+    The other arguments are those of `Histories`, in which the items must be numbers from 0.
+    """
+
+    def __init__(self, offsets: Array, items: Array, is_latest: Mask, is_asked: Mask) -> None:
+        self._offsets = offsets
         self._items = items
-        self._users = owners(histories.offsets)
-        self._events, self._item_offsets = group(histories.items, items)
-        self._set_offsets = offsets_of(histories.is_latest)[histories.offsets]
-        self._set_items = histories.items[histories.is_latest]
+        self._is_latest = is_latest
+        self._size = len(is_asked)
+        events = np.flatnonzero(is_asked[items])
+        order, self._item_offsets = group(items[events], len(is_asked))
+        self._users = owners(offsets)[events][order]
+        self._events = events[order]
+        self._set_offsets = offsets_of(is_latest)[offsets]
+        self._set_items = items[is_latest]
 
     def count(
         self, asked: Array, fillers: Array, best: int, reach: Reach, weights: Array, least_users: int
     ) -> Evidence:
         """Users are counted unless `least_users` is 0, which is quicker."""
         found = Evidence.empty(len(asked), fillers, best)
-        _count(numbers(asked), self._index(reach, weights), _Sums.of(self._items), len(fillers), least_users, found)
+        _count(numbers(asked), self._index(reach, weights), _Sums.of(self._size), len(fillers), least_users, found)
+        return found
+
+    def most_similar(self, asked: Array, item_users: Array, best: int, least_users: int) -> Evidence:
+        """The items with the highest Jaccard similarity. Only `others` and `users` of the evidence have a meaning."""
+        found = Evidence.empty(len(asked), np.empty(0, np.int32), best)
+        index = self._index(Reach(0, 0), np.zeros(len(self._items), np.int32))
+        _count_similar(numbers(asked), index, _Sums.of(self._size), numbers(item_users), max(least_users, 1), found)
         return found
 
     def all_pairs(self, asked: Array, reach: Reach, weights: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each item: all the items that it meets, the pairs' weights in PAIR_UNIT, and the users who have both."""
         index = self._index(reach, weights)
-        sums = _Sums.of(self._items)
+        sums = _Sums.of(self._size)
         for item in asked.tolist():
             others = sums.touched[: _sum_pairs(item, index, sums, 1)].copy()
             yield others, sums.weights[others], sums.users[others]
@@ -140,7 +156,6 @@ class PairCounter:
             sums.users[others] = 0
 
     def _index(self, reach: Reach, weights: Array) -> _Index:
-        histories = self._histories
         if reach.steps:
             forwards = _STEP_UNIT / np.arange(1, reach.steps + 1) ** reach.falloff
             step_weights = np.concatenate([reach.backwards * forwards[::-1], [0], forwards])
@@ -152,13 +167,13 @@ class PairCounter:
             item_offsets=self._item_offsets,
             events=self._events,
             users=self._users,
-            items=numbers(histories.items, np.int32),
+            items=numbers(self._items, np.int32),
             weights=numbers(weights, np.int32),
-            is_latest=numbers(histories.is_latest, np.bool_),
-            user_offsets=numbers(histories.offsets),
+            is_latest=numbers(self._is_latest, np.bool_),
+            user_offsets=numbers(self._offsets),
             set_offsets=numbers(self._set_offsets),
             set_items=numbers(self._set_items, np.int32),
-            set_weights=numbers(weights[histories.is_latest], np.int32),
+            set_weights=numbers(weights[self._is_latest], np.int32),
             step_weights=numbers(np.rint(step_weights)),
             user_weights=numbers(np.ceil(user_weights)),
         )
@@ -178,13 +193,45 @@ def _count(asked: Array, index: _Index, sums: _Sums, fillers: int, least_users: 
 
 
 @compiled(_nrt=False)
+def _count_similar(
+    asked: Array, index: _Index, sums: _Sums, item_users: Array, least_users: int, found: Evidence
+) -> None:
+    for row, item in enumerate(asked):
+        touched = sums.touched[: _sum_pairs(item, index, sums, least_users)]
+        for other in touched:
+            both = sums.users[other]
+            if both >= least_users and other != item:
+                sums.weights[other] = int(both / (item_users[item] + item_users[other] - both) * _JACCARD_UNIT)
+        _take_best(found, row, 0, sums.weights, sums.users, touched)
+
+
+@compiled(_nrt=False, forceinline=True)
+def _prefetch_histories(index: _Index, place: int) -> None:
+    """An item's events are scattered over the histories, so each would wait for memory several times."""
+    if place + 2 * _AHEAD < len(index.events):
+        event = index.events[place + 2 * _AHEAD]
+        user = index.users[place + 2 * _AHEAD]
+        prefetch(index.items, event)
+        prefetch(index.weights, event)
+        prefetch(index.is_latest, event)
+        prefetch(index.user_offsets, user)
+        prefetch(index.user_weights, user)
+        prefetch(index.set_offsets, user)
+        user = index.users[place + _AHEAD]
+        for at in (index.set_offsets[user], index.set_offsets[user + 1] - 1):
+            prefetch(index.set_items, at)
+            prefetch(index.set_weights, at)
+
+
+@compiled(_nrt=False)
 def _sum_pairs(item: int, index: _Index, sums: _Sums, least_users: int) -> int:
     """Returns the number of items that it has met. A pair is as old as the older of its two events."""
     steps = len(index.step_weights) // 2
     met = 0
     for place in range(index.item_offsets[item], index.item_offsets[item + 1]):
+        _prefetch_histories(index, place)
         event = index.events[place]
-        user = index.users[event]
+        user = index.users[place]
         weight = np.int64(index.weights[event])
         if index.is_latest[event] and (least_users or (weight and not steps)):
             user_weight = index.user_weights[user]

@@ -64,7 +64,6 @@ class _Trial:
 
     def __init__(self, histories: Histories, items: int, cut: int, top: int) -> None:
         self._past = histories.before(cut)
-        self._counter = PairCounter(self._past, items)
         self._items = items
         self._cut = cut
         self._top = min(top, _LONGEST_LIST)
@@ -74,6 +73,8 @@ class _Trial:
         steps = steps[: firsts[_MOST_ITEMS_ASKED]] if len(firsts) > _MOST_ITEMS_ASKED else steps
         self._asked, self._rows = np.unique(histories.items[steps], return_inverse=True)
         self.answers = histories.items[steps + 1]
+        past = self._past
+        self._counter = PairCounter(past.offsets, past.items, past.is_latest, np.isin(np.arange(items), self._asked))
 
     def _weigh(self, half_life: float) -> tuple[Array, Array]:
         """The events' weights, and the items' shares."""

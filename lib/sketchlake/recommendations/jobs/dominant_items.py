@@ -87,8 +87,9 @@ def _count_pairs(dominant: Array, tuned: Tuned, parts: int, rows: pa.RecordBatch
     histories = of_rows(rows)
     ids, firsts = dense_ids(histories.items)
     keys = histories.items[firsts]
-    asked = np.flatnonzero(find(dominant, keys) >= 0)
-    counter = PairCounter(histories._replace(items=ids), len(keys))
+    is_dominant = find(dominant, keys) >= 0
+    asked = np.flatnonzero(is_dominant)
+    counter = PairCounter(histories.offsets, ids, histories.is_latest, is_dominant)
     weights = recency(histories.times, tuned.now, tuned.ranking.half_life)
     for item, (others, sums, both) in zip(asked, counter.all_pairs(asked, tuned.ranking.reach, weights), strict=True):
         counts = {"dominant": np.full(len(others), keys[item]), "key": keys[others], "weight": sums, "both": both}

@@ -27,6 +27,7 @@ from sketchlake.errors import UserError
 from sketchlake.recommendations.jobs import dominant_items, evaluation, listing
 from sketchlake.recommendations.jobs.items import Catalogue
 from sketchlake.recommendations.jobs.listing import LISTS, Ranker
+from sketchlake.recommendations.jobs.own_items import Division
 from sketchlake.recommendations.jobs.visits import HISTORIES, MADE_UP_TIMES, gather_histories, of_rows, send_visits
 from sketchlake.recommendations.tables import (
     POPULAR_ITEMS,
@@ -112,14 +113,15 @@ class _Log:
 
     def lists(self, histories: Messages, tuned: Tuned) -> tuple[Messages, Catalogue]:
         settings = self.settings
+        division = Division(self.parts, self.scanned.tally.accepted / max(self.histories.totals()["users"], 1))
         if settings.method == "jaccard":
             catalogue = self.catalogue(histories, tuned.now, tuned.popular_half_life)
-            lists = listing.by_jaccard(histories, catalogue, settings, self.parts)
+            lists = listing.by_jaccard(histories, catalogue, settings, division)
             return lists + dominant_items.by_jaccard(histories, catalogue, tuned, settings, self.parts), catalogue
         log.info("Ranking by %s.", tuned.ranking)
         catalogue = self.catalogue(histories, tuned.now, tuned.ranking.half_life)
         ranker = Ranker.of(catalogue, tuned, max(settings.top, _LEAST_LENGTH), settings.min_users)
-        lists = listing.by_histories(histories, catalogue, ranker, self.parts)
+        lists = listing.by_histories(histories, catalogue, ranker, division)
         return lists + dominant_items.by_histories(histories, catalogue, ranker, self.parts), catalogue
 
     def catalogue(self, histories: Messages, now: int, half_life: float) -> Catalogue:
