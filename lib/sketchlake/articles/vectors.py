@@ -40,11 +40,27 @@ def _term_weights(offsets: Array, ids: Array, counts: Array, frequencies: Array,
         exact = rarities[ids[own]] * counts[own] / (counts[own] + 0.5)
         spread = frequencies[ids[own]]
         length = np.sqrt((exact**2).sum())
-        commonest = spread.max() if len(spread) else 0
-        if spread.sum() > budget:
-            ordered = np.sort(spread[spread > 0])
-            commonest = ordered[max(0, int(np.searchsorted(np.cumsum(ordered), budget)) - 1)]
+        commonest = _commonest_used(spread, budget)
         for i in range(len(exact)):
             if 0 < spread[i] <= commonest:
                 weights[offsets[row] + i] = max(1, int(exact[i] / length * UNIT))
     return weights
+
+
+@compiled
+def _commonest_used(frequencies: Array, budget: int) -> int:
+    """The highest frequency that still fits the budget after all rarer terms. The rarest term is always used."""
+    if frequencies.sum() <= budget:
+        return budget
+    fitting = frequencies[frequencies > 0].min()
+    too_common = budget
+    while fitting + 1 < too_common:  # A bisection takes a fraction of the time that sorting does.
+        tried = (fitting + too_common) // 2
+        work = tried
+        for i in range(len(frequencies)):
+            work += frequencies[i] * (frequencies[i] < tried)
+        if work < budget:
+            fitting = tried
+        else:
+            too_common = tried
+    return fitting

@@ -1,214 +1,115 @@
-"""The top-k join: each row's best others by a sparse product of their features.
+"""The top-k join: each row's best other rows, by the dot product of their sparse vectors.
 
-For each feature, the join lists the rows that have it. The list goes to every part that has one of those rows, so each
-part can score its own rows.
-
-Weights are integers, so that no sum depends on the order of its terms. Sums must fit 31 bits.
+The rows are indexed in blocks, and each block is stored once. A task holds some of the rows that ask for matches. It
+reads the blocks one after another, and improves its rows' lists with each. So its memory does not grow with the input.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numba import uint64
 
-from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import (
-    dense_ids,
-    distinct_rows,
-    find,
-    group,
-    lists,
-    numbers,
-    owners,
-    part_of,
-    positions,
-    unique,
-    unlist,
-)
-from sketchlake.arrays.processor import compiled
+from sketchlake.arrays.buffers import items_of
+from sketchlake.arrays.keys import find, is_among, lists, numbers, positions
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
-from sketchlake.engine.messages import Messages
+from sketchlake.engine.messages import Messages, Shared
+from sketchlake.engine.tasks import parts_for
+from sketchlake.similarity.sparse_search import MOST_BLOCK_ROWS, Block, Matches, Queries, Vectors, search
 
-# By key. A row is never matched within its own group, and a list has one row of each other group. Names break ties.
-ROWS = Channel("rows", key=pa.int64(), name=pa.string(), group=pa.int64(), size=pa.int64())
-BEST = Channel(
-    "best",
-    **ROWS.columns,
-    rank=pa.int32(),
-    other=pa.string(),
-    other_group=pa.int64(),
-    score=pa.float64(),
-    dot=pa.int64(),
+_NAMED = Channel("named rows", key=pa.int64(), name=pa.string(), group=pa.int64())
+# `features` holds 64-bit hashes, and `weights` positive 16-bit integers. A dot product must fit 31 bits.
+# A row is never matched within its own group, and a list has one row of each other group. The lower key wins a tie.
+ROWS = Channel("rows", **_NAMED.columns, asks=pa.bool_(), features=pa.binary(), weights=pa.binary())
+BEST = Channel("best", **_NAMED.columns, rank=pa.int32(), other=pa.string(), other_group=pa.int64(), score=pa.float64())
+
+# One row is a whole `Block`, with the names of its rows.
+_BLOCKS = Channel(
+    "blocks",
+    names=pa.large_list(pa.string()),
+    keys=pa.large_list(pa.int64()),
+    groups=pa.large_list(pa.int64()),
+    features=pa.large_list(pa.int64()),
+    offsets=pa.large_list(pa.int32()),
+    postings=pa.large_list(pa.uint32()),
 )
 
-_KEYS = pa.large_list(pa.int64())
-_WEIGHTS = pa.large_list(pa.int16())
-_LISTS = Channel("lists", askers=_KEYS, asker_weights=_WEIGHTS, rows=_KEYS, weights=_WEIGHTS)
-_ASKED = Channel("asked", key=pa.int64(), part=pa.int32())
-_OTHERS = Channel("others", **ROWS.columns)
+_BLOCK_ROWS = MOST_BLOCK_ROWS * 9 // 10  # on average, because hashes choose the blocks
+_PART_ENTRIES = 12_000_000
+_PART_MATCHES = 6_000_000
 _BATCH_MATCHES = 1 << 19
-_BLOCK = 64  # rows whose sums are searched and cleared together
+_LEAST_LONGEST_LIST = 16  # in one block
+
+
+@dataclass(frozen=True)
+class JoinSize:
+    rows: int
+    entries: int  # the features of all rows together
+    asking: int  # at least as many as the rows that ask
 
 
 @dataclass(frozen=True)
 class TopK:
     k: int
-    parts: int  # of ROWS
-    is_jaccard: bool  # score = dot / (both sizes - dot); otherwise dot / the row's size
-    least_dot: int = 1
-    longest_list: int | None = None  # a feature proposes only so many rows, those in which it weighs most
+    unit: int  # The length of a vector. A score is the dot product divided by the square of this.
+    longest_list: int  # A feature proposes only about so many rows, those in which it weighs most.
 
-    def send_lists(self, features: Array, rows: Array, weights: Array, asks: Array | None = None) -> Outbox:
-        """The calling task must have every entry of its features, and each entry once.
+    def run(self, rows: Messages, size: JoinSize, finish: Callable[[pa.RecordBatch], Outbox]) -> Messages:
+        """`rows` has the ROWS. `finish` gets whole lists of BEST, for the rows that ask."""
+        # The blocks do not depend on the number of cores, so neither do the rows that a long list proposes.
+        blocks = max(1, -(-size.rows // _BLOCK_ROWS), -(-size.entries // _PART_ENTRIES))
+        index = functools.partial(_index, max(-(-self.longest_list // blocks), _LEAST_LONGEST_LIST))
+        indexed = rows.map(ROWS, lambda batch: ROWS.by("key", blocks, batch)).gather(blocks, index).keep()
+        cores = rows.engine.cores
+        parts = max(
+            parts_for(size.asking * self.k, _PART_MATCHES, cores),
+            parts_for(size.entries * size.asking // max(size.rows, 1), _PART_ENTRIES, cores),
+        )
+        askers = rows.map(ROWS, lambda batch: ROWS.by("key", parts, batch.filter(batch["asks"])))
+        return askers.gather(parts, functools.partial(self._match, finish), Shared(indexed, _BLOCKS))
 
-        An entry for which `asks` is false can be matched by others, but gets no matches of its own.
-        """
-        ids, firsts = dense_ids(features)
-        order, offsets = group(ids, len(firsts))
-        sizes = np.diff(offsets)
-        order = order[np.repeat(sizes > 1, sizes)]
-        sizes = sizes[sizes > 1]
-        offsets = offsets_of(sizes)
-        rows = rows[order]
-        weights = weights[order]
-        feature = owners(offsets)
-        homes = part_of(rows, self.parts)
-        listed = self._proposed(offsets, rows, weights)
-        if asks is not None:
-            homes[~asks[order]] = self.parts
-        by_home, starts = group(homes, self.parts + 1)
-        for part in range(self.parts):
-            asking = by_home[starts[part] : starts[part + 1]]
-            askers = np.bincount(feature[asking], minlength=len(sizes))
-            sent = listed.filter(askers > 0)
-            asker_offsets = offsets_of(askers[askers > 0])
-            own = {"askers": lists(asker_offsets, rows[asking]), "asker_weights": lists(asker_offsets, weights[asking])}
-            yield from _LISTS.to(part, columns_of(sent) | own)
-            keys = unique(sent["rows"].flatten())
-            yield from _ASKED.by("key", self.parts, {"key": keys, "part": np.full(len(keys), part, np.int32)})
-
-    def _proposed(self, offsets: Array, rows: Array, weights: Array) -> pa.RecordBatch:
-        sizes = np.diff(offsets)
-        if self.longest_list is not None:
-            is_kept = np.ones(len(rows), bool)
-            for feature in np.flatnonzero(sizes > self.longest_list):
-                entries = slice(offsets[feature], offsets[feature + 1])
-                merit = weights[entries].astype(np.int64) << 48 | rows[entries] & (1 << 48) - 1
-                is_kept[entries][np.argpartition(-merit, self.longest_list)[self.longest_list :]] = False
-            offsets = offsets_of(np.minimum(sizes, self.longest_list))
-            rows = rows[is_kept]
-            weights = weights[is_kept]
-        return pa.record_batch({"rows": lists(offsets, rows), "weights": lists(offsets, weights)})
-
-    def run(self, sent: Messages, rows: Messages, finish: Callable[[pa.RecordBatch], Outbox]) -> Messages:
-        """`sent` comes from `send_lists`; both it and `rows` must be kept. `finish` gets whole lists of BEST."""
-
-        def score(inbox: Inbox) -> Outbox:
-            for best in self._score(inbox):
-                yield from finish(best)
-
-        others = (sent[_ASKED] + rows[ROWS]).gather(self.parts, self._answer)
-        return (sent[_LISTS] + rows[ROWS] + others).gather(self.parts, score)
-
-    def _answer(self, inbox: Inbox) -> Outbox:
-        rows = inbox[ROWS]
-        asked = inbox[_ASKED]
-        asked = distinct_rows(asked.filter(pc.not_equal(asked["part"], inbox.part)), "key", "part")
-        return _OTHERS.split(numbers(asked["part"]), self.parts, rows.take(find(rows["key"], asked["key"])))
-
-    def _score(self, inbox: Inbox) -> Outbox:
-        rows = pa.concat_batches([inbox[ROWS], inbox[_OTHERS]]).sort_by("name")
-        received = inbox[_LISTS]
-        list_offsets, listed = unlist(received["rows"])
-        index = list_offsets, find(rows["key"], listed), unlist(received["weights"], np.int16)[1]
-        asker_offsets, askers = unlist(received["askers"])
-        order, offsets = group(find(rows["key"], askers), len(rows))
-        queries = offsets, owners(asker_offsets)[order], unlist(received["asker_weights"], np.int16)[1][order]
-        del received, listed, askers
-        asking = np.flatnonzero(np.diff(offsets))
+    def _match(self, finish: Callable[[pa.RecordBatch], Outbox], inbox: Inbox) -> Outbox:
+        askers = inbox[ROWS]
+        if not len(askers):
+            return
+        queries = Queries.of(_vectors(askers))
+        askers = _NAMED.batch(askers)
+        matches = Matches.empty(len(askers), self.k)
+        named: list[pa.RecordBatch] = []  # the rows that have entered a list
+        for stored in inbox.stream(_BLOCKS, 1):
+            columns = {name: stored[name].flatten() for name in _BLOCKS.columns}
+            block = Block(*(columns[name].to_numpy() for name in Block._fields))
+            rows = _NAMED.batch({"key": columns["keys"], "name": columns["names"], "group": columns["groups"]})
+            named.append(rows.filter(search(queries, block, matches)))
+            if sum(map(len, named)) > 2 * matches.keys.size:  # so most of them have left the lists again
+                rows = pa.concat_batches(named)
+                named = [rows.filter(is_among(matches.keys.ravel(), rows["key"]))]
+        others = pa.concat_batches(named)
+        places = find(others["key"], matches.keys.ravel()).reshape(matches.keys.shape)
         step = max(1, _BATCH_MATCHES // self.k)
-        facts = numbers(rows["group"]), numbers(rows["size"]), self.k, self.is_jaccard, self.least_dot
-        for start in range(0, len(asking), step):
-            batch = asking[start : start + step]
-            lengths, others, scores, dots = _best(batch, *queries, *index, *facts)
-            filled = np.arange(self.k) < lengths[:, None]
-            own = columns_of(rows.take(np.repeat(batch, lengths)))
-            found = {"other": rows["name"].take(others[filled]), "other_group": rows["group"].take(others[filled])}
-            found |= {"score": scores[filled], "dot": dots[filled]}
-            yield BEST.batch(own | found | {"rank": positions(lengths).astype(np.int32) + 1})
+        for start in range(0, len(askers), step):
+            dots = matches.dots[start : start + step]
+            lengths = np.count_nonzero(dots, axis=1)
+            if not lengths.any():
+                continue
+            own = askers.take(np.repeat(np.arange(start, start + len(dots)), lengths))
+            found = others.take(places[start : start + step][dots > 0])
+            ranked = {"rank": positions(lengths).astype(np.int32) + 1, "score": dots[dots > 0] / self.unit**2}
+            yield from finish(
+                BEST.batch(columns_of(own) | ranked | {"other": found["name"], "other_group": found["group"]})
+            )
 
 
-@compiled
-def _best(
-    asking: Array,
-    offsets: Array,
-    features: Array,
-    weights: Array,
-    list_offsets: Array,
-    listed: Array,
-    listed_weights: Array,
-    groups: Array,
-    sizes: Array,
-    k: int,
-    is_jaccard: bool,
-    least_dot: int,
-) -> tuple[Array, Array, Array, Array]:
-    lengths = np.zeros(len(asking), np.int64)
-    others = np.zeros((len(asking), k), np.int32)
-    scores = np.zeros((len(asking), k))
-    dots = np.zeros((len(asking), k), np.int64)
-    blocks = -(-len(sizes) // _BLOCK)
-    sums = np.zeros(blocks * _BLOCK, np.int32)
-    is_touched = np.zeros(blocks, np.bool_)
-    for place, row in enumerate(asking):
-        for entry in range(offsets[row], offsets[row + 1]):
-            feature = features[entry]
-            weight = weights[entry]
-            for at in range(uint64(list_offsets[feature]), uint64(list_offsets[feature + 1])):
-                sums[uint64(listed[at])] += weight * listed_weights[at]
-                is_touched[uint64(listed[at]) // uint64(_BLOCK)] = True
-        needed = least_dot  # No score is above dot / the row's size, so most blocks can be skipped.
-        for block in np.flatnonzero(is_touched):
-            own = sums[block * _BLOCK :]
-            least = np.int32(needed)
-            hits = np.int32(0)
-            for i in range(_BLOCK):
-                hits = np.int32(hits | (own[i] >= least))
-            for other in range(block * _BLOCK, (block + 1) * _BLOCK if hits else 0):
-                dot = sums[other]
-                if dot >= needed and groups[other] != groups[row]:
-                    score = dot / (sizes[row] + sizes[other] - dot if is_jaccard else sizes[row])
-                    if score >= scores[place, k - 1]:
-                        best = others[place], scores[place], dots[place]
-                        lengths[place] = _offer(*best, lengths[place], groups, other, score, dot)
-                        needed = max(least_dot, int(scores[place, k - 1] * sizes[row]))
-            for i in range(_BLOCK):
-                own[i] = 0
-            is_touched[block] = False
-    return lengths, others, scores, dots
+def _vectors(rows: pa.RecordBatch) -> Vectors:
+    offsets, features = items_of(rows["features"], np.int64)
+    weights = items_of(rows["weights"], np.int16)[1]
+    return Vectors(numbers(rows["key"]), numbers(rows["group"]), offsets, features, weights)
 
 
-@compiled
-def _offer(
-    others: Array, scores: Array, dots: Array, length: int, groups: Array, other: int, score: float, dot: int
-) -> int:
-    """Put a match in a sorted list, in place of its group's row or of the last. Returns the new length."""
-    at = min(length, len(others) - 1)
-    for held in range(length):
-        if groups[others[held]] == groups[other]:
-            at = held
-    if at < length and (score, -other) < (scores[at], -others[at]):
-        return length
-    length = max(length, at + 1)
-    while at and (score, -other) > (scores[at - 1], -others[at - 1]):
-        others[at] = others[at - 1]
-        scores[at] = scores[at - 1]
-        dots[at] = dots[at - 1]
-        at -= 1
-    others[at] = other
-    scores[at] = score
-    dots[at] = dot
-    return length
+def _index(longest_list: int, inbox: Inbox) -> Outbox:
+    received = inbox[ROWS]
+    for start in range(0, len(received), MOST_BLOCK_ROWS):
+        rows = received[start : start + MOST_BLOCK_ROWS]
+        columns = Block.of(_vectors(rows), longest_list)._asdict() | {"names": rows["name"]}
+        yield from _BLOCKS.to(0, {name: lists(np.array([0, len(column)]), column) for name, column in columns.items()})

@@ -11,13 +11,13 @@ from sketchlake.arrays.keys import distinct_rows, find, hash_texts, numbers, pos
 from sketchlake.articles.jobs.by_words import ARTICLES
 from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
-from sketchlake.engine.messages import Messages
+from sketchlake.engine.messages import Messages, Shared
 from sketchlake.errors import UserError
 from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
 
 _READ = Channel("embeddings", digest=pa.int64(), embedding=pa.binary())
 _ASKERS = Channel("askers", key=pa.int64(), name=pa.string(), group=pa.int64(), embedding=pa.binary())
-_GROUPS = Channel("embeddings of groups", **_ASKERS.columns)  # one article of each group; sent to every part
+_GROUPS = Channel("embeddings of groups", **_ASKERS.columns)  # one article of each group; every task reads them all
 
 _BLOCK_ASKERS = 512
 _BLOCK_GROUPS = 8192
@@ -31,19 +31,18 @@ def best(texts: StoredTexts, articles: Messages, length: int, finish: Callable[[
 
     digests = articles.map(ARTICLES, lambda rows: FILTER_KEYS.to(0, {"key": rows["digest"]}))
     read = texts.read(send, BloomFilter.of(digests), ["id", "embedding"])
-    dealt = (read + articles[ARTICLES]).gather(parts, functools.partial(_deal, parts)).keep()
-    return dealt[_ASKERS].gather(parts, functools.partial(_rank, length, finish), dealt.stream(_GROUPS))
+    dealt = (read + articles[ARTICLES]).gather(parts, _deal).keep()
+    return dealt[_ASKERS].gather(parts, functools.partial(_rank, length, finish), Shared(dealt[_GROUPS], _GROUPS))
 
 
-def _deal(parts: int, inbox: Inbox) -> Outbox:
+def _deal(inbox: Inbox) -> Outbox:
     articles = inbox[ARTICLES]
     read = distinct_rows(inbox[_READ], "digest")
     articles = articles.append_column("embedding", read["embedding"].take(find(read["digest"], articles["digest"])))
     articles = articles.filter(np.diff(items_of(articles["embedding"], np.float32)[0]) > 0)
     yield from _ASKERS.to(inbox.part, articles.filter(articles["asks"]))
     groups = articles.filter(numbers(articles["key"]) == numbers(articles["group"]))
-    for part in range(parts):
-        yield from _GROUPS.to(part, groups)
+    yield from _GROUPS.to(0, groups)
 
 
 def _matrix(rows: pa.RecordBatch, width: int | None = None) -> Array:

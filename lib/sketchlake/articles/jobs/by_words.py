@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import items_of, offsets_of, pack
-from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, lists, numbers, unlist
+from sketchlake.arrays.buffers import filtered, items_of, offsets_of, pack
+from sketchlake.arrays.keys import dense_ids, distinct_rows, find, hash_texts, is_among, lists, numbers, unlist
 from sketchlake.articles.comparison import Comparison
 from sketchlake.articles.jobs.texts import StoredTexts
 from sketchlake.articles.tables import ARTICLE_TERMS, ARTICLE_VECTORS
 from sketchlake.articles.vectors import NEIGHBOURS, OWN_WEIGHT, UNIT, WORK_PER_ARTICLE, neighbour_weights, term_weights
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of, count
 from sketchlake.engine.messages import Messages
-from sketchlake.similarity.bloom_filter import FILTER_KEYS, BloomFilter
-from sketchlake.similarity.top_k import ROWS, TopK
+from sketchlake.similarity.bloom_filter import BloomFilter
+from sketchlake.similarity.top_k import ROWS, JoinSize, TopK
 
 # The first article of each shingle set, by the hash of its id.
 # `is_due` means that it needs a new vector, and `asks` that it needs a new related list.
@@ -36,17 +36,15 @@ VECTORS = Channel.of("vectors", ARTICLE_VECTORS.schema)
 TERMS = Channel.of("terms", ARTICLE_TERMS.schema)
 _COUNTED = Channel("counted", digest=pa.int64(), terms=pa.large_list(pa.int64()), counts=pa.large_list(pa.uint8()))
 _FREQUENCIES = Channel("frequencies", term=pa.int64(), articles=pa.int64(), part=pa.int32())
-_ENTRIES = Channel("weighted", feature=pa.int64(), row=pa.int64(), weight=pa.int16(), asks=pa.bool_())
 _NEIGHBOURS = Channel("neighbours", key=pa.int64(), neighbours=pa.binary(), neighbour_weights=pa.binary())
 
 _LONGEST_LIST = 20_000  # A term proposes only so many articles, which keeps the time linear.
 
 
-def send_rows(articles: pa.RecordBatch, part: int) -> Outbox:
-    """From a part's ARTICLES: the rows of the top-k joins, and the digests of the texts that must be read."""
-    yield from ROWS.to(part, columns_of(articles) | {"size": np.full(len(articles), UNIT**2)})
-    yield from FILTER_KEYS.to(0, {"key": articles["digest"].filter(articles["is_due"])})
-    yield from count(texts=len(articles))
+def send_vectors(part: int, vectors: pa.RecordBatch) -> Outbox:
+    """VECTORS, with the counts that the size of each join follows from."""
+    yield from VECTORS.to(part, vectors)
+    yield from count(**{name: len(items_of(vectors[name], np.int64)[1]) for name in ("terms", "neighbours")})
 
 
 def describe(texts: StoredTexts, articles: Messages, stored_vectors: Messages, stored_terms: Messages) -> Messages:
@@ -63,9 +61,11 @@ def describe(texts: StoredTexts, articles: Messages, stored_vectors: Messages, s
 
 def with_neighbours(articles: Messages, vectors: Messages, length: int, parts: int) -> Messages:
     """VECTORS, kept. `length` is that of a related list."""
-    top = TopK(max(length, NEIGHBOURS), parts, is_jaccard=False, longest_list=_LONGEST_LIST)
-    entries = (articles[ARTICLES] + vectors[VECTORS]).gather(parts, functools.partial(_send_term_entries, parts))
-    found = top.run(_lists_of(top, entries), articles, functools.partial(_send_neighbours, parts))
+    top = TopK(max(length, NEIGHBOURS), UNIT, _LONGEST_LIST)
+    totals = articles.totals()
+    size = JoinSize(totals["texts"], vectors.totals()["terms"], totals["lists_made"])
+    rows = _rows(articles, vectors, parts, asks="is_due", features="terms", weights="weights")
+    found = top.run(rows, size, functools.partial(_send_neighbours, parts))
     return (found + vectors[VECTORS]).gather(parts, _add_neighbours).keep()
 
 
@@ -73,16 +73,25 @@ def best(
     articles: Messages, vectors: Messages, length: int, parts: int, finish: Callable[[pa.RecordBatch], Outbox]
 ) -> Messages:
     """`finish` gets the BEST of the articles that ask."""
-    top = TopK(length, parts, is_jaccard=False, longest_list=WORK_PER_ARTICLE // NEIGHBOURS)
-    entries = (articles[ARTICLES] + vectors[VECTORS]).gather(parts, functools.partial(_send_group_entries, parts))
-    return top.run(_lists_of(top, entries), articles, finish)
+    top = TopK(length, UNIT, WORK_PER_ARTICLE // NEIGHBOURS)
+    totals = articles.totals()
+    size = JoinSize(totals["texts"], vectors.totals()["neighbours"], totals["lists_made"])
+    rows = _rows(articles, vectors, parts, asks="asks", features="neighbours", weights="neighbour_weights")
+    return top.run(rows, size, finish)
 
 
-def _lists_of(top: TopK, entries: Messages) -> Messages:
+def _rows(articles: Messages, vectors: Messages, parts: int, asks: str, features: str, weights: str) -> Messages:
+    """The ROWS of a join. The last three arguments name the columns that they are made from."""
+
     def send(inbox: Inbox) -> Outbox:
-        return top.send_lists(*(column.to_numpy(zero_copy_only=False) for column in inbox[_ENTRIES].columns))
+        own = inbox[ARTICLES]
+        askers = own["key"].filter(own[asks])
+        for batch in inbox.stream(VECTORS):
+            keys = hash_texts(batch["id"])
+            named = {"key": keys, "name": batch["id"], "group": batch["group"], "asks": find(askers, keys) >= 0}
+            yield from ROWS.to(inbox.part, named | {"features": batch[features], "weights": batch[weights]})
 
-    return entries.gather(top.parts, send).keep()
+    return articles[ARTICLES].gather(parts, send, vectors.stream(VECTORS))
 
 
 def _send_terms(comparison: Comparison, parts: int, articles: pa.RecordBatch) -> Outbox:
@@ -95,7 +104,8 @@ def _send_terms(comparison: Comparison, parts: int, articles: pa.RecordBatch) ->
 def _count_terms(parts: int, inbox: Inbox) -> Outbox:
     articles = inbox[ARTICLES]
     counted = distinct_rows(inbox[_COUNTED], "digest")
-    counted = counted.filter(find(articles["digest"].filter(articles["is_due"]), counted["digest"]) >= 0)
+    is_due = is_among(articles["digest"].filter(articles["is_due"]), counted["digest"])
+    counted = filtered(counted, pa.array(is_due))
     yield from _COUNTED.to(inbox.part, counted)
     hashes = numbers(counted["terms"].flatten())
     ids, firsts = dense_ids(hashes)
@@ -133,27 +143,7 @@ def _weigh_terms(texts: int, inbox: Inbox) -> Outbox:
         "weights": pack(offsets, weights[is_used]),
     }
     no_neighbours = dict.fromkeys(("neighbours", "neighbour_weights"), pa.repeat(b"", len(articles)))
-    return VECTORS.to(inbox.part, columns_of(articles) | vectors | no_neighbours)
-
-
-def _send_entries(parts: int, inbox: Inbox, asking: str, features: str, weights: str) -> Outbox:
-    articles = inbox[ARTICLES]
-    askers = articles["key"].filter(articles[asking])
-    for vectors in inbox.stream(VECTORS, 1 << 15):
-        keys = hash_texts(vectors["id"])
-        offsets, hashes = items_of(vectors[features], np.int64)
-        sizes = np.diff(offsets)
-        entries = {"row": np.repeat(keys, sizes), "asks": np.repeat(find(askers, keys) >= 0, sizes)}
-        entries |= {"feature": hashes, "weight": items_of(vectors[weights], np.int16)[1]}
-        yield from _ENTRIES.by("feature", parts, entries)
-
-
-def _send_term_entries(parts: int, inbox: Inbox) -> Outbox:
-    return _send_entries(parts, inbox, "is_due", "terms", "weights")
-
-
-def _send_group_entries(parts: int, inbox: Inbox) -> Outbox:
-    return _send_entries(parts, inbox, "asks", "neighbours", "neighbour_weights")
+    return send_vectors(inbox.part, VECTORS.batch(columns_of(articles) | vectors | no_neighbours))
 
 
 def _send_neighbours(parts: int, best: pa.RecordBatch) -> Outbox:
@@ -174,4 +164,4 @@ def _add_neighbours(inbox: Inbox) -> Outbox:
         added = {
             name: pc.coalesce(found[name].take(rows), vectors[name]) for name in ("neighbours", "neighbour_weights")
         }
-        yield from VECTORS.to(inbox.part, columns_of(vectors) | added)
+        yield from send_vectors(inbox.part, VECTORS.batch(columns_of(vectors) | added))

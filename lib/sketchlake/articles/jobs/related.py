@@ -50,7 +50,7 @@ def related_lists(texts: StoredTexts, placed: Messages, previous: PreviousRun | 
     send_lists = functools.partial(_send_valid_lists, BloomFilter.of(compared), parts)
     articles = (compared[_FIRSTS] + stored(RELATED_ARTICLES, send_lists)).gather(parts, _choose_askers).keep()
     terms = stored(ARTICLE_TERMS, lambda rows: TERMS.by("term", parts, rows))
-    described = by_words.describe(texts, articles, compared[VECTORS], terms)
+    described = by_words.describe(texts, articles, compared[VECTORS, COUNTS], terms)
     length = settings.related * (_OFFERS_A_PLACE if previous else 1)
     old_groups = BloomFilter.of(compared.map(_OLD_GROUPS, lambda rows: FILTER_KEYS.to(0, rows))) if previous else None
     send = functools.partial(_send_matches, settings.related, parts, old_groups)
@@ -75,7 +75,7 @@ def _compare_with_stored(inbox: Inbox) -> Outbox:
     is_valid = places >= 0
     for name in ("digest", "group"):
         is_valid[is_valid] = numbers(firsts[name])[places[is_valid]] == numbers(stored[name])[is_valid]
-    yield from VECTORS.to(inbox.part, stored.filter(is_valid))
+    yield from by_words.send_vectors(inbox.part, stored.filter(is_valid))
     yield from FILTER_KEYS.to(0, {"key": stored_keys[~is_valid]})
     yield from _OLD_GROUPS.to(inbox.part, {"key": unique(numbers(stored["group"])[is_valid])})
     is_due = find(stored_keys[is_valid], firsts["first"]) < 0
@@ -97,8 +97,9 @@ def _choose_askers(inbox: Inbox) -> Outbox:
     asks = as_mask(articles["is_due"]) | (find(lists["key"], articles["key"]) < 0)
     yield from ARTICLES.to(inbox.part, columns_of(articles) | {"asks": asks})
     yield from _STORED_LISTS.to(inbox.part, lists.filter(is_among(numbers(articles["key"])[~asks], lists["key"])))
-    yield from by_words.send_rows(articles, inbox.part)
-    yield from count(lists_made=asks.sum())
+    # The filter lets `describe` read only the texts that need a vector.
+    yield from FILTER_KEYS.to(0, {"key": articles["digest"].filter(articles["is_due"])})
+    yield from count(texts=len(articles), lists_made=asks.sum())
 
 
 def _send_matches(length: int, parts: int, old_groups: BloomFilter | None, best: pa.RecordBatch) -> Outbox:

@@ -1,10 +1,9 @@
 """The stored vectors of the articles, from which a new text gets its related list as a new article would."""
 
 import numpy as np
-import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, items_of
-from sketchlake.arrays.keys import dense_ids, find, numbers
+from sketchlake.arrays.keys import dense_ids, find, hash_texts, numbers
 from sketchlake.articles.questions.neighbours import RelatedArticle
 from sketchlake.articles.questions.stored import as_stored_text, stored_comparison
 from sketchlake.articles.tables import ARTICLE_TERMS, ARTICLE_VECTORS
@@ -69,11 +68,10 @@ class Subjects:
         return np.concatenate(dots) / UNIT**2
 
     def _best(self, scores: Array, length: int) -> Array:
-        """The best row of each of the best groups. Ids break ties."""
+        """The best row of each of the best groups. As in the job, the lower hash of the id wins a tie."""
         rows = np.flatnonzero(scores)
         rows = rows[np.argsort(-scores[rows])]
         firsts = dense_ids(self._groups[rows])[1][:length]
         rows = rows[scores[rows] >= scores[rows[firsts]].min(initial=np.inf)]
-        ranked = pa.table({"row": rows, "score": scores[rows], "id": self._ids.take(rows)})
-        rows = numbers(ranked.sort_by([("score", "descending"), ("id", "ascending")])["row"])
+        rows = rows[np.lexsort((hash_texts(self._ids.take(rows).combine_chunks()), -scores[rows]))]
         return rows[dense_ids(self._groups[rows])[1][:length]]

@@ -1,0 +1,193 @@
+"""Finds the sparse vectors of one block that have the largest dot products with some queries.
+
+Weights are integers, so that no sum depends on the order of its terms.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from sketchlake.arrays.buffers import Array, Mask, offsets_of
+from sketchlake.arrays.keys import dense_ids, group, numbers, owners
+from sketchlake.arrays.processor import LANES, bits_between, inlined, kernel, prefetch, trailing_zeros
+
+# A posting is a row's number and its weight in 32 bits. The sums of so few rows also stay in the processor's cache.
+_WEIGHT_BITS = 15
+MOST_BLOCK_ROWS = 1 << 32 - _WEIGHT_BITS
+
+_AHEAD = 6  # A list is prefetched so many features before it is read.
+_PREFETCHED_POSTINGS = 128
+_LINE_POSTINGS = 16  # in one line of the processor's cache
+_SCANNED_FOR_A_POSTING = 24  # To look at so many sums in a row takes as long as to follow one posting.
+_LARGEST_DOT = 2**31 - 1
+
+
+class Vectors(NamedTuple):
+    """Row r has the features and weights offsets[r]:offsets[r + 1]."""
+
+    keys: Array
+    groups: Array
+    offsets: Array
+    features: Array
+    weights: Array
+
+
+class Block(NamedTuple):
+    """An inverted index. The rows that have features[f] are in its list, postings[offsets[f]:offsets[f + 1]]."""
+
+    keys: Array
+    groups: Array
+    features: Array  # sorted
+    offsets: Array
+    postings: Array
+
+    @classmethod
+    def of(cls, rows: Vectors, longest_list: int) -> "Block":
+        """A longer list keeps the rows in which its feature weighs most."""
+        features, ids = _sorted_ids(rows.features)
+        order, offsets = group(ids, len(features))
+        postings = (owners(rows.offsets).view(np.uint32) << _WEIGHT_BITS | rows.weights.view(np.uint16))[order]
+        sizes = np.diff(offsets)
+        is_kept = np.ones(len(postings), bool)
+        for feature in np.flatnonzero(sizes > longest_list):
+            own = slice(offsets[feature], offsets[feature + 1])
+            weights = rows.weights[order[own]]
+            is_kept[own][np.lexsort((rows.keys[postings[own] >> _WEIGHT_BITS], -weights))[longest_list:]] = False
+        offsets = offsets_of(np.minimum(sizes, longest_list)).astype(np.int32)
+        return cls(rows.keys, rows.groups, features, offsets, postings[is_kept])
+
+
+class Queries(NamedTuple):
+    groups: Array
+    features: Array  # each one once, sorted
+    offsets: Array
+    ids: Array  # places in `features`
+    weights: Array
+
+    @classmethod
+    def of(cls, rows: Vectors) -> "Queries":
+        features, ids = _sorted_ids(rows.features)
+        return cls(rows.groups, features, rows.offsets, ids, rows.weights.astype(np.int16))
+
+
+class Matches(NamedTuple):
+    """A row for each query, best first. A dot product of 0 marks an empty place."""
+
+    keys: Array
+    groups: Array
+    dots: Array
+
+    @classmethod
+    def empty(cls, queries: int, k: int) -> "Matches":
+        return cls(*(np.zeros((queries, k), dtype) for dtype in (np.int64, np.int64, np.int32)))
+
+
+def _sorted_ids(features: Array) -> tuple[Array, Array]:
+    """The distinct features in order, and the place of each feature among them."""
+    ids, firsts = dense_ids(features)
+    order = np.argsort(features[firsts])
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order))
+    return features[firsts[order]], places[ids]
+
+
+def search(queries: Queries, block: Block, matches: Matches) -> Mask:
+    """Improves the matches with the rows of the block. Returns which of these rows have entered a list."""
+    block = Block(*(numbers(column, column.dtype.type) for column in block))
+    spans = np.zeros((len(queries.features), 2), np.int32)
+    _find_lists(queries.features, block, spans)
+    sums = np.zeros(len(block.keys), np.int32)
+    has_entered = np.zeros(len(block.keys), bool)
+    _search(queries, block, spans, sums, matches, has_entered)
+    return has_entered
+
+
+@kernel
+def _find_lists(features: Array, block: Block, spans: Array) -> None:
+    """For each feature, where its list starts and ends. It merges two sorted arrays, without a branch to mispredict."""
+    asked = stored = 0
+    while asked < len(features) and stored < len(block.features):
+        feature = features[uint64(asked)]
+        other = block.features[uint64(stored)]
+        spans[uint64(asked), 0] = block.offsets[uint64(stored)]
+        spans[uint64(asked), 1] = block.offsets[uint64(stored + (feature == other))]
+        asked += feature <= other
+        stored += other <= feature
+
+
+@kernel
+def _search(queries: Queries, block: Block, spans: Array, sums: Array, matches: Matches, has_entered: Mask) -> None:
+    """`sums` is all zero before and after each query."""
+    for query in range(len(queries.groups)):
+        postings = _add_products(queries, query, block, spans, sums)
+        needed = max(1, matches.dots[query, -1])
+        if postings * _SCANNED_FOR_A_POSTING > len(sums):
+            for start in range(0, len(sums), LANES):
+                hits = bits_between(sums, start, len(sums), np.int32(needed), np.int32(_LARGEST_DOT))
+                while hits:
+                    row = start + trailing_zeros(hits)
+                    hits &= hits - 1
+                    has_entered[row] |= _offer(matches, query, queries.groups[query], block, row, sums[row])
+                    needed = max(1, matches.dots[query, -1])
+            sums[:] = 0
+            continue
+        for feature in queries.ids[queries.offsets[query] : queries.offsets[query + 1]]:
+            for at in range(uint64(spans[uint64(feature), 0]), uint64(spans[uint64(feature), 1])):
+                row = np.int64(block.postings[at] >> _WEIGHT_BITS)
+                if sums[uint64(row)] >= needed:
+                    has_entered[row] |= _offer(matches, query, queries.groups[query], block, row, sums[row])
+                    needed = max(1, matches.dots[query, -1])
+                sums[uint64(row)] = 0
+
+
+@inlined
+def _add_products(queries: Queries, query: int, block: Block, spans: Array, sums: Array) -> int:
+    """Adds the query's dot product with each row to `sums`. Returns the number of postings that it has read."""
+    postings = 0
+    for entry in range(queries.offsets[query], queries.offsets[query + 1]):
+        if entry + 2 * _AHEAD < len(queries.ids):
+            prefetch(spans, 2 * np.int64(queries.ids[uint64(entry + 2 * _AHEAD)]))
+            soon = uint64(queries.ids[uint64(entry + _AHEAD)])
+            end = min(spans[soon, 1] + _LINE_POSTINGS - 1, spans[soon, 0] + _PREFETCHED_POSTINGS)
+            for line in range(spans[soon, 0], end, _LINE_POSTINGS):
+                prefetch(block.postings, line)
+        feature = uint64(queries.ids[uint64(entry)])
+        weight = np.int32(queries.weights[uint64(entry)])
+        postings += spans[feature, 1] - spans[feature, 0]
+        for at in range(uint64(spans[feature, 0]), uint64(spans[feature, 1])):
+            posting = block.postings[at]
+            sums[uint64(posting >> _WEIGHT_BITS)] += weight * (posting & (1 << _WEIGHT_BITS) - 1)
+    return postings
+
+
+@inlined
+def _offer(matches: Matches, query: int, own_group: int, block: Block, row: int, dot: int) -> bool:
+    """Puts a row in a query's list, in place of its group's row or of the last. Returns whether it was good enough."""
+    keys = matches.keys[query]
+    groups = matches.groups[query]
+    dots = matches.dots[query]
+    key = block.keys[row]
+    at = len(dots) - 1
+    if block.groups[row] == own_group or not _is_better(dot, key, dots[at], keys[at]):
+        return False
+    for held in range(len(dots)):
+        if not dots[held] or groups[held] == block.groups[row]:
+            at = held
+            break
+    if not _is_better(dot, key, dots[at], keys[at]):
+        return False
+    while at and _is_better(dot, key, dots[at - 1], keys[at - 1]):
+        keys[at] = keys[at - 1]
+        groups[at] = groups[at - 1]
+        dots[at] = dots[at - 1]
+        at -= 1
+    keys[at] = key
+    groups[at] = block.groups[row]
+    dots[at] = dot
+    return True
+
+
+@inlined
+def _is_better(dot: int, key: int, other_dot: int, other_key: int) -> bool:
+    return dot > other_dot or (dot == other_dot and key < other_key)
