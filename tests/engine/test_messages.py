@@ -186,3 +186,18 @@ def test_the_embedded_engine_writes_scratch_files_only_past_its_memory(monkeypat
         assert len(list(tmp_path.glob("*/*"))) == files
         assert kept.collect(SEEN)[0]["number"].to_pylist() == [0, 1]
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("rows", [0, 1, 300_000])
+def test_a_split_sends_each_picked_row_to_its_destination_in_order(rows):
+    channel = Channel("mixed", text=pa.string(), nothing=pa.string(), place=pa.int64())
+    rng = np.random.default_rng(1)
+    texts = pa.array([f"{number:040}" for number in range(rows)], pa.string())
+    batch = pa.record_batch({"text": texts, "nothing": pa.nulls(rows, pa.string())})
+    picked = rng.integers(max(rows, 1), size=rows)
+    destinations = rng.choice([0, 2, 3, 6], rows)
+    sent = list(channel.split_picked(destinations, 7, batch, picked, place=np.arange(rows)))
+    for part in range(7):
+        own = np.flatnonzero(destinations == part)
+        received = Inbox(part, (message for message in sent if message.part == part))[channel]
+        assert received == batch.take(picked[own]).append_column("place", pa.array(own))

@@ -18,6 +18,7 @@ from sketchlake.arrays.keys import group, part_of
 # The JVM gives a larger array a memory region of its own, and then collects garbage far more often.
 _MESSAGE_BYTES = 448 << 10
 _STREAMED_BYTES = 64 << 20
+_COPIED_BYTES = 8 << 20
 
 
 class ChannelId(NamedTuple):
@@ -63,23 +64,45 @@ class Channel:
         return pa.record_batch([rows[name] for name in self.columns], schema=self.schema)
 
     def to(self, part: int, rows: Rows) -> Outbox:
-        return self._messages(part, self.batch(rows))
+        batch = self.batch(rows)
+        return self._messages(batch, [part], [len(batch)])
+
+    def to_all(self, parts: int, rows: Rows) -> Outbox:
+        """Send all the rows to every part."""
+        return (message._replace(part=part) for message in self.to(0, rows) for part in range(parts))
 
     def split(self, destinations: Array, parts: int, rows: Rows) -> Outbox:
-        batch = self.batch(rows)
+        return self.split_picked(destinations, parts, self.batch(rows))
+
+    def split_picked(
+        self, destinations: Array, parts: int, rows: pa.RecordBatch, picked: Array | None = None, **more: Array
+    ) -> Outbox:
+        """Like `split`, but for the `picked` row numbers, which may repeat. `more` has further columns for them."""
+        own = rows.select([name for name in self.columns if name not in more])
         order, offsets = group(destinations, parts)
-        for part in np.flatnonzero(np.diff(offsets)).tolist():
-            own = order[offsets[part] : offsets[part + 1]]
-            yield from self._messages(part, batch if len(own) == len(batch) else batch.take(own))
+        filled = np.flatnonzero(np.diff(offsets))
+        if len(filled) == 1 and picked is None:
+            yield from self.to(int(filled[0]), columns_of(own) | more)
+            return
+        # One copy for many parts is quicker than one for each. Its size is limited, so that it needs little memory.
+        copies = min(len(filled), 1 + own.nbytes * len(order) // max(len(own), 1) // _COPIED_BYTES)
+        for some in np.array_split(filled, copies) if copies else ():
+            first = offsets[some[0]]
+            places = order[first : offsets[some[-1] + 1]]
+            ordered = columns_of(taken(own, places if picked is None else picked[places]))
+            ordered |= {name: values[places] for name, values in more.items()}
+            yield from self._messages(self.batch(ordered), some.tolist(), (offsets[some + 1] - first).tolist())
 
     def by(self, key: str | Array, parts: int, rows: Rows) -> Outbox:
         """Send each row to the part that its key chooses. The keys must be hashes, so that the parts are even."""
         return self.split(part_of(np.asarray(rows[key] if isinstance(key, str) else key), parts), parts, rows)
 
-    def _messages(self, part: int, batch: pa.RecordBatch) -> Outbox:
+    def _messages(self, batch: pa.RecordBatch, parts: list[int], ends: list[int]) -> Outbox:
+        """The rows are sorted by part. `ends` tells where the rows of each of the `parts` end."""
         step = max(1, batch.num_rows * _MESSAGE_BYTES // max(batch.nbytes, 1))
-        for start in range(0, batch.num_rows, step):
-            yield Message(part, self.id, batch.slice(start, step).serialize())
+        for part, (first, end) in zip(parts, itertools.pairwise([0, *ends]), strict=True):
+            for start in range(first, end, step):
+                yield Message(part, self.id, batch.slice(start, min(step, end - start)).serialize())
 
     def open(self, data: pa.Buffer) -> pa.RecordBatch:
         return pa.ipc.read_record_batch(data, self.schema)
@@ -162,3 +185,23 @@ def count(**numbers: Any) -> Outbox:
 
 def columns_of(batch: pa.RecordBatch) -> dict[str, pa.Array]:
     return dict(zip(batch.schema.names, batch.columns, strict=True))
+
+
+def taken(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    """The same as `batch.take(rows)`.
+
+    Arrow needs as long to copy an empty column as a full one. So such a column is only cut to its new length.
+    """
+    columns = columns_of(batch)
+    empty = {name: column[: len(rows)] for name, column in columns.items() if _is_empty(column)}
+    if not empty or len(rows) > len(batch):
+        return batch.take(rows)
+    filled = batch.select([name for name in columns if name not in empty]).take(rows)
+    return pa.record_batch(columns_of(filled) | empty, schema=batch.schema)
+
+
+def _is_empty(column: pa.Array) -> bool:
+    """Whether all values of the column are null, or all are empty maps."""
+    if isinstance(column, pa.MapArray) and not column.null_count:
+        return not len(column.values)
+    return column.null_count == len(column)

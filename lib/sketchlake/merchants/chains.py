@@ -10,7 +10,7 @@ from sketchlake.arrays.keys import dense_ids, hash_texts, numbers, scramble
 from sketchlake.arrays.processor import compiled
 from sketchlake.geo import geohash
 from sketchlake.merchants.matching.blocks import codes_of
-from sketchlake.merchants.matching.identity import KEY_BITS, best_of_each, id_texts
+from sketchlake.merchants.matching.identity import KEY_BITS, best_of_each
 from sketchlake.merchants.parsing import trades
 from sketchlake.merchants.parsing.names import BRANCH, BRAND, DISH, GENERIC, LISTED, Names, part, words_of
 from sketchlake.merchants.parsing.parser import Parsed, Parser
@@ -88,8 +88,16 @@ def _first_dishes(firsts: Array, dishes: Texts) -> Array:
     return keys
 
 
-def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
-    """Computes `chain_id` and `brand` from COLUMNS. The batch must have all merchants of each of its `brand_key`s."""
+def places_of(merchants: pa.RecordBatch) -> Array:
+    """A key for each merchant's place, which is its cell, or else its address."""
+    codes = codes_of(merchants)
+    places = codes >> 2 * (geohash.LEVELS - _PLACE_LEVEL)
+    places[codes < 0] = hash_texts(merchants["address"].filter(codes < 0))
+    return places
+
+
+def find_chains(merchants: pa.RecordBatch) -> dict[str, pa.Array | Array]:
+    """Computes `chain` and `chain_name` for the rows of `merchant_brands` of some whole brands."""
     brand, line, sign = (numbers(merchants[name]) for name in COLUMNS)
     brands = dense_ids(brand)[0]
     lines, firsts = dense_ids(scramble(brand) + line)
@@ -99,28 +107,21 @@ def chain_columns(merchants: pa.RecordBatch) -> dict[str, pa.Array]:
     keys = scramble(scramble(brand) + np.where(line, line, main_lines[brands]))
     chains = dense_ids(keys)[0]
     rows = np.flatnonzero((np.bincount(chains)[chains] > 1) & (brand != 0))
-    rows = rows[
-        _is_chain(dense_ids(chains[rows])[0], sign[rows], merchants.select(["address", "lat", "lon"]).take(rows))
-    ]
+    rows = rows[_is_chain(dense_ids(chains[rows])[0], sign[rows], numbers(merchants["place"])[rows])]
     ids = np.zeros(len(brand), np.int64)
     ids[rows] = keys[rows] & KEY_BITS
     places = np.full(len(brand), -1)
     places[rows] = np.arange(len(rows))
     names = _brand_names(dense_ids(chains[rows])[0], merchants.select(["name", "brand"]).take(rows))
-    return {
-        "chain_id": id_texts(ids, "c"),
-        "brand": pc.coalesce(names.take(pa.array(places, mask=places < 0)), merchants["brand"]),
-    }
+    return {"chain": ids, "chain_name": names.take(pa.array(places, mask=places < 0))}
 
 
-def _is_chain(chains: Array, sign: Array, merchants: pa.RecordBatch) -> Array:
+def _is_chain(chains: Array, sign: Array, places: Array) -> Array:
     """Whether each merchant is in a chain. A shared name is not enough, because unrelated shops can have one name.
 
     A chain needs two locations, and a third of its merchants must have a branch name. If the names are in Latin
     letters, three locations are enough without any branch name.
     """
-    codes = codes_of(merchants)
-    places = np.where(codes >= 0, codes >> 2 * (geohash.LEVELS - _PLACE_LEVEL), hash_texts(merchants["address"]))
     spread = np.bincount(chains[dense_ids(scramble(chains) + places)[1]])
     named, in_letters = (np.bincount(chains, sign >= least) for least in (_NAMES_A_BRANCH, _IN_LETTERS))
     return (((spread >= 2) & (3 * named >= np.bincount(chains))) | ((spread >= 3) & (in_letters >= 3)))[chains]

@@ -66,6 +66,7 @@ class InForce:
         self.by_pair: dict[frozenset[int], Decision] = {}
         self._of: dict[int, dict[int, Decision]] = defaultdict(dict)
         self.last = 0
+        self.history: list[tuple[Action, int, int]] = []  # the action and the lineages of every decision, in order
         for decision in sorted(history, key=lambda each: each.sequence):
             self._apply(decision)
 
@@ -73,6 +74,7 @@ class InForce:
         a = decision.lineage_a
         b = decision.lineage_b
         self.last = decision.sequence
+        self.history.append((decision.action, a, b))
         if decision.action == "undo":
             for held, key in ((self._of[a], b), (self._of[b], a)):
                 held.pop(key, None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from sketchlake.merchants.parsing.lexicon import OwnWords
 log = logging.getLogger(__name__)
 
 PARSING_VERSION = 3  # Increase this when cleaning, parsing, blocks or features change. The next run is then a full run.
+RESULTS_VERSION = 1  # Increase this when grouping, master records or chains change. The next run then copies no rows.
 
 
 def own_model_path(config: Config) -> str:
@@ -81,5 +83,16 @@ class Settings:
     def identity(self) -> str:
         """A hash of all the settings that the stored blocks and scores depend on."""
         sources = sorted((name, source.unique) for name, source in self.section.sources.items())
-        text = repr((PARSING_VERSION, self.section.country, self.words, sources, self.model.digest))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return _hash(PARSING_VERSION, self.section.country, self.words, sources, self.model.digest)
+
+    def result_identity(self, kept: pa.Schema, decisions: Sequence[object]) -> str:
+        """A hash of the further settings and of the decisions, which the other tables depend on."""
+        section = self.section
+        sources = [(name, each.id is None, [*each.compare], [*each.keep]) for name, each in section.sources.items()]
+        thresholds = section.match_threshold, section.review_threshold
+        columns = [(field.name, str(field.type)) for field in kept]
+        return _hash(RESULTS_VERSION, sources, thresholds, section.priority, columns, decisions)
+
+
+def _hash(*settings: object) -> str:
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:32]

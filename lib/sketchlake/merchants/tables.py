@@ -1,4 +1,8 @@
-"""What each table of the `merchants` job holds."""
+"""What each table of the `merchants` job holds.
+
+Every run rewrites these tables, so their files are quick to write and to read. The longest texts are not compressed.
+Few columns have statistics, because the rows are in the order of a hash, and no reader could skip any by the others.
+"""
 
 import pyarrow as pa
 
@@ -55,6 +59,8 @@ MERCHANT_PAIRS = Contract(
     added_in_format={2: ("is_doubtful",)},
     key=("source_a", "id_a", "source_b", "id_b"),
     distinct=("id_a", "id_b", "score", "distance_m", "distance_score"),
+    uncompressed=("id_a", "id_b"),
+    with_statistics=("id_a", "id_b"),
 )
 
 MERCHANT_LINKS = Contract(
@@ -68,6 +74,8 @@ MERCHANT_LINKS = Contract(
     key=("source", "id"),
     distinct=("id",),
     hashes=("merchant_id",),
+    uncompressed=("id",),
+    with_statistics=("merchant_id",),
 )
 
 MERCHANTS = Contract(
@@ -88,7 +96,8 @@ MERCHANTS = Contract(
     key=("merchant_id",),
     distinct=("name", "address", "phones", "lat", "lon"),
     hashes=("merchant_id",),
-    prose=("name", "address"),
+    uncompressed=("name", "address", "phones"),
+    with_statistics=("merchant_id",),
 )
 
 MERCHANT_RELATIONS = Contract(
@@ -175,7 +184,8 @@ MERCHANT_EXCLUSIVE = Contract(
     key=("merchant_id", "missing_from"),
     distinct=MERCHANTS.distinct,
     hashes=MERCHANTS.hashes,
-    prose=MERCHANTS.prose,
+    uncompressed=MERCHANTS.uncompressed,
+    with_statistics=MERCHANTS.with_statistics,
 )
 
 MERCHANT_COVERAGE = Contract(
@@ -230,10 +240,11 @@ MERCHANT_RECORDS = Contract(
     ],
     added_in_format={2: (*ADDED, "has_moved", "kept", "sound", "district_key", "brand_key", "line_key", "branch_sign")},
     key=("key",),
-    row_group_bytes=1 << 20,
+    row_group_bytes=2 << 20,
     distinct=("id", "name", "address", "phone", "lat", "lon"),
     hashes=("key", "digest", "blocks", "brand_1", "brand_2", "name_1", "name_2", "address_1", "sound", "brand_key"),
-    prose=("name", "address", "phone"),
+    uncompressed=("id", "name", "address", "phone", "phones", "lines", "lat", "lon"),
+    with_statistics=("key",),
 )
 
 MERCHANT_SCORES = Contract(
@@ -255,6 +266,7 @@ MERCHANT_SCORES = Contract(
     added_in_format={2: ("part_score",)},
     key=("a", "b"),
     distinct=("a", "b", "logit", "distance_m", "distance_score"),
+    with_statistics=("a", "b"),
 )
 
 MERCHANT_REGISTRY = Contract(
@@ -269,7 +281,29 @@ MERCHANT_REGISTRY = Contract(
         ("lineage", pa.int64(), "The key by which decisions name the record. An edited record keeps it"),
         ("digest", pa.int64(), "A hash of the record's fields, as in `merchant_records`"),
     ],
-    distinct=("key", "merchant", "anchor", "lineage", "digest"),
+    hashes=("key", "merchant", "anchor", "lineage", "digest"),
+    with_statistics=("key",),
+)
+
+MERCHANT_BRANDS = Contract(
+    "merchant_brands",
+    grain="One row for each merchant that could be in a chain. The next run uses it to update the chains.",
+    columns=[
+        ("merchant", pa.int64(), "The merchant's id as a number, as in `merchant_registry`"),
+        ("brand_key", pa.int64(), "As in `merchant_records`, from the record that gives the brand or else the name"),
+        ("line_key", pa.int64(), "As in `merchant_records`, from the same record"),
+        ("branch_sign", pa.int8(), "As in `merchant_records`, from the same record"),
+        ("place", pa.int64(), "The merchant's geohash cell, or a hash of its address if it has no coordinates"),
+        ("name", pa.string(), "The merchant's name"),
+        ("brand", pa.string(), "The `brand` field, from the first source that has one"),
+        ("chain", pa.int64(), "The `chain_id` as a number, or 0 if the merchant is in no chain"),
+        ("chain_name", pa.string(), "The name of the merchant's chain"),
+    ],
+    key=("merchant",),
+    distinct=("name", "chain_name"),
+    hashes=("merchant", "brand_key", "place", "chain"),
+    with_statistics=("merchant",),
+    is_compressed=False,
 )
 
 MERCHANT_STATISTICS = Contract(
@@ -296,5 +330,6 @@ MERCHANT_CONTRACTS = [
     MERCHANT_RECORDS,
     MERCHANT_SCORES,
     MERCHANT_REGISTRY,
+    MERCHANT_BRANDS,
     MERCHANT_STATISTICS,
 ]

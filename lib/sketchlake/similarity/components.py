@@ -68,7 +68,10 @@ def _roots(a: Array, b: Array, nodes: int) -> Array:
 
 def _finish(parts: int, inbox: Inbox) -> Outbox:
     edges = inbox[EDGES]
-    nodes, labels = _label(numbers(edges["a"]), numbers(edges["b"]))
+    a = numbers(edges["a"])
+    b = numbers(edges["b"])
+    is_forward = a < b  # Each edge was sent in both directions.
+    nodes, labels = _label(a[is_forward], b[is_forward])
     return LABELS.by("key", parts, {"key": nodes, "label": labels})
 
 

@@ -28,6 +28,8 @@ class Contract:
     distinct: tuple[str, ...] = ()  # columns with mostly unique values, written without a dictionary
     hashes: tuple[str, ...] = ()  # columns of random values, written without a dictionary and without compression
     prose: tuple[str, ...] = ()  # columns of long texts, written without statistics
+    uncompressed: tuple[str, ...] = ()  # columns that jobs read and write so often that compressing would slow them
+    with_statistics: tuple[str, ...] | None = None  # If it is given, only these columns get statistics.
     label_lists: tuple[str, ...] = ()  # lists of texts that repeat often, which a dictionary shortens
     is_compressed: bool = True
     kept: tuple[pa.Field, ...] = ()  # columns copied from the input; they come after the other columns

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sketchlake.arrays.buffers import Array, Mask, whole
+from sketchlake.arrays.buffers import Array, Mask, offsets_of, whole
 from sketchlake.arrays.threads import in_threads
 from sketchlake.warehouse.cache import Cache
 from sketchlake.warehouse.files import DataFile, Footer
@@ -64,6 +64,19 @@ def read_groups(
         runs[-1].append(group)
         room -= footer.groups[group].total_byte_size
     yield from file.read_groups(footer, runs, columns)
+
+
+def read_share(files: Sequence[DataFile], task: int, tasks: int) -> Iterator[pa.RecordBatch]:
+    """One task's share of the rows. The shares are about equal, however large or small the files are."""
+    total = sum(file.rows for file in files)
+    low, end = (total * each // tasks for each in (task, task + 1))
+    before = 0
+    for file in files:
+        if before < end and before + file.rows > low:
+            starts = before + offsets_of(np.array(count_rows(file)))[:-1]
+            groups = np.flatnonzero((starts >= low) & (starts < end)).tolist()
+            yield from map(whole, read_groups(file, groups, file.schema.names, 1))
+        before += file.rows
 
 
 def read_file(file: DataFile, columns: Sequence[str]) -> pa.Table:

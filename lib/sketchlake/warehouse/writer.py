@@ -71,11 +71,7 @@ class TableWriter:
                 system,
                 use_dictionary=[name for name in names if name not in (*contract.distinct, *contract.hashes)]
                 + [f"{name}.list.element" for name in contract.label_lists],
-                write_statistics=[
-                    field.name
-                    for field in first.schema
-                    if field.type != pa.binary() and field.name not in contract.prose
-                ],
+                write_statistics=_with_statistics(contract, first.schema),
                 compression=_compression(contract, first.schema),
                 store_schema=False,
                 metadata_collector=footers,
@@ -99,10 +95,17 @@ class TableWriter:
         return DataFile(f"{self.location}/{file['path']}", partition, rows, file["size"], schema)
 
 
+def _with_statistics(contract: Contract, schema: pa.Schema) -> list[str]:
+    if contract.with_statistics is not None:
+        return list(contract.with_statistics)
+    return [field.name for field in schema if field.type != pa.binary() and field.name not in contract.prose]
+
+
 def _compression(contract: Contract, schema: pa.Schema) -> str | dict[str, str]:
-    if not (contract.is_compressed and contract.hashes):
+    exempt = (*contract.hashes, *contract.uncompressed)
+    if not (contract.is_compressed and exempt):
         return "snappy" if contract.is_compressed else "none"
-    paths = (path for field in schema if field.name not in contract.hashes for path in _paths(field.name, field.type))
+    paths = (path for field in schema if field.name not in exempt for path in _paths(field.name, field.type))
     return dict.fromkeys(paths, "snappy")
 
 

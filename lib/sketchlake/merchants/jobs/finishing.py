@@ -1,22 +1,23 @@
-"""The last stages of the job, which group the records into merchants, give them ids, and write the tables.
+"""The stages that group the records into merchants, give them ids, and write most tables.
 
 All that can affect a merchant must meet in one task. That is a connected component of a graph whose edges are the
 plausible pairs, the decisions of people, and the records that have had the same merchant id.
 """
 
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
-from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, numbers, scramble
-from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.arrays.buffers import Array, Mask, as_mask
+from sketchlake.arrays.keys import find, numbers, part_of, scramble
+from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, count
 from sketchlake.merchant_fields import MERGED
 from sketchlake.merchants import chains, tables
-from sketchlake.merchants.batches import split_by
 from sketchlake.merchants.jobs import results
+from sketchlake.merchants.jobs.copying import send_stale
 from sketchlake.merchants.jobs.master import ranks
 from sketchlake.merchants.jobs.pairing import PAIRS
 from sketchlake.merchants.matching.identity import Heirs, Registry, one_to_one
@@ -26,6 +27,7 @@ from sketchlake.merchants.matching.resolving import Decided, Resolved
 from sketchlake.merchants.record_files import RecordFiles
 from sketchlake.merchants.records import RECORDS
 from sketchlake.merchants.settings import Settings
+from sketchlake.similarity.bloom_filter import BloomFilter
 from sketchlake.similarity.components import LABELS, labels_of, send_edges
 from sketchlake.warehouse.contract import Contract
 from sketchlake.warehouse.writer import TableWriter
@@ -55,20 +57,33 @@ class Finishing:
     kept: pa.Schema
     files: RecordFiles
     decided: Decided
-    parts: int
-    warehouse: str
+    writers: Mapping[str, TableWriter]
     generation: int
     started_at: datetime
+    record_parts: int
+    parts: int  # of the components. There are fewer if only the touched components are grouped.
+    touched: BloomFilter | None  # the labels of the components to group, or None for all
 
     def send_to_components(self, inbox: Inbox) -> Outbox:
+        """Sends the rows of the touched components. The other scores and registry rows are written unchanged."""
         labels = inbox[LABELS]
-        records = self.files.part(inbox.part, self.parts, list(_MEMBERS.columns))
-        for channel, rows, key in (
-            (_MEMBERS, records, "key"),
-            (PAIRS, inbox[PAIRS], "a"),
-            (KNOWN, inbox[KNOWN], "key"),
-        ):
-            yield from split_by(channel, scramble(labels_of(rows[key], labels)), self.parts, rows)
+        records = self.files.part(inbox.part, self.record_parts, list(_MEMBERS.columns))
+        pairs = inbox[PAIRS]
+        known = inbox[KNOWN]
+        yield from self._send(_MEMBERS, records, labels_of(records["key"], labels))
+        is_pair_sent = yield from self._send(PAIRS, pairs, labels_of(pairs["a"], labels))
+        is_known_sent = yield from self._send(KNOWN, known, labels_of(known["key"], labels))
+        if self.touched:
+            yield from self._write(tables.MERCHANT_SCORES, pairs.filter(~is_pair_sent))
+            yield from self._write(tables.MERCHANT_REGISTRY, known.filter(~is_known_sent))
+            yield from send_stale(known.filter(is_known_sent), self.parts)
+
+    def _send(self, channel: Channel, rows: pa.RecordBatch, labels: Array) -> Generator[Message, None, Mask]:
+        """Returns which rows it has sent."""
+        is_sent = self.touched.passes(labels) if self.touched else np.ones(len(rows), bool)
+        destinations = part_of(scramble(labels[is_sent]), self.parts)
+        yield from channel.split_picked(destinations, self.parts, rows, np.flatnonzero(is_sent))
+        return is_sent
 
     def finish(self, inbox: Inbox) -> Outbox:
         everyone = inbox[_MEMBERS]  # This includes the closed records.
@@ -89,32 +104,27 @@ class Finishing:
         standing = self._standing(records, sources, resolved)
         identified = registry.identify(resolved.groups, heirs, self.generation, standing)
         made = results.Results(self.settings, self.kept, records, sources, resolved, identified.merchants)
+        shown_pairs = made.pairs()
         for contract, rows in (
             (tables.MERCHANT_SCORES, pairs),
             (tables.MERCHANT_REGISTRY, identified.registry),
             (tables.MERCHANT_HISTORY, results.history(identified.events, self.generation, self.started_at)),
             (tables.MERCHANT_LINKS, made.links()),
-            (tables.MERCHANT_PAIRS, made.pairs()),
+            (tables.MERCHANT_PAIRS, shown_pairs),
             (tables.MERCHANT_RELATIONS, made.relations()),
             (tables.MERCHANT_COMPARISON, made.comparison()),
         ):
             yield from self._write(contract, rows)
-        yield from results.AREAS.to(0, made.areas())
+        yield from results.send_areas(made.merchants, numbers(made.merchants["_listed_by"]))
         brands = numbers(made.merchants["brand_key"])
-        yield from split_by(
-            results.sent_merchants(self.kept),
-            np.where(brands, brands, identified.merchants),
-            self.parts,
-            made.merchants,
+        yield from results.sent_merchants(self.kept).by(
+            np.where(brands, brands, identified.merchants), self.parts, made.merchants
         )
-        matches = resolved.pairs["is_match"].true_count
-        yield from count(matches=matches, review=len(resolved.pairs) - matches, heirs=len(heirs.rows))
+        yield from results.count_pairs(shown_pairs)
+        yield from count(heirs=len(heirs.rows), grouped=len(records))
+        yield from inbox.pass_on()
 
-    def write_merchants(self, inbox: Inbox) -> Outbox:
-        """All merchants of a brand have been sent to one part. The first part also gets the counts of the areas."""
-        merchants = results.completed(self.settings, self.kept, inbox[results.sent_merchants(self.kept)])
-        yield from self._write(tables.MERCHANTS.with_kept(self.kept), merchants)
-        yield from self._write(tables.MERCHANT_EXCLUSIVE.with_kept(self.kept), results.leads(self.settings, merchants))
+    def write_coverage(self, inbox: Inbox) -> Outbox:
         yield from self._write(tables.MERCHANT_COVERAGE, results.coverage(self.settings, inbox[results.AREAS]))
         yield from inbox.pass_on()
 
@@ -127,7 +137,7 @@ class Finishing:
         return (parts << 32) - ranks(self.settings, "name", sources, numbers(records["key"]))
 
     def _write(self, contract: Contract, rows: pa.RecordBatch) -> Outbox:
-        return TableWriter(f"{self.warehouse}/{contract.name}", contract).write([rows])
+        return self.writers[contract.name].write([rows])
 
     def _heirs(
         self,

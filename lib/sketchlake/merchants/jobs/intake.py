@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketchlake.arrays.buffers import Array, as_mask
-from sketchlake.arrays.keys import find, numbers, unlist
-from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, columns_of, count
+from sketchlake.arrays.buffers import Array, as_mask, offsets_of
+from sketchlake.arrays.keys import find, hash_texts, numbers, positions, scramble, unlist
+from sketchlake.engine.channels import Channel, Inbox, Message, Outbox, columns_of, count, taken
 from sketchlake.engine.messages import Messages
-from sketchlake.merchants.batches import changed, split_by, taken
+from sketchlake.merchants.batches import changed
+from sketchlake.merchants.jobs.touched import send_touched
 from sketchlake.merchants.matching import blocks, statistics
 from sketchlake.merchants.matching.block_pairs import block_hashes
 from sketchlake.merchants.parsing.frequencies import frequencies
@@ -42,7 +43,7 @@ FREQUENCIES = Channel("frequencies", key=pa.int64(), frequency=pa.float32())
 def send_rows(reader: RecordReader, parts: int, batches: Iterator[Batch], account: RowAccount) -> Outbox:
     for batch in batches:
         rows = reader.read(batch, account)
-        yield from split_by(READ, rows["key"], parts, rows)
+        yield from READ.by("key", parts, rows)
 
 
 class Scope(Enum):
@@ -96,7 +97,7 @@ class Intake:
         stored = changed(
             stored, fresh=is_removed, is_gone=is_absent, is_replaced=as_mask(stored["is_replaced"]) & is_absent
         )
-        stored = _with_unmatched_fields(stored, places[is_unchanged], read, rows[is_unchanged])
+        stored, updated = _with_unmatched_fields(stored, places[is_unchanged], read, rows[is_unchanged])
         staying = np.append(places[is_unchanged], np.flatnonzero(is_absent))
         if scope is Scope.FULL:
             records = described(_merged(UNDESCRIBED.batch(fresh), UNDESCRIBED.batch(stored), staying), parser)
@@ -105,6 +106,9 @@ class Intake:
             fresh_blocks = pa.concat_arrays([fresh["blocks"], stored["blocks"].filter(is_removed)])
             yield from FILTER_KEYS.to(0, {"key": block_hashes(unlist(fresh_blocks)[1])})
             records = _merged(fresh, RECORDS.batch(stored), staying)
+            # The group of a moved record depends on its group in the last run, so it can change again a day later.
+            is_touched = as_mask(records["fresh"]) | as_mask(records["has_moved"]) & ~as_mask(records["is_gone"])
+            yield from send_touched(np.append(numbers(records["key"])[is_touched], updated), self.parts)
         yield from self.writer.write([records])
 
     def _one_row_for_each_key(self, read: pa.RecordBatch) -> tuple[Array, list[Message]]:
@@ -147,14 +151,30 @@ class Intake:
         return parser_of(self.settings, (surveyed[_SAMPLE] + phones).gather(1, learn).collect(FREQUENCIES))
 
 
-def _with_unmatched_fields(stored: pa.RecordBatch, places: Array, read: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
-    """`compare` and `kept` do not affect matching, so a record that counts as unchanged may have new values in them."""
-    if not len(places):
-        return stored
-    order = np.arange(len(stored))
-    order[places] = len(stored) + rows
-    both = pa.concat_batches([_UNMATCHED.batch(stored), _UNMATCHED.batch(read)])
-    return changed(stored, **columns_of(taken(both, order)))
+def _with_unmatched_fields(
+    stored: pa.RecordBatch, places: Array, read: pa.RecordBatch, rows: Array
+) -> tuple[pa.RecordBatch, Array]:
+    """`compare` and `kept` do not affect matching, so a record that counts as unchanged may have new values in them.
+
+    Returns the stored records with today's values, and the keys of those whose values are new.
+    """
+    differs = np.zeros(len(places), bool)
+    for name in _UNMATCHED.columns:
+        differs |= _map_hashes(stored[name])[places] != _map_hashes(read[name])[rows]
+    if differs.any():
+        order = np.arange(len(stored))
+        order[places] = len(stored) + rows
+        both = pa.concat_batches([_UNMATCHED.batch(stored), _UNMATCHED.batch(read)])
+        stored = changed(stored, **columns_of(taken(both, order)))
+    return stored, numbers(stored["key"])[places[differs]]
+
+
+def _map_hashes(maps: pa.Array) -> Array:
+    """A hash of each map of texts, which also tells a null from an empty text or map, and depends on the order."""
+    offsets = numbers(maps.offsets)
+    entries = hash_texts(maps.items, hash_texts(maps.keys, as_mask(maps.items.is_null())))[offsets[0] : offsets[-1]]
+    sums = offsets_of(scramble(entries + positions(np.diff(offsets))))
+    return np.diff(sums[offsets - offsets[0]]) + as_mask(maps.is_null())
 
 
 def _merged(fresh: pa.RecordBatch, stored: pa.RecordBatch, staying: Array) -> pa.RecordBatch:

@@ -9,14 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sketchlake.engine.channels import COUNTS
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.seam import Engine
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
 from sketchlake.merchants import decisions, tables
 from sketchlake.merchants.jobs import datum_check, finishing, pairing
+from sketchlake.merchants.jobs.chaining import Chaining, send_stored_brands
+from sketchlake.merchants.jobs.copying import COPIED, Copying
 from sketchlake.merchants.jobs.intake import Intake, Scope, frequency_rows, send_rows
 from sketchlake.merchants.jobs.previous_run import PreviousRun
+from sketchlake.merchants.jobs.touched import TOUCHED, is_worth_copying, send_touched, touched_labels
 from sketchlake.merchants.matching.blocks import ROUTES
 from sketchlake.merchants.matching.statistics import SAMPLED
 from sketchlake.merchants.opening import kept_columns, open_merchants
@@ -44,6 +48,7 @@ MOST_RECORDS = 200_000_000
 _LEAST_PART_BYTES = 12 << 20
 _MOST_PART_BYTES = 48 << 20
 _PREFERRED_PARTS = 32
+_PARTS_IN_ONE = 4  # The stages that work only on the touched merchants have fewer parts, by this factor.
 _MOST_CROWDING = 10  # A block or a cell with this many times its limit of records causes a full run.
 _CHANGES = ("new", "changed", "removed")
 # The drift is the number of changes since the last full run. Above both limits, the frequencies are counted again.
@@ -61,6 +66,7 @@ _IN_ORDER = [
     tables.MERCHANT_COMPARISON,
     tables.MERCHANT_EXCLUSIVE,
     tables.MERCHANT_COVERAGE,
+    tables.MERCHANT_BRANDS,
     tables.MERCHANT_SCORES,
     tables.MERCHANT_STATISTICS,
     tables.MERCHANT_RECORDS,
@@ -102,6 +108,7 @@ class _Found(NamedTuple):
     stages: pairing.Pairing
     candidates: Messages
     files: Messages  # the FILES of `merchant_records`, which are not committed yet
+    touched: Messages  # the TOUCHED records, and their count
 
 
 @dataclass
@@ -116,6 +123,9 @@ class _Job:
     def __post_init__(self) -> None:
         self._previous = PreviousRun(self.record)
         self._counts: dict[str, int] = {}
+        has_kept = (tables.MERCHANTS, tables.MERCHANT_EXCLUSIVE)
+        contracts = [each.with_kept(self.kept) if each in has_kept else each for each in _IN_ORDER]
+        self._writers = {each.name: self.record.writer(each) for each in contracts}
 
     def run(self, sources: dict[str, Source], readers: dict[str, RecordReader]) -> dict[str, Any]:
         found = self._find_candidates(sources, readers)
@@ -126,7 +136,8 @@ class _Job:
             totals = found.candidates.totals()
             routes = [{"route": name, "pairs": totals[f"by_{name}"]} for name in ROUTES]
             return {"routes": [*routes, {"route": "any", "pairs": totals["compared"]}], "largest_blocks": largest}
-        written = self._resolve(self._score(found.stages, found.candidates, files), files) + found.files
+        written = self._resolve(self._score(found.stages, found.candidates, files), files, found.touched)
+        written += found.files
         blocks = "; ".join("{records:,} by {route} ({name})".format(**each) for each in largest)
         log.info("The largest blocks: %s.", blocks or "none")
         self._commit(written, found.stages.parser if self._counts["full"] else None)
@@ -223,7 +234,7 @@ class _Job:
             send = functools.partial(stages.send_records, self._record_files(stored))
             sent = Messages(self.engine).gather(self.parts, send)
             candidates = sent.gather(self.parts, stages.search_blocks).gather(self.parts, stages.search_areas).keep()
-        return _Found(stages, candidates, stored[FILES])
+        return _Found(stages, candidates, stored[FILES], stored[TOUCHED, COUNTS])
 
     def _score(self, stages: pairing.Pairing, recalled: Messages, files: RecordFiles) -> Messages:
         """The scored pairs, the stored pairs, the registry, and the edges that connect their records."""
@@ -235,7 +246,9 @@ class _Job:
                 kept.append((tables.MERCHANT_SCORES, functools.partial(pairing.send_stored_pairs, self.parts)))
             for contract, send in kept:
                 scored += read_files(self.engine, self._previous.files_of(contract), contract.schema.names, send)
-            self._decided = decisions.in_force(self.record.warehouse).decided()
+            in_force = decisions.in_force(self.record.warehouse)
+            self._decided = in_force.decided()
+            self._decisions = in_force.history
             scored = (
                 scored + Messages.of_driver(self.engine, finishing.send_decided(self.parts, self._decided))
             ).keep()
@@ -246,33 +259,63 @@ class _Job:
         log.info("Compared %s pairs: %s.", f"{totals['compared']:,}", routes)
         return scored
 
-    def _resolve(self, scored: Messages, files: RecordFiles) -> Messages:
+    def _resolve(self, scored: Messages, files: RecordFiles, touched: Messages) -> Messages:
+        """Writes all tables but `merchant_records` and `merchant_statistics`, and returns their FILES."""
         self._generations = self._previous.open_generations()
         self._counts["generation"] = self._generations[-1]
-        record = self.record
-        parts = self.parts
-        stages = finishing.Finishing(
-            self.settings,
-            self.kept,
-            files,
-            self._decided,
-            parts,
-            record.warehouse,
-            self._generations[-1],
-            record.started_at,
-        )
-        with record.step("resolve", "Making merchants"):
-            labelled = components(scored, parts) + scored[pairing.PAIRS, finishing.KNOWN]
-            finishing_stage = labelled.gather(parts, stages.send_to_components).gather(parts, stages.finish)
+        with self.record.step("resolve", "Making merchants"):
+            labelled = components(scored, self.parts).keep() + scored[pairing.PAIRS, finishing.KNOWN]
+            labels = self._touched_labels(labelled, touched)
+            parts = parts_for(self.parts, _PARTS_IN_ONE, self.engine.cores) if labels else self.parts
+            stages = finishing.Finishing(
+                self.settings,
+                self.kept,
+                files,
+                self._decided,
+                self._writers,
+                self._generations[-1],
+                self.record.started_at,
+                self.parts,
+                parts,
+                labels,
+            )
+            made = labelled.gather(self.parts, stages.send_to_components).gather(parts, stages.finish)
             del scored, labelled  # The embedded engine can then use their memory again.
-            finished = finishing_stage.keep()
-            totals = finished.totals()
-        self._counts |= {name: totals[name] for name in ("matches", "review", "heirs")}
-        return finished.gather(parts, stages.write_merchants)
+            made = made.keep()
+            made = self._with_chains(made, parts, is_partial=labels is not None)
+            written = made.gather(1, stages.write_coverage).keep()
+        totals = written.totals()
+        self._counts |= {name: totals[name] for name in ("matches", "review", "heirs", "grouped")}
+        return written
+
+    def _touched_labels(self, labelled: Messages, touched: Messages) -> BloomFilter | None:
+        """The labels of the components that must be grouped again, or None if all are grouped."""
+        if self._counts["full"] or self.options.rescore:
+            return None
+        # Decisions are only ever added. If the earlier ones differ, someone has restored or edited their table.
+        applied = self._previous.counts["decisions"]
+        if not self._previous.has_results_for(self.settings.result_identity(self.kept, self._decisions[:applied])):
+            return None
+        lineages = np.array([pair for _, *pair in self._decisions[applied:]], np.int64).ravel()
+        touched += Messages.of_driver(self.engine, send_touched(lineages, self.parts))
+        if not is_worth_copying(touched.totals()["touched"], self._counts["records"]):
+            return None
+        return touched_labels(labelled + touched, self.parts)
+
+    def _with_chains(self, made: Messages, parts: int, is_partial: bool) -> Messages:
+        """Finds the chains. If only the touched merchants were made, it adds all others from the last run."""
+        chaining = Chaining(self.settings, self.kept, self._writers, parts)
+        if not is_partial:
+            return made.gather(parts, chaining.write_merchants)
+        brands = tables.MERCHANT_BRANDS
+        send = functools.partial(send_stored_brands, parts)
+        made += read_files(self.engine, self._previous.files_of(brands), brands.schema.names, send)
+        files = {each.name: self._previous.files_of(each) for each in COPIED}
+        copying = Copying(self.settings, files, self._writers, parts)
+        return made.gather(parts, chaining.write_merchants).gather(parts, copying.copy)
 
     def _commit(self, written: Messages, learnt: Parser | None) -> None:
-        has_kept = (tables.MERCHANTS, tables.MERCHANT_EXCLUSIVE)
-        contracts = [each.with_kept(self.kept) if each in has_kept else each for each in _IN_ORDER[1:]]
+        contracts = [self._writers[each.name].contract for each in _IN_ORDER[1:]]
         writes = [Write(each) for each in contracts if learnt or each is not tables.MERCHANT_STATISTICS]
         if learnt:
             files = self.record.writer(tables.MERCHANT_STATISTICS).write([frequency_rows(learnt)])
@@ -281,8 +324,10 @@ class _Job:
             self.record.write(Write(tables.MERCHANT_HISTORY, partitions=self._generations), *writes, written=written)
         self.record.table(tables.MERCHANT_STATISTICS)
         self._counts["merchants"] = self.record.table(tables.MERCHANTS).rows
+        self._counts["decisions"] = len(self._decisions)
         counts = {name: int(value) for name, value in self._counts.items()}
-        self.record.finish(counts, settings=self.settings.identity)
+        result_identity = self.settings.result_identity(self.kept, self._decisions)
+        self.record.finish(counts, settings=f"{self.settings.identity}:{result_identity}")
 
 
 def _largest_blocks(recalled: Messages, files: RecordFiles) -> Rows:

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, find, numbers, part_of, scramble, unlist
-from sketchlake.engine.channels import Channel, Inbox, Outbox, count
+from sketchlake.engine.channels import Channel, Inbox, Outbox, count, taken
 from sketchlake.geo import cover, geohash, sphere
-from sketchlake.merchants.batches import changed, split, taken
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.jobs import datum_check
 from sketchlake.merchants.matching import block_pairs, blocks, near_pairs, recall
 from sketchlake.merchants.matching.block_pairs import MEMBER
@@ -86,7 +86,7 @@ class Pairing:
         once = dense_ids(rows * self.parts + parts)[1]
         rows = np.append(inside, rows[once])
         parts = np.append(homes[inside], parts[once])
-        return split(_NEIGHBOURS, parts, self.parts, records, rows, is_own=homes[rows] == parts)
+        return _NEIGHBOURS.split_picked(parts, self.parts, records, rows, is_own=homes[rows] == parts)
 
     def search_blocks(self, inbox: Inbox) -> Outbox:
         column = inbox[_MEMBERS]["member"]
@@ -122,7 +122,9 @@ class Pairing:
         requests = inbox[REQUESTS]
         records = files.part(inbox.part, self.parts, PARSED_FROM)
         places = find(records["key"], requests["key"])
-        return split(_TEXTS, numbers(requests["part"]), self.parts, records, places, row=requests["row"])
+        return _TEXTS.split_picked(
+            numbers(requests["part"]), self.parts, records, places, row=numbers(requests["row"], np.int32)
+        )
 
     def score(self, inbox: Inbox) -> Outbox:
         a, b = map(numbers, inbox[CANDIDATES].columns)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from sketchlake.errors import UserError
 from sketchlake.merchants import tables
+from sketchlake.merchants.jobs.copying import COPIED
 from sketchlake.merchants.jobs.intake import parser_of
 from sketchlake.merchants.parsing.parser import Parser
 from sketchlake.merchants.record_files import RecordFiles
@@ -13,13 +14,15 @@ from sketchlake.warehouse.files import DataFile
 from sketchlake.warehouse.run import Run
 
 _BUILT_ON = [tables.MERCHANT_SCORES, tables.MERCHANT_STATISTICS, tables.MERCHANT_RECORDS]
+_COPIED_FROM = [*COPIED, tables.MERCHANT_REGISTRY, tables.MERCHANT_BRANDS]
 
 
 class PreviousRun:
     def __init__(self, run: Run) -> None:
         self._run = run.previous() or {"counts": {}, "versions": {}, "settings": None}
+        self._identity, _, self._result_identity = str(self._run["settings"]).partition(":")
         self.counts: Counter[str] = Counter(self._run["counts"])
-        contracts = [*_BUILT_ON, tables.MERCHANT_REGISTRY, tables.MERCHANT_LINKS, tables.MERCHANT_HISTORY]
+        contracts = [*_BUILT_ON, *_COPIED_FROM, tables.MERCHANT_HISTORY]
         self._tables = {each.name: table for each in contracts if (table := run.base(each))}
         if self.files_of(tables.MERCHANT_LINKS) and tables.MERCHANT_REGISTRY.name not in self._tables:
             raise UserError(
@@ -54,11 +57,18 @@ class PreviousRun:
 
         That is so if the settings have changed, or if a run died between its commits and left newer tables.
         """
-        is_whole = all(
-            (table := self._tables.get(each.name)) and table.is_as_of(self._run["versions"].get(each.name, -1))
-            for each in _BUILT_ON
-        )
-        if not is_whole or self._run["settings"] != settings.identity:
+        if not self._are_as_left(_BUILT_ON) or self._identity != settings.identity:
             return None
         files = self.files_of(tables.MERCHANT_STATISTICS)
         return parser_of(settings, (batch for file in files for batch in file.batches()))
+
+    def has_results_for(self, result_identity: str) -> bool:
+        """Whether a daily run can copy the rows of the untouched merchants."""
+        return self._are_as_left(_COPIED_FROM) and self._result_identity == result_identity
+
+    def _are_as_left(self, contracts: list[Contract]) -> bool:
+        """Whether the tables still have the rows that the last finished run wrote."""
+        return all(
+            (table := self._tables.get(each.name)) and table.is_as_of(self._run["versions"].get(each.name, -1))
+            for each in contracts
+        )

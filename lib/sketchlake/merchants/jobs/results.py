@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, numbers, scramble
-from sketchlake.engine.channels import Channel, columns_of
+from sketchlake.engine.channels import Channel, Outbox, columns_of, count, taken
 from sketchlake.geo import geohash
 from sketchlake.merchants import chains
-from sketchlake.merchants.batches import changed, taken
+from sketchlake.merchants.batches import changed
 from sketchlake.merchants.compared_values import amount, meaning
 from sketchlake.merchants.jobs.master import MasterRecords, field_sources, lists_of, supplier_columns
 from sketchlake.merchants.matching import identity
@@ -46,14 +46,13 @@ def sent_merchants(kept: pa.Schema) -> Channel:
 
 
 def completed(settings: Settings, kept: pa.Schema, merchants: pa.RecordBatch) -> pa.RecordBatch:
-    """Adds the other columns of `merchants` to `sent_merchants`, which must include all merchants of their brands."""
+    """Adds the other columns of `merchants` to `sent_merchants`, after their chains have been found."""
     merchant, source = np.nonzero(_bits(numbers(merchants["_listed_by"]), len(settings.sources)))
     return changed(
         merchants,
         merchant_id=id_texts(numbers(merchants["_id"])),
         sources=lists_of(merchant, len(merchants), pa.array(settings.sources).take(source)),
         field_sources=field_sources(merchants, kept),
-        **chains.chain_columns(merchants),
     )
 
 
@@ -137,12 +136,22 @@ class Results:
         columns |= {"field": pa.repeat(field, len(starts)), "differs": pa.array(differs, mask=np.diff(offsets) < 2)}
         return pa.record_batch(columns)
 
-    def areas(self) -> pa.RecordBatch:
-        area = codes_of(self.merchants) >> _AREA_SHIFT
-        kinds, firsts = dense_ids(scramble(area) + self._listed_by)
-        return AREAS.batch(
-            {"area": area[firsts], "listed_by": self._listed_by[firsts], "merchants": np.bincount(kinds)}
-        )
+
+def listed_by(settings: Settings, sources: pa.Array) -> Array:
+    """The column `_listed_by`, from the column `sources` of `merchants`."""
+    offsets = numbers(sources.offsets)
+    return np.bitwise_or.reduceat(1 << settings.source_numbers(sources.flatten()), offsets[:-1] - offsets[0])
+
+
+def send_areas(merchants: pa.RecordBatch, listed_by: Array) -> Outbox:
+    area = codes_of(merchants) >> _AREA_SHIFT
+    kinds, firsts = dense_ids(scramble(area) + listed_by)
+    return AREAS.to(0, {"area": area[firsts], "listed_by": listed_by[firsts], "merchants": np.bincount(kinds)})
+
+
+def count_pairs(pairs: pa.RecordBatch) -> Outbox:
+    matches = pc.equal(pairs["decision"], "match").true_count
+    return count(matches=matches, review=len(pairs) - matches)
 
 
 def _compared(values: pa.Array, offsets: Array) -> tuple[Array, Array, Array]:
@@ -185,19 +194,19 @@ def coverage(settings: Settings, counted: pa.RecordBatch) -> pa.RecordBatch:
     codes, area = np.unique(numbers(counted["area"]), return_inverse=True)
     listed_by = numbers(counted["listed_by"])
     merchants = numbers(counted["merchants"])
-    count = len(settings.sources)
+    sources = len(settings.sources)
 
     def by_area_and_source(counts_for: Array) -> Array:
-        sums = np.zeros((len(codes), count), np.int64)
+        sums = np.zeros((len(codes), sources), np.int64)
         np.add.at(sums, area, counts_for * merchants[:, None])
         return sums.ravel()
 
-    everyone = by_area_and_source(np.ones((1, count), bool))
-    listed = by_area_and_source(_bits(listed_by, count))
+    everyone = by_area_and_source(np.ones((1, sources), bool))
+    listed = by_area_and_source(_bits(listed_by, sources))
     areas = pc.if_else(codes >= 0, geohash.texts(codes << _AREA_SHIFT, _AREA_LENGTH), None)
     columns = {
-        "area": areas.take(np.repeat(np.arange(len(codes)), count)),
+        "area": areas.take(np.repeat(np.arange(len(codes)), sources)),
         "source": np.tile(settings.sources, len(codes)),
     }
     columns |= {"merchants": everyone, "listed": listed, "coverage": listed / everyone}
-    return pa.record_batch(columns | {"exclusive": by_area_and_source(listed_by[:, None] == 1 << np.arange(count))})
+    return pa.record_batch(columns | {"exclusive": by_area_and_source(listed_by[:, None] == 1 << np.arange(sources))})

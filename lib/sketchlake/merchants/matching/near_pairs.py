@@ -13,8 +13,8 @@ from numba import int64, uint64
 from sketchlake.arrays.buffers import Array, as_mask
 from sketchlake.arrays.keys import dense_ids, numbers
 from sketchlake.arrays.processor import inlined, kernel, ones, trailing_zeros
+from sketchlake.engine.channels import taken
 from sketchlake.geo import cover, geohash, sphere
-from sketchlake.merchants.batches import taken
 from sketchlake.merchants.matching.blocks import IS_HOST, SIGNATURES, overlap
 from sketchlake.merchants.parsing.parser import degrees
 
@@ -85,7 +85,8 @@ def near_pairs(neighbours: pa.RecordBatch, codes: Array) -> Array:
     is_own = as_mask(neighbours["is_own"])
     found = [np.empty((2, 0), np.int32)]
     out = np.empty((2, _PAIRS_AT_ONCE + len(neighbours)), np.int32)
-    for is_seeker, is_target in ((is_fresh, is_own), (~is_fresh, is_own & is_fresh)):
+    # Only fresh records seek. Each first finds the owners of its pairs, and then the other pairs that it owns itself.
+    for is_seeker, is_target, target_owns in ((is_fresh, is_own, True), (is_fresh & is_own, ~is_fresh, False)):
         seekers = np.flatnonzero(is_seeker)
         targets = np.flatnonzero(is_target)
         if not (len(seekers) and len(targets)):
@@ -95,7 +96,7 @@ def near_pairs(neighbours: pa.RecordBatch, codes: Array) -> Array:
         target_columns = records.take(targets)
         at = 0
         while at < len(cells.owner):
-            at, count = _search(at, *searches, records, target_columns, out)
+            at, count = _search(at, *searches, records, target_columns, target_owns, out)
             found.append(np.stack([out[0, :count], targets[out[1, :count]]], dtype=np.int32))
     return np.concatenate(found, axis=1)
 
@@ -109,7 +110,14 @@ def _places_in_cells(codes: Array, cells: cover.Cells) -> tuple[Array, Array]:
 
 @kernel
 def _search(
-    at: int, seekers: Array, firsts: Array, ends: Array, records: _Columns, targets: _Columns, out: Array
+    at: int,
+    seekers: Array,
+    firsts: Array,
+    ends: Array,
+    records: _Columns,
+    targets: _Columns,
+    target_owns: bool,
+    out: Array,
 ) -> tuple[int, int]:
     """Compares each seeker with its targets until `out` is full. Returns the next place and a count of pairs."""
     count = 0
@@ -118,7 +126,7 @@ def _search(
         for first in range(firsts[at], ends[at], _RUN):
             passing = _within_reach(records, row, targets, first) & (1 << min(ends[at] - first, _RUN)) - 1
             if passing:
-                passing &= _may_be_alike(records, row, targets, first)
+                passing &= _may_be_alike(records, row, targets, first, target_owns)
             while passing:
                 target = uint64(first + trailing_zeros(passing))
                 passing &= passing - 1
@@ -135,9 +143,14 @@ def _square(a: _Columns, i: int, b: _Columns, j: int) -> float:
 
 
 @inlined
+def _square_of_reach(a: _Columns, i: int) -> float:
+    return (a.reach[i] / sphere.EARTH_RADIUS) ** 2
+
+
+@inlined
 def _within_reach(a: _Columns, i: int, b: _Columns, first: int) -> int:
     """A bit for each record in a run."""
-    limit = (a.reach[i] / sphere.EARTH_RADIUS) ** 2
+    limit = _square_of_reach(a, i)
     bits = 0
     for place in range(_RUN):
         bits |= int64(_square(a, i, b, uint64(first) + uint64(place)) <= limit) << place
@@ -145,7 +158,7 @@ def _within_reach(a: _Columns, i: int, b: _Columns, first: int) -> int:
 
 
 @inlined
-def _may_be_alike(a: _Columns, i: int, b: _Columns, first: int) -> int:
+def _may_be_alike(a: _Columns, i: int, b: _Columns, first: int, b_owns: bool) -> int:
     """A bit for each record in a run. This quick test passes every pair that `_is_candidate` accepts."""
     bits = 0
     for place in range(_RUN):
@@ -155,7 +168,7 @@ def _may_be_alike(a: _Columns, i: int, b: _Columns, first: int) -> int:
         passes |= a.sound[i] == b.sound[j]
         passes &= (a.side[i] == 0) | (a.side[i] != b.side[j])
         passes |= (a.fields[i] | b.fields[j]) & IS_HOST != 0
-        passes &= is_owner(_Rank(b.reach[j], b.key[j]), _Rank(a.reach[i], a.key[i]))
+        passes &= is_owner(_Rank(b.reach[j], b.key[j]), _Rank(a.reach[i], a.key[i])) == b_owns
         bits |= int64(passes) << place
     return bits
 
@@ -176,4 +189,4 @@ def _is_candidate(a: _Columns, i: int, b: _Columns, j: int) -> bool:
     is_alike = if_next_door if square <= _NEXT_DOOR else (brand + name >= 0.95) | (name >= 0.7)
     may_match = (a.side[i] == 0) | (a.side[i] != b.side[j])
     may_be_part = (square <= _ON_ITS_GROUNDS) & ((a.fields[i] | b.fields[j]) & IS_HOST != 0)
-    return is_alike & may_match | may_be_part
+    return (is_alike & may_match | may_be_part) & (square <= _square_of_reach(b, j))

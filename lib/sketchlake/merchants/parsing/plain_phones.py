@@ -16,6 +16,7 @@ MOST_NUMBERS = 8  # the most numbers that are read from one field
 MOST_DIGITS = 17
 
 _LEAST_DIGITS = 7
+_MOST_DIGITS_BEFORE_DASH = 8
 _SEPARATORS = tuple(b";,/")
 _ZERO, _DASH, _PLUS = b"0-+"
 
@@ -46,8 +47,8 @@ def _find_numbers(offsets: Array, data: Array, is_valid: Array) -> PlainNumbers:
         at = offsets[row]
         end = offsets[row + 1]
         while at < end:
-            value, length, dashes, at = _read_number(data, at, end)
-            is_plain = _LEAST_DIGITS <= length <= MOST_DIGITS and dashes <= 1 and not _may_be_a_dummy(value)
+            value, length, is_dashed, at = _read_number(data, at, end)
+            is_plain = _LEAST_DIGITS <= length <= MOST_DIGITS and not _may_be_a_dummy(value)
             if not is_plain or count - first == MOST_NUMBERS or (at < end and data[at] not in _SEPARATORS):
                 is_other[row] = True
                 count = first
@@ -55,28 +56,31 @@ def _find_numbers(offsets: Array, data: Array, is_valid: Array) -> PlainNumbers:
             rows[count] = row
             values[count] = value
             lengths[count] = length
-            has_dash[count] = dashes > 0
+            has_dash[count] = is_dashed
             count += 1
             at += 1
     return PlainNumbers(rows[:count], values[:count], lengths[:count], has_dash[:count], is_other)
 
 
 @inlined
-def _read_number(data: Array, at: int, end: int) -> tuple[int, int, int, int]:
-    """The value of a run of digits and dashes, its number of digits, its number of dashes, and its end."""
-    value = length = dashes = 0
+def _read_number(data: Array, at: int, end: int) -> tuple[int, int, bool, int]:
+    """The value of a run of digits, its number of digits, whether it has a dash after an area code, and its end.
+
+    Any other dash may start an extension, so it ends the run. The field is then left to the full parser.
+    """
+    value = length = 0
+    is_dashed = False
     while at < end:
         byte = data[uint64(at)]
         if _ZERO <= byte <= _ZERO + 9:
             value = 10 * value + int64(byte - _ZERO)
             length += 1
-        elif byte == _DASH and length:
-            # After 9 digits, a dash may start an extension. Counting it twice leaves the field to the full parser.
-            dashes += 1 if length < 9 else 2
+        elif byte == _DASH and 0 < length <= _MOST_DIGITS_BEFORE_DASH and not is_dashed:
+            is_dashed = True
         else:
             break
         at += 1
-    return value, length, dashes, at
+    return value, length, is_dashed, at
 
 
 @inlined
