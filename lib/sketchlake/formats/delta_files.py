@@ -5,7 +5,7 @@ import string
 import uuid
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from pyroaring import BitMap64
 from sketchlake import storage
 from sketchlake.arrays.buffers import Array, Mask, offsets_of
 from sketchlake.errors import UserError
-from sketchlake.formats.parquet import open_parquet, read_groups, time_statistics
+from sketchlake.formats.parquet import ParquetReader, open_parquet, time_statistics
 from sketchlake.sources.columns import Column, find_column
 from sketchlake.sources.source import Batch, DirectReader, Piece, Request, reading
 
@@ -59,7 +59,9 @@ class DeltaReader(DirectReader):
                 return
             is_live = self._live_rows(footer, groups, share.added)
             declared = {name: find_column(self.schema, name) for name in self.request.stored_columns}
-            for stored in read_groups(piece.file, footer, groups, self.request, self.field_names):
+            # The zone of a time comes from the Delta log, so a file's statistics do not tell its day.
+            reader = ParquetReader(replace(self.request, day_of=None), self.field_names)
+            for stored in reader.read_groups(piece.file, footer, groups):
                 columns = {name: _as_declared(own, declared[name], share.added) for name, own in stored.columns.items()}
                 wanted, is_live = np.split(is_live, [len(next(iter(columns.values())))])
                 batch = Batch(columns, self.table)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,12 +15,12 @@ import pyarrow.parquet as pq
 from sketchlake import storage
 from sketchlake.arrays.pandas_loading import load_pandas
 from sketchlake.errors import UserError
-from sketchlake.formats.parquet_days import skippable_time, time_of_the_one_day
+from sketchlake.formats.parquet_days import SkippableTime, skippable_time
+from sketchlake.formats.parquet_texts import read_texts, suits_duckdb
 from sketchlake.sources.columns import Column, find_column, leaf_paths, pruned
 from sketchlake.sources.files import InputFile
 from sketchlake.sources.source import (
     Batch,
-    DayOf,
     DirectReader,
     DirectSource,
     Piece,
@@ -34,6 +35,7 @@ _PIECE_BYTES = 16 << 20
 _BATCH_ROWS = 1 << 17
 _BATCH_BYTES = 8 << 20
 _REPEATED_VALUE_BYTES = 6
+_LARGE_BYTES = 512 << 20  # On a smaller source, DuckDB saves less time than it takes to load.
 
 
 def open_parquet(file: InputFile, **options: Any) -> pq.ParquetFile:
@@ -94,7 +96,7 @@ class ParquetSource(DirectSource):
         return [piece for footer in self._footers for piece in footer.pieces]
 
     def reader(self) -> DirectReader:
-        return ParquetReader(self.request, self.field_names)
+        return ParquetReader(self.request, self.field_names, self.size >= _LARGE_BYTES)
 
 
 def time_statistics(parquet: pq.ParquetFile, window: Window) -> list[TimeStatistics]:
@@ -148,52 +150,60 @@ def _split(file: InputFile, parquet: pq.ParquetFile, groups: list[int]) -> list[
 class ParquetReader(DirectReader):
     request: Request
     field_names: frozenset[str] | None = None
+    may_use_duckdb: bool = False
 
     def read(self, piece: Piece) -> Iterator[Batch]:
         with reading(piece.file.location), open_parquet(piece.file) as footer:
-            yield from read_groups(piece.file, footer, piece.parts, self.request, self.field_names, self.request.day_of)
+            yield from self.read_groups(piece.file, footer, piece.parts)
 
+    def read_groups(self, file: InputFile, footer: pq.ParquetFile, groups: list[int]) -> Iterator[Batch]:
+        request = self.request
+        schema = with_partitions(footer.schema_arrow, file)
+        leaves = _leaves(footer)
+        found = {name: find_column(schema, name) for name in request.stored_columns}
+        paths = {name: ".".join(column.path) for name, column in found.items() if column}
+        labels = [
+            path
+            for name, path in paths.items()
+            if path in leaves
+            and name not in request.required
+            and (name in request.labels or _repeats(footer, groups[0], leaves[path]))
+        ]
+        columns = [column for column in found.values() if column]
+        read = [leaf for column in columns for leaf in _needed_leaves(column, leaves, self.field_names)]
+        # Spark and Hive write instants as INT96, which Arrow reads as times without a zone.
+        instants = [
+            name
+            for name, path in paths.items()
+            if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
+        ]
+        time = skippable_time(request, found)
+        with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
+            for group in groups:  # One at a time, because nested dictionaries cannot span row groups.
+                for batch in self._batches(file, parquet, group, read, time):
+                    picked = pick_columns(batch, file, found)
+                    picked |= {name: picked[name].cast(pa.timestamp("us", "UTC")) for name in instants}
+                    yield Batch(picked, file.location)
 
-def read_groups(
-    file: InputFile,
-    footer: pq.ParquetFile,
-    groups: list[int],
-    request: Request,
-    field_names: frozenset[str] | None,
-    day_of: DayOf | None = None,
-) -> Iterator[Batch]:
-    schema = with_partitions(footer.schema_arrow, file)
-    leaves = _leaves(footer)
-    found = {name: find_column(schema, name) for name in request.stored_columns}
-    paths = {name: ".".join(column.path) for name, column in found.items() if column}
-    labels = [
-        path
-        for name, path in paths.items()
-        if path in leaves
-        and name not in request.required
-        and (name in request.labels or _repeats(footer, groups[0], leaves[path]))
-    ]
-    read = [leaf for column in found.values() if column for leaf in _needed_leaves(column, leaves, field_names)]
-    # Spark and Hive write instants as INT96, which Arrow reads as times without a zone.
-    instants = [
-        name
-        for name, path in paths.items()
-        if path in leaves and footer.schema.column(leaves[path]).physical_type == "INT96"
-    ]
-    time = skippable_time(request, found)
-    with open_parquet(file, metadata=footer.metadata, read_dictionary=labels) as parquet:
-        for number in groups:  # One at a time, because nested dictionaries cannot span row groups.
-            known: dict[str, pa.Scalar] = {}
-            if day_of and time:
-                chunk = footer.metadata.row_group(number).column(leaves[time.path[0]])
-                if (first := time_of_the_one_day(chunk, time.type, day_of.zone)) is not None:
-                    known[time.path[0]] = first
-            for batch in _batches(parquet, number, [path for path in read if path not in known]):
-                for path, value in known.items():
-                    batch = batch.append_column(path, pa.repeat(value, len(batch)))
-                columns = pick_columns(batch, file, found)
-                columns |= {name: columns[name].cast(pa.timestamp("us", "UTC")) for name in instants}
-                yield Batch(columns, file.location)
+    def _batches(
+        self, file: InputFile, parquet: pq.ParquetFile, group: int, paths: list[str], time: SkippableTime | None
+    ) -> Iterator[pa.RecordBatch]:
+        """PyArrow decodes each column that has no shortcut."""
+        leaves = _leaves(parquet)
+        chunks = parquet.metadata.row_group(group)
+        rows = _batch_rows(parquet, group, paths)
+        shortcuts: dict[str, Iterator[pa.Array]] = {
+            path: read_texts(file.location, parquet, group, path, rows)
+            for path in paths
+            if self.may_use_duckdb and path in leaves and suits_duckdb(file.location, parquet, group, leaves[path])
+        }
+        if time and (first := time.of_the_one_day(chunks.column(leaves[time.column]))) is not None:
+            shortcuts[time.column] = itertools.repeat(pa.repeat(first, rows))
+        decoded = [path for path in paths if path not in shortcuts]
+        for batch in parquet.iter_batches(rows, [group], decoded, use_threads=False):
+            for path, arrays in shortcuts.items():
+                batch = batch.append_column(path, next(arrays)[: len(batch)])
+            yield batch
 
 
 def _needed_leaves(column: Column, leaves: dict[str, int], field_names: frozenset[str] | None) -> list[str]:
@@ -212,10 +222,9 @@ def _repeats(footer: pq.ParquetFile, group: int, leaf: int) -> bool:
     return chunk.has_dictionary_page and chunk.total_uncompressed_size < _REPEATED_VALUE_BYTES * chunk.num_values
 
 
-def _batches(parquet: pq.ParquetFile, number: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def _batch_rows(parquet: pq.ParquetFile, number: int, columns: list[str]) -> int:
     prefixes = tuple(f"{column}." for column in columns)
     read = [leaf for path, leaf in _leaves(parquet).items() if f"{path}.".startswith(prefixes)]
     group = parquet.metadata.row_group(number)
     size = sum(group.column(leaf).total_uncompressed_size for leaf in read)
-    rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(size, 1)))
-    return parquet.iter_batches(rows, [number], columns, use_threads=False)
+    return max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(size, 1)))

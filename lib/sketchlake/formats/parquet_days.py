@@ -1,5 +1,7 @@
 """Saves the decoding of a time column, when a job needs only the day and a row group's statistics tell it."""
 
+from typing import NamedTuple
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -9,7 +11,22 @@ from sketchlake.sources.source import Request
 from sketchlake.sources.times import to_days
 
 
-def skippable_time(request: Request, found: dict[str, Column | None]) -> Column | None:
+class SkippableTime(NamedTuple):
+    column: str
+    type: pa.DataType
+    zone: str
+
+    def of_the_one_day(self, chunk: pq.ColumnChunkMetaData) -> pa.Scalar | None:
+        """The first time of a row group, if every row has a time on the same day."""
+        known = chunk.statistics
+        if chunk.physical_type != "INT64" or not (known and known.has_min_max and known.null_count == 0):
+            return None
+        ends = pa.array([known.min_raw, known.max_raw], pa.int64()).view(self.type)
+        first, last = to_days(ends, self.zone)
+        return ends[0] if 0 < first == last else None
+
+
+def skippable_time(request: Request, found: dict[str, Column | None]) -> SkippableTime | None:
     """The time column, if nothing but its day can reach a result.
 
     A rejected row is stored with its values. So every other required column must have a type that no job rejects.
@@ -22,14 +39,6 @@ def skippable_time(request: Request, found: dict[str, Column | None]) -> Column 
     if not pa.types.is_timestamp(time.type) or len(time.path) > 1 or time in map(found.get, others):
         return None
     kinds = [column.type if (column := found.get(name)) else pa.null() for name in ids]
-    return time if all(is_text(kind) or pa.types.is_integer(kind) for kind in kinds) else None
-
-
-def time_of_the_one_day(chunk: pq.ColumnChunkMetaData, kind: pa.DataType, zone: str) -> pa.Scalar | None:
-    """The first time of a row group, if every row has a time on the same day."""
-    known = chunk.statistics
-    if chunk.physical_type != "INT64" or not (known and known.has_min_max and known.null_count == 0):
+    if not all(is_text(kind) or pa.types.is_integer(kind) for kind in kinds):
         return None
-    ends = pa.array([known.min_raw, known.max_raw], pa.int64()).view(kind)
-    first, last = to_days(ends, zone)
-    return ends[0] if 0 < first == last else None
+    return SkippableTime(time.path[0], time.type, request.day_of.zone)
