@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake import storage
+from sketchlake.arrays.text_order import text_order
 from sketchlake.audiences.jobs.exact import membership
 from sketchlake.audiences.jobs.export_target import EXPORT, FILE_SUFFIXES, check_target
 from sketchlake.audiences.jobs.export_writing import write_users
 from sketchlake.audiences.jobs.flagged_users import MEMBERS
 from sketchlake.days import DayRange
-from sketchlake.engine.channels import Channel, Outbox
+from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
 from sketchlake.sources.files import InputFile
@@ -21,7 +22,7 @@ from sketchlake.warehouse.run import Run
 from sketchlake.warehouse.writer import TableWriter
 
 _SAMPLE = Channel.of("sample", MEMBERS.schema)
-_PART_USERS = 5_000_000
+_PART_USERS = 1_000_000
 _SAMPLED = 500
 
 
@@ -51,4 +52,8 @@ def _write_in_order(members: Messages, users: int, writer: TableWriter) -> Messa
     def send(rows: pa.RecordBatch) -> Outbox:
         return MEMBERS.split(pc.search_sorted(cuts, rows["user"]).to_numpy(), parts, rows)
 
-    return members.map(MEMBERS, send).gather(parts, lambda inbox: writer.write([inbox[MEMBERS].sort_by("user")]))
+    def write(inbox: Inbox) -> Outbox:
+        rows = inbox[MEMBERS]
+        return writer.write([rows.take(text_order(rows["user"]))])
+
+    return members.map(MEMBERS, send).gather(parts, write)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -45,7 +46,9 @@ def _write_file(target: InputFile, contract: Contract, write: Writing) -> None:
     """Tasks write sorted parts beside the target, and they are streamed into the one file that was asked for."""
     with scratch_folder(target.location.rpartition("/")[0], "Choose another --out.") as staging:
         system, folder = storage.filesystem(staging)
-        names = write(TableWriter(staging, contract)).collect(FILES)[0]["path"].to_pylist()
+        names = (
+            write(TableWriter(staging, replace(contract, is_compressed=False))).collect(FILES)[0]["path"].to_pylist()
+        )
         schema = pa.schema([column.remove_metadata() for column in contract.schema])
         parts = (pq.ParquetFile(f"{folder}/{name}", filesystem=system) for name in names)
         batches = (batch.cast(schema) for part in parts for batch in part.iter_batches(1 << 20))

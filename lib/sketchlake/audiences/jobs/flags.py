@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from numba import uint64
 
 from sketchlake.arrays.buffers import Array, Mask, as_mask, offsets_of
-from sketchlake.arrays.keys import numbers
+from sketchlake.arrays.keys import numbers, scramble
 from sketchlake.arrays.murmur import WideHashes, wide_hashes
 from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.seen import SeenHashes
 from sketchlake.audiences.evaluation import meets
 from sketchlake.audiences.events import Events
 from sketchlake.audiences.expression import ALL, CLUSTERS, RULES, Event, IdList, Leaf, Like, Term
@@ -65,6 +66,7 @@ class Flags:
         self._places = {leaf: place for place, leaf in enumerate(dict.fromkeys(map(_flagged_as, leaves)))}
         self._bytes = [f"bits{number}" for number in range(-(-len(self._places) // 8))]
         self._naming = naming
+        self._sent = SeenHashes()  # Each task has its own copy.
         self.cells = cells
         columns = {"key": pa.int64(), "check": pa.int64()} | dict.fromkeys(self._bytes, pa.uint8())
         if tells_days:
@@ -136,11 +138,27 @@ class Flags:
         columns |= {name: own.take(rows) for name, own in zip(self._bytes, bits, strict=True)}
         if "day" in self.channel.columns:
             columns["day"] = days.take(rows)
+        if self._naming and "events" not in self.channel.columns:
+            new = self._new_rows(columns)
+            rows = rows.take(new)
+            columns = {name: column.take(new) for name, column in columns.items()}
         if self._naming:
             columns["user"] = _ids_where(self.are_in(self._naming, columns), users, rows)
         sizes = {f"in leaf {self._places[leaf]}": np.count_nonzero(is_member) for leaf, is_member in members.items()}
         yield from count(flagged=len(rows), **sizes)
         yield from self.channel.to(0, columns)
+
+    def _new_rows(self, columns: dict[str, Array]) -> Array:
+        """A row with an id is large, so it is worth a search among all such rows that the task has sent."""
+        is_named = self.are_in(self._naming, columns)
+        named = np.flatnonzero(is_named)
+        checks = columns["check"].take(named)
+        for name in (*self._bytes, "day"):
+            if name in columns:
+                checks = scramble(checks + columns[name].take(named))
+        is_new = ~is_named
+        is_new[named] = self._sent.add(columns["key"].take(named), checks)
+        return np.flatnonzero(is_new)
 
 
 @kernel
