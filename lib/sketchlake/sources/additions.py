@@ -1,10 +1,10 @@
 """Detects that a source is the same as in an earlier run, except for new files. It compares checksums of bytes."""
 
 import hashlib
-import zlib
 from dataclasses import dataclass
 
 import pyarrow as pa
+from isal import isal_zlib
 
 from sketchlake import storage
 from sketchlake.engine.channels import Channel, Outbox
@@ -55,6 +55,6 @@ def _checksums(files: list[InputFile]) -> Outbox:
         checksum = 0
         with reading(file.location), system.open_input_stream(path, compression=None) as stream:
             while block := stream.read_buffer(1 << 20):
-                checksum = zlib.crc32(block, checksum)
+                checksum = isal_zlib.crc32(block, checksum)
         checksums.append(checksum)
     return _CHECKSUMS.to(0, {"file": [file.location for file in files], "checksum": checksums})
