@@ -26,22 +26,20 @@ from sketchlake.audiences.jobs.export_target import LOOKALIKES, check_target
 from sketchlake.audiences.jobs.export_writing import write_users
 from sketchlake.audiences.jobs.flagged_users import MEMBERS
 from sketchlake.audiences.jobs.flags import is_cluster
-from sketchlake.audiences.jobs.lookalike_model import Model, Visits
+from sketchlake.audiences.jobs.lookalike_model import Evidence, Model
 from sketchlake.audiences.jobs.lookalike_visits import (
     NAMES,
-    OTHER_DIMENSION,
-    OTHER_EVENT,
     SEEDS,
     USERS,
-    VISITS,
     VisitSender,
     evidence,
     gather_users,
     segment_name,
 )
+from sketchlake.audiences.jobs.visits import VISITS, Visits
 from sketchlake.config import required
 from sketchlake.days import DayRange
-from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
+from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages
 from sketchlake.engine.tasks import parts_for
 from sketchlake.errors import UserError
@@ -54,7 +52,7 @@ log = logging.getLogger(__name__)
 
 MOST_USERS = 20_000_000  # One task sorts all the users that are written.
 _LEAST_USERS = 10  # This many users are needed inside the audience, and also outside it.
-_PART_VISITS = 4_000_000
+_PART_VISITS = 8_000_000
 # These two limits apply separately to the members and to the other users.
 _SAMPLED_USERS = 400_000
 _SAMPLED_VISITS = 5_000_000
@@ -74,25 +72,26 @@ def lookalike(run: Run, expression: str, wanted: int, out: str, days: DayRange) 
     gathered, part_count, counts = _gather(run, expression, days)
     totals = gathered.totals()
     has_other_events = totals["members_with_other_events"] >= _SHARE_WITH_OTHER_EVENTS * totals["members"]
-    origin = OTHER_EVENT if has_other_events else OTHER_DIMENSION
     member_rate = _rate(totals["members"], totals["visits_of_members"])
     other_rate = _rate(totals["others"], totals["visits"] - totals["visits_of_members"])
     with run.step("fit", "Learning how the audience differs from other users"):
         sampling = functools.partial(_sample, member_rate, other_rate)
-        users, sampled = gathered[USERS, VISITS].gather(part_count, sampling).collect(USERS, VISITS)
-        users = users.sort_by("user")
-        visits = evidence(users, sampled, origin)
-        is_member = as_mask(users["is_member"])
-        has_evidence = np.bincount(visits.users, minlength=len(users)) > 0
+        members, sampled = gathered[USERS, VISITS].gather(part_count, sampling).collect(SEEDS, VISITS)
+        visits = Visits.received(sampled)
+        visits = visits.by_user(np.argsort(visits.users))
+        sample = evidence(visits, has_other_events)
+        is_member = is_among(members["user"], visits.users)
+        has_evidence = sample.sizes > 0
         _refuse_too_few(is_member[has_evidence])
         judged_share = min(max(wanted / totals["others"], _LEAST_JUDGED_SHARE), 1)
         is_held_out = _held_out(is_member, has_evidence)
         shift = math.log(other_rate / member_rate)
-        model, held_out_scores = lookalike_model.fit(visits, is_member, has_evidence, is_held_out, shift)
+        model, held_out_scores = lookalike_model.fit(sample, is_member, is_held_out, shift)
         lift = lookalike_model.lift(held_out_scores, is_member[is_held_out], judged_share)
-        drivers = _drivers(gathered, model, visits, is_member, has_evidence)
+        drivers = _drivers(gathered, model, sample, is_member)
     with run.step("write", f"Scoring every user, and writing {out}"):
-        scored = gathered[USERS, VISITS].gather(part_count, functools.partial(_score, model, origin, wanted))
+        scoring = functools.partial(_score, model, has_other_events, wanted)
+        scored = gathered[USERS, VISITS].gather(part_count, scoring)
         write_users(target, LOOKALIKES, functools.partial(_write_best, scored, wanted), run.id)
     if totals["others"] < wanted:
         log.warning("Only %s user(s) are outside the audience, and all were written.", f"{totals['others']:,}")
@@ -128,12 +127,12 @@ def _rate(users: int, visits: int) -> float:
 
 
 def _sample(member_rate: float, other_rate: float, inbox: Inbox) -> Outbox:
-    users = inbox[USERS]
-    chances = scramble(numbers(users["user"])) / 2.0**64 + 0.5
-    users = users.filter(chances <= np.where(as_mask(users["is_member"]), member_rate, other_rate))
-    visits = inbox[VISITS]
-    yield from USERS.to(0, columns_of(users) | {"id": pa.nulls(len(users))})
-    yield from VISITS.to(0, visits.filter(is_among(users["user"], visits["user"])))
+    visits = Visits.received(inbox[VISITS])
+    is_member = as_mask(inbox[USERS]["is_member"])
+    chances = scramble(visits.users) / 2.0**64 + 0.5
+    is_sampled = chances <= np.where(is_member, member_rate, other_rate)
+    yield from SEEDS.to(0, {"user": visits.users[is_sampled & is_member]})
+    yield from visits.by_user(np.flatnonzero(is_sampled)).to(0)
 
 
 def _refuse_too_few(is_member: Mask) -> None:
@@ -155,13 +154,13 @@ def _held_out(is_member: Mask, has_evidence: Mask) -> Mask:
     return is_held_out
 
 
-def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, is_used: Mask) -> list[dict[str, Any]]:
+def _drivers(gathered: Messages, model: Model, sample: Evidence, is_member: Mask) -> list[dict[str, Any]]:
     """Return the segments that contribute most to the difference in score between members and other users."""
-    columns = find(model.segments, visits.segments)
+    columns = find(sample.segments, model.segments)
+    is_used = sample.sizes > 0
 
     def shares(is_counted: Mask) -> Any:
-        found = columns[is_counted[visits.users] & (columns >= 0)]
-        return np.bincount(found, minlength=len(model.segments)) / is_counted.sum()
+        return sample.totals(is_counted)[columns] / is_counted.sum()
 
     weights = model.weights[: len(model.segments)]
     inside = shares(is_member & is_used)
@@ -183,11 +182,11 @@ def _drivers(gathered: Messages, model: Model, visits: Visits, is_member: Mask, 
     ]
 
 
-def _score(model: Model, origin: int, wanted: int, inbox: Inbox) -> Outbox:
+def _score(model: Model, has_other_events: bool, wanted: int, inbox: Inbox) -> Outbox:
     users = inbox[USERS]
-    users = users.filter(~as_mask(users["is_member"]))
-    scores = model.scores(evidence(users, inbox[VISITS], origin))
-    return _SCORED.to(0, _best(_SCORED.batch({"user": users["id"], "score": scores}), wanted))
+    scores = model.scores(evidence(Visits.received(inbox[VISITS]), has_other_events))
+    scored = _SCORED.batch({"user": users["id"], "score": scores}).filter(~as_mask(users["is_member"]))
+    return _SCORED.to(0, _best(scored, wanted))
 
 
 def _best(scored: pa.RecordBatch, wanted: int) -> pa.RecordBatch:
