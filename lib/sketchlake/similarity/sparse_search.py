@@ -10,7 +10,7 @@ from numba import uint64
 
 from sketchlake.arrays.buffers import Array, Mask, offsets_of
 from sketchlake.arrays.keys import dense_ids, group, numbers, owners
-from sketchlake.arrays.processor import LANES, bits_between, inlined, kernel, prefetch, trailing_zeros
+from sketchlake.arrays.processor import inlined, kernel, prefetch
 
 # A posting is a row's number and its weight in 32 bits. The sums of so few rows also stay in the processor's cache.
 _WEIGHT_BITS = 15
@@ -19,8 +19,8 @@ MOST_BLOCK_ROWS = 1 << 32 - _WEIGHT_BITS
 _AHEAD = 6  # A list is prefetched so many features before it is read.
 _PREFETCHED_POSTINGS = 128
 _LINE_POSTINGS = 16  # in one line of the processor's cache
-_SCANNED_FOR_A_POSTING = 24  # To look at so many sums in a row takes as long as to follow one posting.
-_LARGEST_DOT = 2**31 - 1
+_SCANNED_FOR_A_POSTING = 16  # To look at so many sums in a row takes as long as to follow one posting.
+_SCANNED_TOGETHER = 64
 
 
 class Vectors(NamedTuple):
@@ -97,7 +97,7 @@ def search(queries: Queries, block: Block, matches: Matches) -> Mask:
     block = Block(*(numbers(column, column.dtype.type) for column in block))
     spans = np.zeros((len(queries.features), 2), np.int32)
     _find_lists(queries.features, block, spans)
-    sums = np.zeros(len(block.keys), np.int32)
+    sums = np.zeros((len(block.keys) // _SCANNED_TOGETHER + 1) * _SCANNED_TOGETHER, np.int32)
     has_entered = np.zeros(len(block.keys), bool)
     _search(queries, block, spans, sums, matches, has_entered)
     return has_entered
@@ -120,25 +120,44 @@ def _find_lists(features: Array, block: Block, spans: Array) -> None:
 def _search(queries: Queries, block: Block, spans: Array, sums: Array, matches: Matches, has_entered: Mask) -> None:
     """`sums` is all zero before and after each query."""
     for query in range(len(queries.groups)):
-        postings = _add_products(queries, query, block, spans, sums)
-        needed = max(1, matches.dots[query, -1])
-        if postings * _SCANNED_FOR_A_POSTING > len(sums):
-            for start in range(0, len(sums), LANES):
-                hits = bits_between(sums, start, len(sums), np.int32(needed), np.int32(_LARGEST_DOT))
-                while hits:
-                    row = start + trailing_zeros(hits)
-                    hits &= hits - 1
-                    has_entered[row] |= _offer(matches, query, queries.groups[query], block, row, sums[row])
-                    needed = max(1, matches.dots[query, -1])
-            sums[:] = 0
-            continue
-        for feature in queries.ids[queries.offsets[query] : queries.offsets[query + 1]]:
-            for at in range(uint64(spans[uint64(feature), 0]), uint64(spans[uint64(feature), 1])):
-                row = np.int64(block.postings[at] >> _WEIGHT_BITS)
-                if sums[uint64(row)] >= needed:
-                    has_entered[row] |= _offer(matches, query, queries.groups[query], block, row, sums[row])
-                    needed = max(1, matches.dots[query, -1])
-                sums[uint64(row)] = 0
+        if _add_products(queries, query, block, spans, sums) * _SCANNED_FOR_A_POSTING > len(sums):
+            _offer_by_scan(queries, query, block, sums, matches, has_entered)
+        else:
+            _offer_by_postings(queries, query, block, spans, sums, matches, has_entered)
+
+
+@inlined
+def _offer_by_scan(
+    queries: Queries, query: int, block: Block, sums: Array, matches: Matches, has_entered: Mask
+) -> None:
+    """Looks at many sums at once, which is quickest if the query has met many of the rows."""
+    needed = np.int32(max(1, matches.dots[query, -1]))
+    for start in range(0, len(sums), _SCANNED_TOGETHER):
+        dots = sums[start:]
+        is_any = np.int32(0)
+        for i in range(_SCANNED_TOGETHER):
+            is_any = np.int32(is_any | (dots[i] >= needed))
+        for i in range(_SCANNED_TOGETHER if is_any else 0):
+            if dots[i] >= needed:
+                has_entered[start + i] |= _offer(matches, query, queries.groups[query], block, start + i, dots[i])
+                needed = np.int32(max(1, matches.dots[query, -1]))
+        for i in range(_SCANNED_TOGETHER):
+            dots[i] = 0
+
+
+@inlined
+def _offer_by_postings(
+    queries: Queries, query: int, block: Block, spans: Array, sums: Array, matches: Matches, has_entered: Mask
+) -> None:
+    """Looks only at the rows that the query has met."""
+    needed = max(1, matches.dots[query, -1])
+    for feature in queries.ids[queries.offsets[query] : queries.offsets[query + 1]]:
+        for at in range(uint64(spans[uint64(feature), 0]), uint64(spans[uint64(feature), 1])):
+            row = uint64(block.postings[at] >> _WEIGHT_BITS)
+            if sums[row] >= needed:
+                has_entered[row] |= _offer(matches, query, queries.groups[query], block, row, sums[row])
+                needed = max(1, matches.dots[query, -1])
+            sums[row] = 0
 
 
 @inlined
@@ -168,11 +187,12 @@ def _offer(matches: Matches, query: int, own_group: int, block: Block, row: int,
     groups = matches.groups[query]
     dots = matches.dots[query]
     key = block.keys[row]
+    other_group = block.groups[row]
     at = len(dots) - 1
-    if block.groups[row] == own_group or not _is_better(dot, key, dots[at], keys[at]):
+    if other_group == own_group or not _is_better(dot, key, dots[at], keys[at]):
         return False
     for held in range(len(dots)):
-        if not dots[held] or groups[held] == block.groups[row]:
+        if not dots[held] or groups[held] == other_group:
             at = held
             break
     if not _is_better(dot, key, dots[at], keys[at]):
@@ -183,7 +203,7 @@ def _offer(matches: Matches, query: int, own_group: int, block: Block, row: int,
         dots[at] = dots[at - 1]
         at -= 1
     keys[at] = key
-    groups[at] = block.groups[row]
+    groups[at] = other_group
     dots[at] = dot
     return True
 
