@@ -1,5 +1,6 @@
 """Users' histories, and what they say about which items go together."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,6 +76,8 @@ class Evidence(NamedTuple):
 
 def recency(times: Array, now: int, half_life: float) -> Array:
     """Each event's weight. The half-life is in hours."""
+    if math.isinf(half_life):
+        return np.full(len(times), _EVENT_UNIT, np.int32)
     return np.rint(_EVENT_UNIT * np.exp2(np.minimum(times - now, 0) / (half_life * HOUR))).astype(np.int32)
 
 
@@ -125,9 +128,9 @@ class PairCounter:
         self._size = len(is_asked)
         events = np.flatnonzero(is_asked[items])
         order, self._item_offsets = group(items[events], len(is_asked))
-        self._users = owners(offsets)[events][order]
+        self._users = (offsets.searchsorted(events, "right") - 1).astype(np.int32)[order]
         self._events = events[order]
-        self._set_offsets = offsets_of(is_latest)[offsets]
+        self._set_offsets = offsets - np.flatnonzero(~is_latest).searchsorted(offsets)
         self._set_items = items[is_latest]
 
     def count(
