@@ -132,7 +132,7 @@ def seconds_to_copy(folder):
         number, path = job
         rows = pq.read_table(path, use_threads=False)
         if "warehouse" in str(path):
-            pq.write_table(rows, folder / f"copy-{number}", use_dictionary=False)
+            pq.write_table(rows, folder / f"copy-{number}", use_dictionary=False, compression="none")
             (folder / f"copy-{number}").unlink()
 
     tables = [path for path in (folder / "warehouse").glob("merchant*") if path.name != "merchant_history"]

@@ -24,6 +24,7 @@ _NO_SIGN, _IN_LETTERS, _NAMES_A_BRANCH = range(3)
 _FIRST_IDEOGRAPH = 0x2E80
 _PLACE_LEVEL = 16  # cells of about 300 by 600 m
 # A map lists each gate of a large site as a place, such as 青禾花园(西北2门). The brackets look like a branch name.
+# `is_facility` cannot replace this pattern. It misses numbered gates, and marks branches such as (国贸A座).
 _GATE = r"[(（][东西南北正后侧大]{1,2}[0-9]*号?门[)）]$"
 _AFTER_BRAND = r"^\s*[【\[][^】\]]*[】\]]\s*|\s*(?:[(（【\[@|]|\s-\s).*$"
 

@@ -46,7 +46,8 @@ class RecordFiles:
         found = [batch for file in self.files for batch in _batches_within(file, lows, highs, columns) if len(batch)]
         if not found:
             return pa.RecordBatch.from_pylist([], pa.schema(map(MERCHANT_RECORDS.schema.field, columns)))
-        rows = pa.concat_batches(sorted(found, key=lambda batch: batch["key"][0].as_py()))
+        found.sort(key=lambda batch: batch["key"][0].as_py())
+        rows = pa.concat_batches(found) if len(found) > 1 else found[0]
         keys = numbers(rows["key"])
         return rows if (keys[1:] > keys[:-1]).all() else rows.take(np.argsort(keys))
 

@@ -72,7 +72,7 @@ def read_share(files: Sequence[DataFile], task: int, tasks: int) -> Iterator[pa.
     low, end = (total * each // tasks for each in (task, task + 1))
     before = 0
     for file in files:
-        if before < end and before + file.rows > low:
+        if max(before, low) < min(before + file.rows, end):
             starts = before + offsets_of(np.array(count_rows(file)))[:-1]
             groups = np.flatnonzero((starts >= low) & (starts < end)).tolist()
             yield from map(whole, read_groups(file, groups, file.schema.names, 1))
