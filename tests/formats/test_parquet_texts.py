@@ -40,7 +40,9 @@ def suits(file, leaf):
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 @pytest.mark.parametrize("is_valid", [True, False])
 @pytest.mark.parametrize("names", [["uid"], ["uid", "number"]])
-def test_the_chosen_row_groups_have_the_same_texts(tmp_path, kind, is_valid, names):
+def test_the_chosen_row_groups_have_the_same_texts(tmp_path, monkeypatch, kind, is_valid, names):
+    if is_valid:
+        monkeypatch.delattr(parquet_texts, "islice")  # so that PyArrow cannot take over
     values = ids()
     values[8500] = "é".encode() if is_valid else b"\xff"
     texts = pa.array(values, pa.binary()).view(pa.string()).cast(kind)

@@ -91,7 +91,8 @@ class EventParser:
         }
         rules = {name: as_mask(flags) for name, flags in batch.conditions.items()}
         excluded = {day: len(rows) for day, rows in _by_day(np.flatnonzero(is_excluded & (days > -1)), days).items()}
-        return Events(users, _by_day(np.flatnonzero(usable), days), values, rules, excluded)
+        rows = np.arange(len(usable)) if usable.all() else np.flatnonzero(usable)
+        return Events(users, _by_day(rows, days), values, rules, excluded)
 
     def _users(self, parts: list[pa.Array]) -> tuple[pa.Array, Mask, Mask]:
         """The ids, which of them are empty, and which are placeholders."""

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,9 +25,11 @@ _LEAST_TEXT_BYTES = 32
 # Snappy leaves this share of hexadecimal ids, UUIDs and prose. URLs have longer matches, and base64 has almost none.
 _COMPRESSED_SHARES = (0.5, 0.92)
 _FOOTER_COST = 200  # Each query parses the footer again, and a byte of it takes as long as so many bytes of text.
+_REUSED_BYTES = 31 << 20
 _ROW_NUMBER = "file_row_number"  # DuckDB adds this column, unless the file has one of that name.
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
+    "async_threads": 0,
     "enable_external_file_cache": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -84,4 +87,9 @@ def _database(_process: int) -> "duckdb.DuckDBPyConnection":
     """It has no threads of its own, so each task decodes on its own thread. A forked process gets a new one."""
     import duckdb
 
-    return duckdb.connect(config=_SETTINGS)
+    # DuckDB allocates each batch with malloc, which would give the memory back to the system after every batch. Once
+    # glibc's malloc has freed a block of this size, it keeps smaller blocks for reuse.
+    np.empty(_REUSED_BYTES, np.uint8)
+    database = duckdb.connect(config=_SETTINGS)
+    database.execute("SET GLOBAL disable_parquet_prefetching = true")  # It reads a whole column into new memory.
+    return database
