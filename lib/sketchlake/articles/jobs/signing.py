@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sketchlake.arrays.buffers import as_mask, offsets_of, pack
 from sketchlake.arrays.keys import dense_ids, distinct_rows, find, group, hash_texts, is_among, numbers, positions
+from sketchlake.arrays.text_order import text_order
 from sketchlake.articles.comparison import Comparison, anchors_of
 from sketchlake.articles.jobs.reading import ArticleParser, Corpus
 from sketchlake.articles.jobs.texts import StoredTexts, in_pieces
@@ -31,6 +32,7 @@ STORED = Channel("stored", **_COLUMNS)  # This and the next two go by id.
 _RECOGNISED = Channel("recognised", id=pa.string(), digest=pa.int64(), length=pa.int64())
 _SIGNED = Channel("signed", **_RECOGNISED.columns, whole_key=pa.int64(), size=pa.int32())
 CURRENT = Channel("current", **_COLUMNS, unchanged=pa.bool_())  # by `whole_key`, until the furniture is left out
+_WITHOUT_ANCHORS = Channel.of("without anchors", CURRENT.schema.remove(CURRENT.schema.get_field_index("anchors")))
 _WITHDRAWN = Channel("withdrawn", digest=pa.int64())  # by `whole_key`
 _TO_SIGN = Channel("due", **CURRENT.columns)
 _SIGNED_AGAIN = Channel(
@@ -210,15 +212,14 @@ def current_signatures(scanned: Messages, deduplicated: Messages, parts: int) ->
 
 def collapse_sets(inbox: Inbox) -> Outbox:
     """However many articles share a set, the join sees it once."""
-    rows = inbox[CURRENT].drop_columns("anchors")
-    sets = dense_ids(rows["key"])[0]
-    has_copies = np.bincount(sets)[sets] > 1
-    rows = pa.concat_batches([rows.filter(~has_copies), rows.filter(has_copies).sort_by("id")])
+    rows = _WITHOUT_ANCHORS.whole(list(map(_WITHOUT_ANCHORS.batch, inbox.stream(CURRENT, rows=1))))
     sets, firsts = dense_ids(rows["key"])
-    order, offsets = group(sets, len(firsts))
-    copies = np.diff(offsets).astype(np.int32)
-    places = np.empty(len(rows), np.int32)
-    places[order] = positions(copies)
+    copies = np.bincount(sets).astype(np.int32)
+    copied = np.flatnonzero(copies[sets] > 1)
+    copied = copied[text_order(rows["id"].take(copied))]
+    order, offsets = group(sets[copied], len(firsts))
+    places = np.zeros(len(rows), np.int32)
+    places[copied[order]] = positions(np.diff(offsets))
     fresh = np.bincount(sets, as_mask(rows["unchanged"])) == 0
     is_empty = numbers(rows["size"]) == 0
     own = {"place": places, "copies": copies[sets], "fresh": fresh[sets], "is_empty": is_empty}
