@@ -204,7 +204,7 @@ def test_a_large_table_is_listed_and_profiled_as_a_small_one_is(site, project, m
     expected = lake.segments(), lake.segments(limit=5), lake.profile("site:s3"), lake.overlaps("site:s3")
     for name in ("_HELD_ROWS", "_MANY_SEGMENTS", "_PIECE_BYTES"):
         monkeypatch.setattr(f"sketchlake.audiences.questions.segment_rows.{name}", 1)
-    for name in ("profiles._MANY_SKETCHES", "profiles._HELD_MEMBERSHIPS", "listing._LARGE_UNION"):
+    for name in ("profiles._MANY_SKETCHES", "memberships._HELD_MEMBERSHIPS", "listing._LARGE_UNION"):
         monkeypatch.setattr(f"sketchlake.audiences.questions.{name}", 1)
     lake = sketchlake.open(project.config)
     assert (lake.segments(), lake.segments(limit=5), lake.profile("site:s3"), lake.overlaps("site:s3")) == expected

@@ -11,14 +11,14 @@ import pyarrow as pa
 from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import dense_ids, group, numbers
-from sketchlake.arrays.processor import kernel, prefetch
+from sketchlake.arrays.keys import dense_ids, group
+from sketchlake.arrays.processor import kernel
+from sketchlake.arrays.unions import unite_lists
 from sketchlake.engine.channels import Channel, Outbox
 
 # One row is a whole batch. Its sizes and codes have the smallest unsigned type that holds them.
 VISITS = Channel("visits", users=pa.binary(), sizes=pa.binary(), codes=pa.binary(), segments=pa.binary())
 NO_VISIT = -1
-_AHEAD = 16  # how many rows ahead memory is prefetched
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,9 @@ class Visits:
         users = self.users.take(rows)
         numbered, firsts = dense_ids(users)
         order, first_rows = group(numbered, len(firsts))
-        rows = numbers(rows.take(order))
-        starts = self.offsets.take(rows)
-        ends = self.offsets[1:].take(rows)
-        offsets = np.zeros(len(firsts) + 1, np.int64)
-        codes = np.zeros((ends - starts).sum(), np.int32)
-        latest = np.full(len(self.segments), -1)
-        _unite(first_rows, starts, ends, self.codes, latest, offsets, codes)
-        codes = codes[: offsets[-1]]
-        is_visited = latest >= 0
+        offsets, codes, is_visited = unite_lists(
+            self.offsets, self.codes, rows.take(order), first_rows, len(self.segments), flag_bits=1
+        )
         _renumber(codes, np.cumsum(is_visited, dtype=np.int32) - 1)
         return Visits(users.take(firsts), offsets, codes, self.segments[is_visited])
 
@@ -94,26 +88,3 @@ def _renumber(codes: Array, places: Array) -> None:
     for visit in range(len(codes)):
         if codes[visit] != NO_VISIT:
             codes[visit] = 2 * places[uint64(codes[visit] >> 1)] + (codes[visit] & 1)
-
-
-@kernel
-def _unite(
-    first_rows: Array, starts: Array, ends: Array, codes: Array, latest: Array, offsets: Array, united: Array
-) -> None:
-    """`latest` has the place in `united` where each segment was last written. So it shows whether this user has it."""
-    count = 0
-    for user in range(len(offsets) - 1):
-        first = count
-        for row in range(uint64(first_rows[user]), uint64(first_rows[user + 1])):
-            prefetch(codes, starts[min(row + uint64(_AHEAD), uint64(len(starts) - 1))])
-            for visit in range(uint64(starts[row]), uint64(ends[row])):
-                code = codes[visit]
-                if code == NO_VISIT:
-                    continue
-                earlier = latest[uint64(code >> 1)]
-                is_new = earlier < first
-                place = earlier + (count - earlier) * is_new  # A branch here would often be mispredicted.
-                latest[uint64(code >> 1)] = place
-                united[uint64(place)] |= code
-                count += is_new
-        offsets[user + 1] = count

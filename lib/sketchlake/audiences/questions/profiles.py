@@ -1,16 +1,15 @@
 """Finds the segments that are typical of an audience. It uses a panel: a sample of users, with their segments."""
 
-import functools
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.audiences.expression import ALL, Term
+from sketchlake.audiences.questions import memberships
 from sketchlake.audiences.questions.listing import Listing
 from sketchlake.audiences.store import SketchStore
 from sketchlake.sketches import estimate
@@ -21,8 +20,9 @@ _PANEL_SEGMENTS = 20_000  # the largest ones
 _PANEL_USERS = 500_000
 _LEAST_SHARE = 0.01
 _LEAST_LIFT = 1.05
-_HELD_MEMBERSHIPS = 8_000_000
-_MANY_SKETCHES = 30_000  # so many take longer to decode one by one than Numba takes to load
+# Without compiled code, so many take longer to read than Numba takes to load.
+_MANY_SKETCHES = 30_000
+_MANY_MEMBERSHIPS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -70,35 +70,11 @@ class Panel:
         largest = listing.largest(_PANEL_SEGMENTS)
         largest = largest.filter(pc.not_equal(largest["dimension"], ALL.dimension))
         self.segments = list(map(Term, largest["dimension"].to_pylist(), largest["value"].to_pylist()))
-        is_many = min(sum(file.rows for file in store.files(days)), len(days) * len(largest)) > _MANY_SKETCHES
-        memberships = np.empty(0, np.int64)
-        waiting = []
-        waiting_count = 0
-        convert = functools.partial(self._memberships, is_many)
-        for found in listing.rows.read(largest["number"].to_numpy(), ["theta"], convert):
-            waiting.append(found)
-            waiting_count += len(found)
-            if waiting_count > max(_HELD_MEMBERSHIPS, len(memberships)):
-                memberships = estimate.unite([memberships, *waiting])
-                waiting = []
-                waiting_count = 0
-        memberships = estimate.unite([memberships, *waiting])
-        self._members = memberships.astype(np.int32)
-        self._ends = memberships.searchsorted(np.arange(len(self.segments) + 1) << 32)
-
-    def _memberships(self, is_many: bool, places: np.ndarray, rows: pa.RecordBatch) -> np.ndarray:
-        """Each number has a segment's place in its high 32 bits, and a user's place in its low 32 bits."""
-        if is_many:
-            from sketchlake.sketches.formats import read_samples
-
-            offsets, hashes, _ = read_samples(rows["theta"], self._theta)
-            sizes = np.diff(offsets)
-        else:
-            samples = [Sample.read(stored).under(self._theta) for stored in rows["theta"].to_pylist()]
-            sizes = np.array(list(map(len, samples)), np.int64)
-            hashes = np.concatenate([np.empty(0, np.int64), *samples])
-        users, is_found = self._index.match_unsorted(hashes)
-        return np.repeat(places.astype(np.int64) << 32, sizes)[is_found] | users
+        sketches = min(sum(file.rows for file in store.files(days)), len(days) * len(largest))
+        expected = largest["users"].to_numpy().sum() * (self._theta / FULL_THETA)
+        is_many = sketches > _MANY_SKETCHES or expected > _MANY_MEMBERSHIPS
+        read = memberships.read_many if is_many else memberships.read_few
+        _, self._ends, self._members = read(listing.rows, largest["number"].to_numpy(), self._index, self._theta)
 
     def _in_each(self, is_counted: np.ndarray) -> np.ndarray:
         """How many of the counted users each segment has."""
