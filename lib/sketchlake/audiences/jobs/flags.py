@@ -134,31 +134,26 @@ class Flags:
         rows = np.flatnonzero(bits.any(axis=0))
         events = np.ones(len(rows), np.int32)
         rows = rows[: _merge_equal_rows(*hashes, bits, days, rows, events, np.zeros(_RECENT_ROWS, np.int32))]
+        if self._naming and "events" not in self.channel.columns:
+            rows = self._without_sent(rows, hashes, bits, days)
         columns = {"key": hashes.keys.take(rows), "check": hashes.checks.take(rows), "events": events[: len(rows)]}
         columns |= {name: own.take(rows) for name, own in zip(self._bytes, bits, strict=True)}
         if "day" in self.channel.columns:
             columns["day"] = days.take(rows)
-        if self._naming and "events" not in self.channel.columns:
-            new = self._new_rows(columns)
-            rows = rows.take(new)
-            columns = {name: column.take(new) for name, column in columns.items()}
         if self._naming:
             columns["user"] = _ids_where(self.are_in(self._naming, columns), users, rows)
         sizes = {f"in leaf {self._places[leaf]}": np.count_nonzero(is_member) for leaf, is_member in members.items()}
         yield from count(flagged=len(rows), **sizes)
         yield from self.channel.to(0, columns)
 
-    def _new_rows(self, columns: dict[str, Array]) -> Array:
+    def _without_sent(self, rows: Array, hashes: WideHashes, bits: Array, days: Array) -> Array:
         """A row with an id is large, so it is worth a search among all such rows that the task has sent."""
-        is_named = self.are_in(self._naming, columns)
-        named = np.flatnonzero(is_named)
-        checks = columns["check"].take(named)
-        for name in (*self._bytes, "day"):
-            if name in columns:
-                checks = scramble(checks + columns[name].take(named))
-        is_new = ~is_named
-        is_new[named] = self._sent.add(columns["key"].take(named), checks)
-        return np.flatnonzero(is_new)
+        places = np.flatnonzero(self.are_in(self._naming, dict(zip(self._bytes, bits, strict=True))).take(rows))
+        named = rows.take(places)
+        checks = hashes.checks.take(named)
+        for column in (*bits, days):
+            checks = scramble(checks + column.take(named))
+        return np.delete(rows, places[~self._sent.add(hashes.keys.take(named), checks)])
 
 
 @kernel
