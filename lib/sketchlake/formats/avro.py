@@ -3,7 +3,6 @@
 import io
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -83,9 +82,8 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
 @dataclass
 class AvroSource(DirectSource):
     def __post_init__(self) -> None:
-        with ThreadPoolExecutor(16) as pool:
-            schemas = pool.map(_read_schema, self.files)
-            self._schemas = {schema: file.location for schema, file in zip(schemas, self.files, strict=True)}
+        schemas = self.of_each_file(_read_schema)
+        self._schemas = {schema: file.location for schema, file in zip(schemas, self.files, strict=True)}
 
     @property
     def size(self) -> int:

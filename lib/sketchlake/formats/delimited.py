@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -101,11 +100,8 @@ class DelimitedSource(DirectSource):
 
     def __post_init__(self) -> None:
         self.columns = self.request.stored_columns
-        with ThreadPoolExecutor(16) as pool:
-            headers = pool.map(self.find_header, self.files)
-            self._pieces = [
-                Piece(file, file.size, header) for file, header in zip(self.files, headers, strict=True) if header
-            ]
+        headers = zip(self.files, self.of_each_file(self.find_header), strict=True)
+        self._pieces = [Piece(file, file.size, header) for file, header in headers if header]
 
     def find_header(self, file: InputFile) -> Header | None:
         return _find_header(file, self.config, self.columns)

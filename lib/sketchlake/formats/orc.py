@@ -1,7 +1,6 @@
 """ORC files, read by stripe with PyArrow."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -35,8 +34,7 @@ def _schema(stored: orc.ORCFile) -> pa.Schema:
 @dataclass
 class OrcSource(DirectSource):
     def __post_init__(self) -> None:
-        with ThreadPoolExecutor(16) as pool:
-            self._footers = list(pool.map(_read_footer, self.files))
+        self._footers = self.of_each_file(_read_footer)
 
     @property
     def size(self) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -60,8 +59,7 @@ class _Footer(NamedTuple):
 @dataclass
 class ParquetSource(DirectSource):
     def __post_init__(self) -> None:
-        with ThreadPoolExecutor(16) as pool:
-            self._footers = [footer for footer in pool.map(self._read_footer, self.files) if footer]
+        self._footers = [footer for footer in self.of_each_file(self._read_footer) if footer]
         self.files = [footer.file for footer in self._footers if footer.pieces]
 
     def _read_footer(self, file: InputFile) -> _Footer | None:

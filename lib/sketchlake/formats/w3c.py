@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
@@ -50,8 +49,7 @@ class W3cSource(DirectSource):
     has_utc_times = True
 
     def __post_init__(self) -> None:
-        with ThreadPoolExecutor(16) as pool:
-            self._pieces = list(pool.map(self._piece, self.files))
+        self._pieces = self.of_each_file(self._piece)
 
     def _piece(self, file: InputFile) -> Piece:
         with reading(file.location), io.TextIOWrapper(file.open(), self.config.encoding, "replace") as text:

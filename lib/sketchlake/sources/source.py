@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from sketchlake.sources.lookups import LookupTable
     from sketchlake.sources.steps import Plan
     from sketchlake.sources.window import Window
+
+Found = TypeVar("Found")
+
+_OPENED_AT_ONCE = 16  # Opening a file on an object store is mostly waiting, so this can be more than the cores.
 
 
 class Derivation(Protocol):
@@ -232,6 +237,11 @@ class DirectSource(Source):
     @abstractmethod
     def reader(self) -> DirectReader:
         """The reader is sent to every task, so it must not hold the list of files."""
+
+    def of_each_file(self, read: Callable[[InputFile], Found]) -> list[Found]:
+        """Reads a little of every file, such as its header."""
+        with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
+            return list(pool.map(read, self.files))
 
     def stored_batches(self) -> Iterator[Batch | Malformed]:
         for piece in self.pieces():
