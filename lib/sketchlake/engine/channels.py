@@ -16,7 +16,8 @@ from sketchlake.arrays.buffers import Array
 from sketchlake.arrays.keys import group, part_of
 
 # The JVM gives a larger array a memory region of its own, and then collects garbage far more often.
-_MESSAGE_BYTES = 448 << 10
+# With its header, a message also fits the 448 KB blocks of Arrow's allocator.
+_MESSAGE_BYTES = 447 << 10
 _STREAMED_BYTES = 64 << 20
 _COPIED_BYTES = 8 << 20
 
