@@ -49,6 +49,22 @@ def test_it_finds_the_other_fans_and_says_why(site, seed):
     assert counts["lift"] > 4
 
 
+def test_users_with_the_same_segments_tie_whatever_the_order_of_the_log(project):
+    rng = np.random.default_rng(0)
+    pages = {f"u{user}": rng.integers(4 if user < FANS else 8, size=6).tolist() for user in range(USERS)}
+    rows = [{"uid": user, "ts": date(2026, 3, 1), "site": str(page)} for user, own in pages.items() for page in own]
+    rows += [{"uid": f"u{user}", "ts": date(2026, 3, 1), "site": "seed"} for user in range(0, FANS, 2)]
+    out = project.folder / "alike.csv"
+    results = []
+    for ordered in (rows, rows[::-1]):
+        project.write("logs/a.parquet", ordered)
+        project("lookalike", "site:seed", "--users", 500, "--out", out)
+        results.append(found(out))
+    assert results[0] == results[1]
+    scores = {(frozenset(pages[row["user"]]), row["score"]) for row in results[0]}
+    assert len(scores) == len(dict(scores))
+
+
 def test_it_keeps_erased_users_out_and_replaces_only_its_own_output(site):
     out = site.folder / "alike.csv"
     lake = sketchlake.open(site.config)

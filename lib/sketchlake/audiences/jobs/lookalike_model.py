@@ -19,6 +19,8 @@ _SCALING = 0.25
 _INVERSE_PENALTY = 0.7
 _MOST_STEPS = 200
 _TOLERANCE = 0.003  # The fit ends when no weight would move by more than this share of its standard error.
+# Sums of multiples of this step are exact. So a score does not depend on the order in which a user's segments arrive.
+_WEIGHT_STEP = 2.0**-36
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class _Features:
         self._levels = np.minimum(3 * np.log2(evidence.sizes + 1), _ACTIVITY_LEVELS - 1).astype(np.int64)
 
     def log_odds(self, weights: Array) -> Array:
-        of_segments = self._evidence.matrix @ np.where(self._places >= 0, weights[self._places], 0)
+        own_weights = np.where(self._places >= 0, weights[self._places], 0)
+        of_segments = self._evidence.matrix @ (np.rint(own_weights / _WEIGHT_STEP) * _WEIGHT_STEP)
         return self._scales * of_segments + weights[self._segment_count :].take(self._levels) + weights[-1]
 
     def totals(self, amounts: Array, power: int = 1) -> Array:
