@@ -45,6 +45,22 @@ def test_new_articles_get_lists_and_enter_others_while_few_lists_are_made(projec
     assert dict(last_run(project)["counts"])["lists_made"] > 500
 
 
+def test_a_daily_run_breaks_ties_as_a_full_run_does(project):
+    """The articles of a subject differ only in words that no other article has, so all their scores are equal."""
+
+    def text(subject, number):
+        return " ".join(f"s{subject}w{word} own{subject}x{number}x{word}" for word in range(20))
+
+    texts = {f"{subject}-{n}": text(subject, n) for subject in range(20) for n in range(10)}
+    configure(project, "related = 3")
+    run(project, texts)
+    before = lists_of(project)
+    run(project, texts | {"0-new": text(0, 10).replace("s0w0 ", "") + " s1w0"})
+    assert dict(last_run(project)["counts"])["lists_made"] == 1
+    after = lists_of(project)
+    assert {id_: after[id_] for id_ in before} == before
+
+
 def test_a_text_gets_the_articles_of_its_subject(project):
     rng = np.random.default_rng(0)
     configure(project, "related = 3")

@@ -134,6 +134,7 @@ def _in_order(matches: pa.RecordBatch, has_offer: Array, length: int) -> pa.Reco
     """The stored matches come first, and `has_offer` tells which of them are in a list that may change."""
     is_changing = np.append(has_offer, np.ones(len(matches) - len(has_offer), bool))
     changing = matches.filter(is_changing)
-    changing = changing.sort_by([("key", "ascending"), ("score", "descending"), ("other", "ascending")])
+    ties = hash_texts(changing["other"])  # As in the top-k join, the lower hash wins.
+    changing = changing.take(np.lexsort((ties, -numbers(changing["score"], np.float64), numbers(changing["key"]))))
     is_listed = positions(np.bincount(dense_ids(changing["key"])[0])) < length
     return pa.concat_batches([matches.filter(~is_changing), changing.filter(is_listed)])
