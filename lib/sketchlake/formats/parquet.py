@@ -1,4 +1,4 @@
-"""Parquet files, read by row group with PyArrow."""
+"""Parquet files, read by row group. PyArrow decodes every column but those that `parquet_texts` chooses."""
 
 from __future__ import annotations
 
