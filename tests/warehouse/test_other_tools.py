@@ -97,9 +97,9 @@ def tables_of(project):
 
 
 def sortable(contract):
-    """A column that is not the one which the job sorts by."""
+    """A column that is not the one which the job sorts by. Spark orders only by the first 32 columns."""
     kinds = (pa.string(), pa.int64(), pa.int32(), pa.float64())
-    names = [name for name, kind, _ in contract.columns if kind in kinds and name not in contract.partition_by]
+    names = [name for name, kind, _ in contract.columns[:32] if kind in kinds and name not in contract.partition_by]
     return names[-1]
 
 
