@@ -62,9 +62,7 @@ def describe(texts: StoredTexts, articles: Messages, stored_vectors: Messages, s
 def with_neighbours(articles: Messages, vectors: Messages, length: int, parts: int) -> Messages:
     """VECTORS, kept. `length` is that of a related list."""
     top = TopK(max(length, NEIGHBOURS), UNIT, _LONGEST_LIST)
-    totals = articles.totals()
-    size = JoinSize(totals["texts"], vectors.totals()["terms"], totals["lists_made"])
-    rows = _rows(articles, vectors, parts, asks="is_due", features="terms", weights="weights")
+    rows, size = _join_input(articles, vectors, parts, asks="is_due", features="terms", weights="weights")
     found = top.run(rows, size, functools.partial(_send_neighbours, parts))
     return (found + vectors[VECTORS]).gather(parts, _add_neighbours).keep()
 
@@ -74,24 +72,26 @@ def best(
 ) -> Messages:
     """`finish` gets the BEST of the articles that ask."""
     top = TopK(length, UNIT, WORK_PER_ARTICLE // NEIGHBOURS)
-    totals = articles.totals()
-    size = JoinSize(totals["texts"], vectors.totals()["neighbours"], totals["lists_made"])
-    rows = _rows(articles, vectors, parts, asks="asks", features="neighbours", weights="neighbour_weights")
+    rows, size = _join_input(articles, vectors, parts, asks="asks", features="neighbours", weights="neighbour_weights")
     return top.run(rows, size, finish)
 
 
-def _rows(articles: Messages, vectors: Messages, parts: int, asks: str, features: str, weights: str) -> Messages:
-    """The ROWS of a join. The last three arguments name the columns that they are made from."""
+def _join_input(
+    articles: Messages, vectors: Messages, parts: int, asks: str, features: str, weights: str
+) -> tuple[Messages, JoinSize]:
+    """The ROWS of a join, and their size. The last three arguments name the columns that they are made from."""
 
     def send(inbox: Inbox) -> Outbox:
         own = inbox[ARTICLES]
         askers = own["key"].filter(own[asks])
         for batch in inbox.stream(VECTORS):
             keys = hash_texts(batch["id"])
-            named = {"key": keys, "name": batch["id"], "group": batch["group"], "asks": find(askers, keys) >= 0}
+            named = {"key": keys, "name": batch["id"], "group": batch["group"], "asks": is_among(askers, keys)}
             yield from ROWS.to(inbox.part, named | {"features": batch[features], "weights": batch[weights]})
 
-    return articles[ARTICLES].gather(parts, send, vectors.stream(VECTORS))
+    totals = articles.totals()
+    size = JoinSize(totals["texts"], vectors.totals()[features], totals["lists_made"])
+    return articles[ARTICLES].gather(parts, send, vectors.stream(VECTORS)), size
 
 
 def _send_terms(comparison: Comparison, parts: int, articles: pa.RecordBatch) -> Outbox:

@@ -17,7 +17,7 @@ from sketchlake.config import RecommendConfig
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.engine.messages import Messages
 from sketchlake.recommendations.histories import PAIR_UNIT, Evidence, PairCounter, recency
-from sketchlake.recommendations.jobs.items import ITEMS, Catalogue
+from sketchlake.recommendations.jobs.items import ITEMS, Catalogue, in_order_of_name
 from sketchlake.recommendations.jobs.listing import LISTS, Ranker
 from sketchlake.recommendations.jobs.visits import HISTORIES, of_rows
 from sketchlake.recommendations.tuning import Tuned
@@ -144,7 +144,7 @@ def _rank(ranker: Ranker, dominant: pa.RecordBatch, inbox: Inbox) -> Outbox:
     totals = inbox[_TOTALS]
     ids, firsts = dense_ids(totals["dominant"])
     own = numbers(totals["dominant"])[firsts]
-    items = ranker.numbered(dominant, pairs)
+    items = in_order_of_name(dominant, pairs, ranker.fillers)
     evidence = Evidence.empty(len(own), find(items["key"], ranker.fillers["key"]), ranker.length)
     evidence.totals[:] = _sums(ids, totals["weight"], len(own)) / PAIR_UNIT
     filler_columns = find(ranker.fillers["key"], pairs["key"])

@@ -42,6 +42,11 @@ class Catalogue(NamedTuple):
         return cls(items[ITEMS], totals["items"], _first(popular, length), max(totals["popularity"], 1), dominant)
 
 
+def in_order_of_name(*items: pa.RecordBatch) -> pa.RecordBatch:
+    """Each of these ITEMS once. In this order, a tie does not depend on which other items a task has."""
+    return distinct_rows(pa.concat_batches(list(map(ITEMS.batch, items))), "key").sort_by("name")
+
+
 def _heaviest(items: pa.RecordBatch) -> pa.RecordBatch:
     return items.sort_by([("events", "descending"), ("key", "ascending")])[:_MOST_DOMINANT]
 

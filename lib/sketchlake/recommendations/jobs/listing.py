@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array, Mask
-from sketchlake.arrays.keys import distinct_rows, find, numbers, positions
+from sketchlake.arrays.keys import find, numbers, positions
 from sketchlake.config import RecommendConfig
 from sketchlake.engine.channels import Channel
 from sketchlake.engine.messages import Messages
 from sketchlake.recommendations.histories import Evidence, recency
-from sketchlake.recommendations.jobs.items import ITEMS, Catalogue
+from sketchlake.recommendations.jobs.items import Catalogue
 from sketchlake.recommendations.jobs.own_items import Division, OwnItems
 from sketchlake.recommendations.tables import LIST_COLUMNS
 from sketchlake.recommendations.tuning import Tuned
@@ -65,10 +65,6 @@ class Ranker:
     def of(cls, catalogue: Catalogue, tuned: Tuned, length: int, least_users: int) -> "Ranker":
         """There is one filler more than a list has places, because an item is never in its own list."""
         return cls(tuned, length, least_users, catalogue.popular[: length + 1], catalogue.total_popularity)
-
-    def numbered(self, *items: pa.RecordBatch) -> pa.RecordBatch:
-        """These ITEMS and the fillers, in order of name, so that a tie does not depend on which others a task has."""
-        return distinct_rows(pa.concat_batches([*map(ITEMS.batch, items), self.fillers]), "key").sort_by("name")
 
     def lists(self, items: pa.RecordBatch, asked: Array, evidence: Evidence) -> pa.RecordBatch:
         """`asked` and the evidence give each item as its row in `items`."""

@@ -16,7 +16,7 @@ from sketchlake.arrays.keys import KeyNumbers, distinct_rows, find, group, numbe
 from sketchlake.engine.channels import Channel, Inbox, Outbox
 from sketchlake.engine.messages import Messages, Shared
 from sketchlake.recommendations.histories import Histories, PairCounter
-from sketchlake.recommendations.jobs.items import ITEMS, Catalogue
+from sketchlake.recommendations.jobs.items import ITEMS, Catalogue, in_order_of_name
 from sketchlake.recommendations.jobs.visits import HISTORIES, of_rows
 
 _ASKED = Channel("asked items", key=pa.int64(), part=pa.int32())
@@ -25,17 +25,18 @@ _ASKED = Channel("asked items", key=pa.int64(), part=pa.int32())
 # a history, a task would read this many times more histories than it needs.
 _MOST_READ_FOR_NEEDED = 3
 _BATCH_HISTORIES = 1 << 15
+_BATCH_PLACES = 1 << 19  # in all the lists that are made at once
 
 
 class OwnItems(NamedTuple):
-    items: pa.RecordBatch  # ITEMS in order of name, so that a tie does not depend on which others a task has
+    items: pa.RecordBatch  # ITEMS, in order of name
     asked: Array  # the rows of the task's own items
     counter: PairCounter
     weights: Array  # of the counter's events
 
     def in_batches(self, length: int) -> Iterator[Array]:
         """The own items, as many at a time as keeps their lists of this length small."""
-        step = max(1, (1 << 19) // length)
+        step = max(1, _BATCH_PLACES // length)
         return (self.asked[start : start + step] for start in range(0, len(self.asked), step))
 
 
@@ -100,7 +101,7 @@ def _own_items(
     inbox: Inbox, parts: int, dominant: Array, popular: pa.RecordBatch, weigh: Callable[[Array], Array]
 ) -> OwnItems:
     """The `popular` items are among the items, because they may fill a list."""
-    items = distinct_rows(pa.concat_batches([inbox[ITEMS], popular]), "key").sort_by("name")
+    items = in_order_of_name(inbox[ITEMS], popular)
     rows = KeyNumbers(items["key"], lookups=8 * len(items))
     pieces = [(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool))]
     for batch in inbox.stream(HISTORIES, _BATCH_HISTORIES):
