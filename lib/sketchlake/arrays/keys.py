@@ -214,10 +214,10 @@ def positions(sizes: Array) -> Array:
 
 
 def spans(offsets: Array, chosen: Array) -> tuple[Array, Array]:
-    """Takes some of consecutive lists. Returns their new offsets, and the places that their items had."""
+    """Takes some of consecutive lists. Returns their sizes, and the places that their items had."""
     sizes = offsets[chosen + 1] - offsets[chosen]
     taken = offsets_of(sizes)
-    return taken, np.arange(taken[-1]) + np.repeat(offsets[chosen] - taken[:-1], sizes)
+    return sizes, np.arange(taken[-1]) + np.repeat(offsets[chosen] - taken[:-1], sizes)
 
 
 def lists(offsets: Array, items: pa.Array | Array) -> pa.Array:

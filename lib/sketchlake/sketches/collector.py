@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numba import int64, njit, uint64
 
 from sketchlake.arrays.buffers import Array, unpack
-from sketchlake.arrays.keys import dense_ids, numbers, owners, positions
+from sketchlake.arrays.keys import dense_ids, numbers, owners, spans
 from sketchlake.arrays.murmur import murmur
 from sketchlake.arrays.processor import compiled, prefetch
 from sketchlake.sketches.estimate import FULL_THETA
@@ -61,8 +61,8 @@ class Labels(NamedTuple):
         """For each value of these rows, return the position of its row in `rows`, and its own position in `codes`."""
         if self.offsets is None:
             return slice(None), rows
-        sizes = np.diff(self.offsets)[rows]
-        return np.repeat(np.arange(len(rows)), sizes), np.repeat(self.offsets[rows], sizes) + positions(sizes)
+        sizes, places = spans(self.offsets, rows)
+        return np.repeat(np.arange(len(rows)), sizes), places
 
     @classmethod
     def flagged(cls, dimension: str, value: str, flags: Array) -> "Labels":

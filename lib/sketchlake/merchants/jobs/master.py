@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketchlake.arrays.buffers import Array, as_mask, offsets_of
-from sketchlake.arrays.keys import dense_ids, numbers, positions, scramble, unlist
+from sketchlake.arrays.keys import dense_ids, numbers, positions, scramble, spans, unlist
 from sketchlake.arrays.processor import compiled
 from sketchlake.merchant_fields import FILLED_BY_KEEP, MASTER_FIELDS, MERGED
 from sketchlake.merchants import chains
@@ -116,8 +116,7 @@ class MasterRecords:
         """Each number once. A number without its area code is left out if another record has it with the code."""
         order = self.order("phones")
         offsets, lines = unlist(self.records["lines"])
-        sizes = np.diff(offsets)[order]
-        places = np.repeat(offsets[order], sizes) + positions(sizes)
+        sizes, places = spans(offsets, order)
         lines = lines[places]
         merchant = np.repeat(self.groups[order], sizes)
         merchant_hashes = scramble(merchant)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from sketchlake.arrays.buffers import Array, offsets_of
-from sketchlake.arrays.keys import positions
+from sketchlake.arrays.keys import positions, spans
 from sketchlake.arrays.processor import compiled, inlined, kernel
 from sketchlake.merchants.parsing import lexicon as kinds
 from sketchlake.merchants.parsing.cleaning import DASH, LONGEST
@@ -82,8 +82,7 @@ def with_latin_spellings(names: Names, rows: Array) -> Names:
     """Appends the Latin spelling of each of these names. Each word keeps its role and its weight."""
     if not len(rows):
         return names
-    lengths = np.diff(names.offsets)[rows]
-    places = np.repeat(names.offsets[rows], lengths) + positions(lengths)
+    lengths, places = spans(names.offsets, rows)
     letters = latin_letters().take(names.symbols[places], axis=0, mode="clip").astype(np.int32)
     letters[:, 0] = np.where(letters[:, 0], letters[:, 0], names.symbols[places])  # A number is not changed.
     sizes = np.count_nonzero(letters, axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sketchlake.arrays.buffers import Array
-from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, positions
+from sketchlake.arrays.keys import dense_ids, group, hash_texts, numbers, positions, spans
 from sketchlake.engine.channels import Channel, Inbox, Outbox, columns_of
 from sketchlake.geo import cover, geohash
 from sketchlake.places.jobs.trips import Trips
@@ -62,8 +62,7 @@ class StopRouting:
         stops, offsets = sort_by_trip(inbox[STOPS])
         if len(stops):
             trips, files = self._files_reached(self.trips_of(stops, offsets).cover(self.radius))
-            sizes = np.diff(offsets)[trips]
-            rows = np.repeat(offsets[trips], sizes) + positions(sizes)
+            sizes, rows = spans(offsets, trips)
             yield from self._to_files(stops.take(rows), hash_texts(stops["trip"])[rows], np.repeat(files, sizes))
 
     def trips_of(self, stops: pa.RecordBatch, offsets: Array) -> Trips:

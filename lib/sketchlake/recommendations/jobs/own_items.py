@@ -107,11 +107,9 @@ def _own_items(
     for batch in inbox.stream(HISTORIES, _BATCH_HISTORIES):
         histories = of_rows(batch)
         own_events = np.flatnonzero(part_of(histories.items, parts) == inbox.part)
-        offsets, events = spans(histories.offsets, _needed(histories, own_events, dominant))
+        sizes, events = spans(histories.offsets, _needed(histories, own_events, dominant))
         weights = weigh(histories.times.take(events))
-        pieces.append(
-            (np.diff(offsets), rows.find(histories.items.take(events)), weights, histories.is_latest.take(events))
-        )
+        pieces.append((sizes, rows.find(histories.items.take(events)), weights, histories.is_latest.take(events)))
     lengths, ids, weights, is_latest = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
     is_asked = (part_of(numbers(items["key"]), parts) == inbox.part) & (find(dominant, items["key"]) < 0)
